@@ -1,0 +1,48 @@
+"""rlrun: parallel reinforcement learning that repeats to the bit and never loses a run."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlrun.core.errors import InputError, RunError, Stopped
+
+if TYPE_CHECKING:
+    from rlrun.api import load_policy, resume, train
+    from rlrun.nets.normalizer import Normalizer
+    from rlrun.replay.standalone import Replay
+    from rlrun.runs.policy import Policy
+    from rlrun.runtime.launch import Run
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Normalizer",
+    "Policy",
+    "Replay",
+    "Run",
+    "RunError",
+    "Stopped",
+    "load_policy",
+    "resume",
+    "train",
+]
+
+# Imported on first use, so that the command line can answer, or start workers, before torch loads.
+_HOMES = {
+    "train": "api",
+    "resume": "api",
+    "load_policy": "api",
+    "Normalizer": "nets.normalizer",
+    "Replay": "replay.standalone",
+    "Policy": "runs.policy",
+    "Run": "runtime.launch",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlrun' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"rlrun.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

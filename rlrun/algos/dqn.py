@@ -1,0 +1,123 @@
+"""DQN (Mnih et al., 2015), optionally double and dueling, with a head for each reward component.
+
+The heads are the Hybrid Reward Architecture of van Seijen et al. (2017).
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlrun.core.batches import Batch, Observation
+from rlrun.core.config import OffPolicyConfig
+from rlrun.core.settings import setting
+from rlrun.core.spec import MASK, Spec
+from rlrun.nets.distributions import masked, pick
+from rlrun.nets.encoders import Encoder
+from rlrun.nets.layers import frozen_copy, network, track
+from rlrun.nets.noise import Noise
+from rlrun.nets.optimizer import Adam
+
+
+@dataclass(frozen=True)
+class DQNConfig(OffPolicyConfig):
+    residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
+    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
+    max_grad_norm: float = setting(10.0, "Limit of the gradient's norm", above=0)
+    double: bool = setting(True, "Let the online network choose the target's action")
+    dueling: bool = setting(True, "Split values into a state's value and advantages")
+    target_every: int = setting(250, "Updates between moves of the target network", at_least=1)
+    tau: float = setting(1.0, "How far each move goes", above=0, at_most=1)
+    epsilon: float = setting(0.05, "Final chance of a random action", at_least=0, at_most=1)
+    epsilon_fraction: float = setting(0.2, "Fraction of the run in which it falls from 1", above=0)
+    heads: bool = setting(True, "Learn each component of a vector reward in its own head")
+    head_target: Literal["max", "mean"] = setting("max", "max or mean over the next actions")
+
+
+class QNetwork(nn.Module):
+    def __init__(self, config: DQNConfig, spec: Spec) -> None:
+        super().__init__()
+        self.dueling, self.heads = config.dueling, spec.reward_size if config.heads else 1
+        self.encoder = Encoder(spec, config)
+        outputs = self.heads * (spec.action.counts[0] + config.dueling)
+        self.head = network(self.encoder.size, config.hidden, outputs, config.residual)
+
+    def forward(self, observation: Observation) -> Tensor:
+        """Values [batch, heads, actions]."""
+        outputs = self.head(self.encoder(observation)).unflatten(-1, (self.heads, -1))
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs[..., :1], outputs[..., 1:]
+        return value + advantages - advantages.mean(-1, keepdim=True)
+
+
+class Actor(nn.Module):
+    epsilon: Tensor
+
+    def __init__(self, config: DQNConfig, spec: Spec) -> None:
+        super().__init__()
+        self.values = QNetwork(config, spec)
+        self.register_buffer("epsilon", torch.tensor(1.0))
+
+    def forward(
+        self, observation: Observation, noise: Noise | None, carry: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        scores = self.values(observation).sum(1)
+        if noise is not None:
+            explores = noise.uniform((len(scores), 1)) < self.epsilon
+            scores = torch.where(explores, noise.uniform(scores.shape), scores)
+        return masked(scores, observation.get(MASK)).argmax(-1, keepdim=True), carry
+
+
+class DQN(nn.Module):
+    Config = DQNConfig
+    actions = "discrete"
+
+    def __init__(self, config: DQNConfig, spec: Spec) -> None:
+        super().__init__()
+        self.config = config
+        self.actor = Actor(config, spec)
+        self.target_values = frozen_copy(self.actor.values)
+        self.optimizer = Adam(
+            self.actor,
+            lr=config.lr,
+            weight_decay=config.weight_decay,
+            max_grad_norm=config.max_grad_norm,
+        )
+
+    def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        config = self.config
+        values = pick(self.actor.values(batch.observation), batch.action)
+        target = self.target(batch)
+        losses = functional.huber_loss(values, target, reduction="none").sum(-1)
+        loss = (batch.weight * losses).mean()
+        self.optimizer.step(loss, lr_scale=1 - progress if config.anneal_lr else 1.0)
+
+        due = self.optimizer.steps % config.target_every == 0
+        track(self.target_values, self.actor.values, due * config.tau)
+        fallen = (progress / config.epsilon_fraction).clamp(max=1)
+        self.actor.epsilon.copy_(1 + (config.epsilon - 1) * fallen)
+        return {
+            "loss": loss,
+            "value": values.sum(-1).mean(),
+            "epsilon": self.actor.epsilon,
+            "priority": (values - target).abs().sum(-1),
+        }
+
+    @torch.no_grad()
+    def target(self, batch: Batch) -> Tensor:
+        """[batch, heads]. Masked actions take no part in the next state's value."""
+        observation = batch.next_observation
+        values = self.target_values(observation)
+        allowed = observation[MASK].unsqueeze(1) if MASK in observation else None
+        if self.config.head_target == "mean":
+            weights = torch.ones_like(values) if allowed is None else allowed.float()
+            next_value = (weights * values).sum(-1) / weights.sum(-1)
+        else:
+            chooser = self.actor.values(observation) if self.config.double else values
+            next_value = pick(values, masked(chooser, allowed).argmax(-1))
+        rewards = batch.rewards if self.config.heads else batch.reward.unsqueeze(-1)
+        return rewards + batch.discount.unsqueeze(-1) * next_value

@@ -1,0 +1,60 @@
+"""DrQ-v2 (Yarats et al., 2021): TD3's update on randomly shifted images, with scheduled noise."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rlrun.algos.td3 import TD3, TD3Config
+from rlrun.core.batches import Batch, Observation
+from rlrun.core.settings import setting
+from rlrun.core.spec import Spec
+from rlrun.nets.noise import Noise
+
+
+@dataclass(frozen=True)
+class DrQConfig(TD3Config):
+    shift: float = setting(0.05, "Largest shift, as a fraction of the side", at_least=0, below=1)
+    final_noise_std: float = setting(0.1, "Where noise_std ends", at_least=0)
+    noise_fraction: float = setting(0.5, "Fraction of the run over which it falls", above=0)
+
+
+def random_shift(images: Tensor, fraction: float, noise: Noise) -> Tensor:
+    """Move each image [batch, channels, height, width] by whole pixels, repeating its edge."""
+    for axis in (2, 3):
+        side = images.shape[axis]
+        reach = round(fraction * side)
+        offset = (noise.uniform((len(images), 1)) * (2 * reach + 1)).long() - reach
+        index = (torch.arange(side, device=images.device) + offset).clamp(0, side - 1)
+        index = index[:, None, :, None] if axis == 2 else index[:, None, None, :]
+        images = images.gather(axis, index.expand_as(images))
+    return images
+
+
+class DrQ(TD3):
+    Config = DrQConfig
+    config: DrQConfig
+
+    def __init__(self, config: DrQConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        self.images = tuple(spec.image_shapes)
+
+    def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        start, end = self.config.noise_std, self.config.final_noise_std
+        fallen = (progress / self.config.noise_fraction).clamp(max=1)
+        self.actor.noise_std.copy_(start + (end - start) * fallen)
+        shifted = batch._replace(
+            observation=self.augment(batch.observation, noise),
+            next_observation=self.augment(batch.next_observation, noise),
+        )
+        return super().update(shifted, noise, progress) | {"noise_std": self.actor.noise_std}
+
+    def augment(self, observation: Observation, noise: Noise) -> Observation:
+        fraction = self.config.shift
+        return observation | {k: random_shift(observation[k], fraction, noise) for k in self.images}
+
+    def target_action(self, features: Tensor, noise: Noise) -> Tensor:
+        return self.smoothed(self.actor.head(features), self.actor.noise_std, noise)
+
+    def policy_value(self, features: Tensor, noise: Noise) -> Tensor:
+        return self.critics(features, self.target_action(features, noise)).amin(0)

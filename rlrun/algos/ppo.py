@@ -1,0 +1,156 @@
+"""PPO (Schulman et al., 2017) with generalized advantage estimation, feed-forward or recurrent."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batches import Observation, Rollout
+from rlrun.core.config import OnPolicyConfig
+from rlrun.core.settings import setting
+from rlrun.core.spec import MASK, Spec
+from rlrun.nets.distributions import Choices, Gaussian
+from rlrun.nets.encoders import Encoder
+from rlrun.nets.layers import initialize_orthogonally, mlp
+from rlrun.nets.noise import Noise
+from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent import Memory
+
+
+@dataclass(frozen=True)
+class PPOConfig(OnPolicyConfig):
+    gae_lambda: float = setting(0.95, "GAE's trade of bias for variance", at_least=0, at_most=1)
+    clip: float = setting(0.2, "How far the probability ratio may leave 1", above=0)
+    entropy_bonus: float = setting(0.0, "Weight of the policy's entropy", at_least=0)
+    value_weight: float = setting(0.5, "Weight of the value loss", at_least=0)
+    max_grad_norm: float = setting(0.5, "Limit of the gradient's norm", above=0)
+    normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
+    anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run")
+    log_std: float = setting(-0.5, "Log of the first spread of continuous actions in [-1, 1]")
+    recurrent: bool | Literal["gru", "lstm"] = setting(False, "Memory: gru (or true), or lstm")
+    memory_size: int = setting(64, "Its width", at_least=1)
+
+
+class Minibatch(NamedTuple):
+    """Sequences [batch, steps, ...]. Without memory, each is a single step."""
+
+    observation: Observation
+    first: Tensor
+    carry: Tensor  # [batch, size], from before the first step.
+    action: Tensor
+    log_prob: Tensor
+    advantage: Tensor
+    value_target: Tensor
+
+
+def generalized_advantages(errors: Tensor, cut: Tensor, decay: float) -> Tensor:
+    """Discounted sums of TD errors [envs, steps], none of which reaches past a cut."""
+    # In numpy, whose small operations cost a fraction of torch's.
+    advantages, carried = errors.numpy(force=True).T.copy(), decay * ~cut.numpy(force=True).T
+    for step in reversed(range(len(advantages) - 1)):
+        advantages[step] += carried[step] * advantages[step + 1]
+    return torch.from_numpy(np.ascontiguousarray(advantages.T)).to(errors.device)
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, config: PPOConfig, spec: Spec) -> None:
+        super().__init__()
+        self.action = spec.action
+        self.encoder = Encoder(spec, config)
+        kind = "gru" if config.recurrent is True else config.recurrent or None
+        self.memory = Memory(kind, self.encoder.size, config.memory_size)
+        self.carry_size = self.memory.carry_size
+        outputs = spec.action.size if spec.action.continuous else sum(spec.action.counts)
+        inputs = self.memory.size
+        self.policy = initialize_orthogonally(mlp(inputs, config.hidden, outputs, nn.Tanh), 0.01)
+        self.value = initialize_orthogonally(mlp(inputs, config.hidden, 1, nn.Tanh), 1.0)
+        if spec.action.continuous:
+            self.log_std = nn.Parameter(torch.full((outputs,), config.log_std))
+
+    def distribution(self, features: Tensor, observation: Observation) -> Gaussian | Choices:
+        if self.action.continuous:
+            return Gaussian(self.policy(features), self.log_std)
+        return Choices(self.policy(features), self.action.counts, observation.get(MASK))
+
+    def forward(
+        self, observation: Observation, noise: Noise | None, carry: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        features, carry = self.memory(self.encoder(observation), carry)
+        return self.distribution(features, observation).sample(noise), carry
+
+    def unroll(
+        self, observation: Observation, carry: Tensor, first: Tensor
+    ) -> tuple[Gaussian | Choices, Tensor, Tensor]:
+        """The policy, the values and the carries along sequences [batch, steps, ...]."""
+        encoded = self.encoder({name: part.flatten(0, 1) for name, part in observation.items()})
+        features, carries = self.memory.unroll(encoded.unflatten(0, first.shape), carry, first)
+        return self.distribution(features, observation), self.value(features).squeeze(-1), carries
+
+
+class PPO(nn.Module):
+    Config = PPOConfig
+
+    def __init__(self, config: PPOConfig, spec: Spec) -> None:
+        super().__init__()
+        self.config = config
+        self.actor = ActorCritic(config, spec)
+        self.optimizer = Adam(
+            self.actor, lr=config.lr, max_grad_norm=config.max_grad_norm, eps=1e-5
+        )
+
+    @torch.no_grad()
+    def prepare(self, rollout: Rollout, behaviour: ActorCritic) -> Minibatch:
+        """The whole rollout as one minibatch. `behaviour` is the actor that collected it."""
+        gamma = self.config.gamma
+        policy, values, carries = behaviour.unroll(
+            rollout.observation, rollout.carry, rollout.first
+        )
+        after_cuts, _ = behaviour.memory(
+            behaviour.encoder(rollout.cut_observation), carries[rollout.cut]
+        )
+        next_values = values.roll(-1, dims=1)
+        next_values[rollout.cut] = behaviour.value(after_cuts).squeeze(-1)
+        errors = rollout.reward + gamma * next_values * ~rollout.terminal - values
+        advantage = generalized_advantages(errors, rollout.cut, gamma * self.config.gae_lambda)
+
+        def sequences(steps: Tensor) -> Tensor:
+            return steps if self.config.recurrent else steps.flatten(0, 1).unsqueeze(1)
+
+        return Minibatch(
+            observation={name: sequences(part) for name, part in rollout.observation.items()},
+            first=sequences(rollout.first),
+            carry=rollout.carry if self.config.recurrent else carries.flatten(0, 1),
+            action=sequences(rollout.action),
+            log_prob=sequences(policy.log_prob(rollout.action)),
+            advantage=sequences(advantage),
+            value_target=sequences(advantage + values),
+        )
+
+    def update(self, batch: Minibatch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        config = self.config
+        policy, values, _ = self.actor.unroll(batch.observation, batch.carry, batch.first)
+        advantage = batch.advantage
+        if config.normalize_advantages and advantage.numel() > 1:
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+
+        log_ratio = policy.log_prob(batch.action) - batch.log_prob
+        ratio = log_ratio.exp()
+        policy_loss = -clipped_surrogate(ratio, advantage, config.clip)
+        value_loss = (values - batch.value_target).square().mean()
+        entropy = policy.entropy().mean()
+        loss = policy_loss + config.value_weight * value_loss - config.entropy_bonus * entropy
+        self.optimizer.step(loss, lr_scale=1 - progress if config.anneal_lr else 1.0)
+        return {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "value": values.mean(),
+            "entropy": entropy,
+            "kl": (ratio - 1 - log_ratio).mean(),
+            "clipped": ((ratio - 1).abs() > config.clip).float().mean(),
+        }

@@ -1,0 +1,117 @@
+"""TD3 (Fujimoto et al., 2018). With one critic, no smoothing and no delay, it is DDPG."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batches import Batch, Observation
+from rlrun.core.config import OffPolicyConfig
+from rlrun.core.settings import setting
+from rlrun.core.spec import Spec
+from rlrun.nets.encoders import Encoder
+from rlrun.nets.layers import Critics, frozen_copy, network, track
+from rlrun.nets.noise import Noise
+from rlrun.nets.optimizer import Adam
+
+
+@dataclass(frozen=True)
+class TD3Config(OffPolicyConfig):
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "The critics' widths, if not hidden", at_least=1
+    )
+    residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
+    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
+    critics: int = setting(2, "Critics, of which the lowest value is the target", at_least=1)
+    policy_delay: int = setting(2, "Updates for each one of the actor and targets", at_least=1)
+    noise: Literal["gaussian", "ou"] = setting("gaussian", "gaussian or ou (Ornstein-Uhlenbeck)")
+    noise_std: float = setting(0.2, "Exploration noise, for actions in [-1, 1]", at_least=0)
+    ou_theta: float = setting(0.15, "Pull of ou noise toward zero, each step", above=0, at_most=1)
+    target_noise: float = setting(0.2, "Noise that smooths target actions", at_least=0)
+    target_noise_clip: float = setting(0.5, "Its limit", at_least=0)
+
+
+class Actor(nn.Module):
+    noise_std: Tensor
+
+    def __init__(self, config: TD3Config, spec: Spec) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec, config)
+        layers = network(self.encoder.size, config.hidden, spec.action.size, config.residual)
+        self.head = layers.append(nn.Tanh())
+        self.register_buffer("noise_std", torch.tensor(config.noise_std))
+        # Ornstein-Uhlenbeck noise remembers its last value, which is the carry.
+        self.carry_size = spec.action.size if config.noise == "ou" else 0
+        self.persistence = 1 - config.ou_theta
+
+    def forward(
+        self, observation: Observation, noise: Noise | None, carry: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        action = self.head(self.encoder(observation))
+        if noise is None:
+            return action, carry
+        offset = self.noise_std * noise.normal(action.shape)
+        if self.carry_size:
+            carry = offset = self.persistence * carry + offset
+        return (action + offset).clamp(-1, 1), carry
+
+
+class TD3(nn.Module):
+    Config = TD3Config
+    actions = "continuous"
+
+    def __init__(self, config: TD3Config, spec: Spec) -> None:
+        super().__init__()
+        self.config = config
+        self.actor = Actor(config, spec)
+        inputs = self.actor.encoder.size + spec.action.size
+        hidden = config.critic_hidden or config.hidden
+        self.critics = Critics(config.critics, inputs, hidden, config.residual)
+        self.target_head = frozen_copy(self.actor.head)
+        self.target_critics = frozen_copy(self.critics)
+        lr, decay = config.lr, config.weight_decay
+        self.critic_optimizer = Adam(self.critics, self.actor.encoder, lr=lr, weight_decay=decay)
+        self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
+
+    def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        features = self.actor.encoder(batch.observation)
+
+        values = self.critics(features, batch.action)
+        errors = values - self.target(batch, noise)
+        critic_loss = (batch.weight * errors.square()).mean(-1).sum()
+        self.critic_optimizer.step(critic_loss)
+
+        # A compiled update cannot skip work, so a delayed step is computed and not applied.
+        due = self.critic_optimizer.steps % self.config.policy_delay == 0
+        actor_loss = -self.policy_value(features.detach(), noise).mean()
+        self.actor_optimizer.step(actor_loss, when=due)
+
+        track(self.target_critics, self.critics, due * self.config.tau)
+        track(self.target_head, self.actor.head, due * self.config.tau)
+        return {
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "value": values.mean(),
+            "priority": errors.abs().mean(0),
+        }
+
+    @torch.no_grad()
+    def target(self, batch: Batch, noise: Noise) -> Tensor:
+        features = self.actor.encoder(batch.next_observation)
+        value = self.target_critics(features, self.target_action(features, noise)).amin(0)
+        return batch.reward + batch.discount * value
+
+    def target_action(self, features: Tensor, noise: Noise) -> Tensor:
+        return self.smoothed(self.target_head(features), self.config.target_noise, noise)
+
+    def policy_value(self, features: Tensor, noise: Noise) -> Tensor:
+        inputs = torch.cat([features, self.actor.head(features)], dim=-1)
+        return self.critics.members[0](inputs)
+
+    def smoothed(self, action: Tensor, std: Tensor | float, noise: Noise) -> Tensor:
+        """`action` with clipped noise, kept in range. Its gradient passes through unchanged."""
+        limit = self.config.target_noise_clip
+        offset = (std * noise.normal(action.shape)).clamp(-limit, limit)
+        return action + ((action + offset).clamp(-1, 1) - action).detach()

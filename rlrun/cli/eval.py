@@ -1,0 +1,47 @@
+"""Score a policy on fixed seeds. The last line of the output is JSON."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rlrun.cli.arguments import help_text, output_path, split
+from rlrun.cli.playing import PlayOptions, playing, report_cuts
+from rlrun.core.settings import parse, setting
+from rlrun.core.spec import Spec
+from rlrun.envs.environment import Row
+from rlrun.replay.standalone import save_episodes
+
+
+@dataclass(frozen=True)
+class Options(PlayOptions):
+    episodes: int = setting(100, "Episodes to play", at_least=1)
+    save: str | None = setting(None, "Keep them in this file, as a replay")
+
+
+def usage(arguments: list[str]) -> str:
+    return help_text(__doc__, "eval RUN [key=value ...]", Options)
+
+
+def run(arguments: list[str]) -> None:
+    (path,), settings = split(arguments)
+    options = parse(Options, settings)
+    with playing(path, options, render=False) as (evaluator, task, weights):
+        file = options.save and output_path(options.save)
+        evaluator.rows = [] if file else None
+        evaluation = evaluator.evaluate(weights, options.episodes, options.seed, options.sample)
+    report_cuts(evaluation, task)
+    if file and evaluator.rows:
+        _save(evaluator.rows, task.spec, file)
+        print(f"Saved {len(evaluator.rows) - options.episodes} steps to {file}")
+    print(json.dumps(evaluation.summary()))
+
+
+def _save(rows: list[Row], spec: Spec, path: Path) -> None:
+    """With actions and rewards as the environment has them."""
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    actions = columns["action"] if spec.action.continuous else columns["action"].clip(0)
+    columns["action"] = np.array(spec.action.decode(actions), spec.action.dtype)
+    columns["reward"] = columns["reward"].astype("float32")
+    save_episodes(path, columns, tuple(leaf.name for leaf in spec.leaves))

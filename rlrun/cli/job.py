@@ -1,0 +1,27 @@
+"""One job of a sweep, as a process: `python -m rlrun.cli.job SETTINGS_AS_JSON`."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+from rlrun.cli.main import exit_after
+from rlrun.runtime import forkserver
+
+
+def _stop_with_sweep() -> None:
+    os.read(sys.stdin.fileno(), 1)  # It ends when the sweep's process does, however that dies.
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _run() -> None:
+    forkserver.warm_up()
+    threading.Thread(target=_stop_with_sweep, daemon=True).start()
+    from rlrun.runtime import launch
+
+    print(json.dumps({"score": launch.train(json.loads(sys.argv[1])).score}))
+
+
+if __name__ == "__main__":
+    exit_after(_run)

@@ -1,0 +1,65 @@
+"""Finding the command, and turning its outcome into an exit status."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+import rlrun
+from rlrun.core.errors import InputError, RunError, Stopped, suggest
+from rlrun.runtime import forkserver
+
+COMMANDS = {
+    "train": "Train a policy, or with -m a sweep of them",
+    "resume": "Carry a run on, or extend it",
+    "eval": "Score a policy",
+    "render": "Film a policy, as a GIF or MP4",
+    "plot": "Draw learning curves, and print final scores",
+    "export": "Write a policy as ONNX",
+    "check": "See how rlrun reads an environment",
+}
+HELP = ("--help", "-h")
+
+
+def main() -> NoReturn:
+    exit_after(lambda: _dispatch(sys.argv[1:]))
+
+
+def exit_after(command: Callable[[], None]) -> NoReturn:
+    # Workers are many and small; a pool of BLAS threads in each would only get in the way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    status = 0
+    try:
+        command()
+    except (InputError, RunError, OSError) as error:
+        print(f"rlrun: {error}", file=sys.stderr)
+        status = 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as stop:
+        status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
+    finally:
+        forkserver.shut_down()
+    sys.exit(status)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name == "--version":
+        print(rlrun.__version__)
+    elif name in HELP:
+        print("Usage: rlrun COMMAND [key=value ...]\n")
+        print("\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items()))
+        print("\n`rlrun COMMAND --help` lists a command's keys.")
+    elif name not in COMMANDS:
+        raise InputError(f"There is no command {name}. {suggest(name, COMMANDS)}")
+    else:
+        wants_help = any(flag in rest for flag in HELP)
+        if (
+            name in ("train", "resume")
+            and not wants_help
+            and not {"-m", "--multirun", "--cfg"} & {*rest}
+        ):
+            forkserver.warm_up()
+        command = importlib.import_module(f"rlrun.cli.{name}")
+        print(command.usage(rest)) if wants_help else command.run(rest)

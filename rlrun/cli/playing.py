@@ -1,0 +1,68 @@
+"""What `eval` and `render` share: a stored policy, and an environment that fits it."""
+
+import dataclasses
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from rlrun.core import machine, userfiles
+from rlrun.core.errors import InputError, RunError
+from rlrun.core.settings import setting
+from rlrun.core.spec import Arrays
+from rlrun.envs.environment import Task
+from rlrun.envs.probe import probe
+from rlrun.runs.folder import policy_file
+from rlrun.runs.policy import read_policy, to_arrays
+from rlrun.workers.evaluator import Evaluation, Evaluator
+
+
+@dataclasses.dataclass(frozen=True)
+class PlayOptions:
+    policy: str | None = setting(
+        None, "Of a run: latest (the default), best or a checkpoint's step"
+    )
+    seed: int = setting(0, "Seed of the episodes", at_least=0)
+    sample: bool = setting(False, "Sample actions, as in training")
+    max_steps: int | None = setting(
+        None, "Where to cut an endless episode; the run's by default", at_least=1
+    )
+    env: str | None = setting(None, "Another environment with the same spaces")
+    env_args: dict[str, Any] = setting({}, "Changes to the environment's arguments")
+
+
+@contextmanager
+def playing(
+    run: str, options: PlayOptions, render: bool
+) -> Iterator[tuple[Evaluator, Task, Arrays]]:
+    policy = read_policy(policy_file(run, options.policy))
+    config = policy.config
+    if not options.env:
+        userfiles.announce(config.env)
+    config = dataclasses.replace(
+        config,
+        env=options.env or config.env,
+        env_folder="." if options.env else config.env_folder,
+        env_args=config.env_args | options.env_args,
+        eval=dataclasses.replace(config.eval, max_steps=options.max_steps or config.eval.max_steps),
+    )
+    if differences := policy.spec.differences(probe(config, None, render).spec):
+        raise InputError(f"The environment does not fit this policy: {differences}.")
+    task = Task(config, policy.spec)
+    with machine.one_thread(), closing(Evaluator(None, task, render)) as evaluator:
+        try:
+            yield evaluator, task, to_arrays(policy.network)
+        except (InputError, RunError, OSError):
+            raise
+        except Exception:
+            raise RunError(f"Playing failed:\n{traceback.format_exc().rstrip()}") from None
+
+
+def report_cuts(evaluation: Evaluation, task: Task) -> None:
+    if evaluation.cut:
+        limit = task.config.eval.max_steps
+        print(
+            f"{evaluation.cut} of the episodes did not end, and were cut at {limit} steps (max_steps).",
+            file=sys.stderr,
+        )

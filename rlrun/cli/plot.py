@@ -1,0 +1,52 @@
+"""Draw the interquartile mean over seeds, with its 95% bootstrap interval, for each set of settings."""
+
+import csv
+from dataclasses import dataclass
+from typing import Literal
+
+from rlrun.cli.arguments import help_text, output_path, split
+from rlrun.core.settings import parse, setting
+from rlrun.runs.curves import draw, find_runs, group_runs
+from rlrun.runs.folder import short_name
+
+
+@dataclass(frozen=True)
+class Options:
+    out: str = setting("curves.png", "A .png, .svg or .pdf file")
+    x: Literal["steps", "seconds", "updates"] = setting("steps", "steps, seconds or updates")
+    y: str = setting("eval/return", "Any key of metrics.jsonl")
+    csv: str | None = setting(None, "Also write the final table to this file")
+
+
+def usage(arguments: list[str]) -> str:
+    return help_text(__doc__, "plot RUN_OR_SWEEP... [key=value ...]", Options)
+
+
+def run(arguments: list[str]) -> None:
+    paths, settings = split(arguments, several=True)
+    options = parse(Options, settings)
+    groups, empty = group_runs(find_runs(paths), options.x.replace("steps", "step"), options.y)
+    out = output_path(options.out, ".png", ".svg", ".pdf")
+    draw(groups, options.x, options.y, out)
+    table = [
+        ["env", "settings", "runs", f"least {options.x}", f"most {options.x}", "iqm", "low", "high"]
+    ]
+    for group in groups:
+        ends = [curve[0, -1] for curve in group.curves]
+        numbers = [
+            f"{min(ends):.0f}",
+            f"{max(ends):.0f}",
+            *(f"{value:.6g}" for value in group.final()),
+        ]
+        table.append([short_name(group.env), group.label, str(len(ends)), *numbers])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+    if options.csv:
+        with output_path(options.csv).open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows(table)
+    for folder in empty:
+        print(f"Left out, with no {options.y} yet: {folder}")
+    print(f"Wrote {out}")

@@ -1,0 +1,54 @@
+"""What algorithms learn from."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+# "vector" [..., size], each image [..., channels, height, width] in [-0.5, 0.5] under its own
+# name, and "action_mask" [..., options] where the environment gives one.
+Observation = dict[str, Tensor]
+
+
+class Batch(NamedTuple):
+    """Steps drawn from the replay. The target is `reward + discount * value(next_observation)`."""
+
+    observation: Observation
+    action: Tensor  # [batch, size]
+    rewards: Tensor  # [batch, components], weighted, and summed over n steps
+    discount: Tensor  # [batch]: gamma to the n, or 0 after a termination
+    next_observation: Observation
+    weight: Tensor  # [batch]: the importance weight, 1 without priorities
+
+    @property
+    def reward(self) -> Tensor:
+        return self.rewards.sum(-1)
+
+
+class Rollout(NamedTuple):
+    """One round of steps, [envs, steps, ...]."""
+
+    observation: Observation
+    action: Tensor
+    reward: Tensor
+    first: Tensor  # The observation opens an episode.
+    terminal: Tensor  # The step terminated its episode.
+    cut: Tensor  # Nothing follows the step here: its episode or the round ended.
+    cut_observation: Observation  # [cuts, ...]: what each cut step led to.
+    carry: Tensor  # [envs, size]: the policy's state when the round began.
+
+
+def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` to each tensor or array in nested dicts and tuples, in a fixed order."""
+    if isinstance(tree, dict):
+        return {key: map_tensors(function, value) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        parts = [map_tensors(function, value) for value in tree]
+        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
+    return function(tree)
+
+
+def list_tensors(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_tensors(found.append, tree)
+    return found

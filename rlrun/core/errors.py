@@ -1,0 +1,51 @@
+"""The ways in which rlrun stops early. Each maps to an exit status."""
+
+import difflib
+import signal
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad settings, files or environment. The message names the cause and the remedy."""
+
+
+class DamagedFileError(InputError):
+    """A stored file is missing, cut short or altered."""
+
+
+class RunError(RuntimeError):
+    """A failure while running. The message says all there is to say, traceback included."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run, after its checkpoint was saved."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.signal_number).name}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence with the choice nearest to a misspelt word, or with all of a few choices."""
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[nearest[0]]}?"
+    return f"Choose from {', '.join(by_lowercase.values())}." if len(by_lowercase) <= 25 else ""
+
+
+def summarize(error: BaseException) -> str:
+    """An exception in one line, with the last place in the user's own code that it passed."""
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    package = str(Path(__file__).parents[1])
+    places = [
+        f" ({frame.filename}, line {frame.lineno})"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((*libraries, package))
+    ]
+    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"

@@ -1,0 +1,34 @@
+"""Every random stream is a function of (seed, role, index, round or episode), so none has state."""
+
+import random
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Role(IntEnum):
+    WEIGHTS = 0
+    CONSTRUCTION = 1
+    EPISODE = 2
+    ACTOR = 3
+    LEARNER = 4
+    EVALUATION = 5
+    PROBE = 6
+
+
+def derive(seed: int, role: Role, index: int = 0, counter: int = 0) -> int:
+    """A 31-bit seed, which every simulator accepts."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(role, index, counter))
+    return int(sequence.generate_state(1)[0]) >> 1
+
+
+def generator(seed: int, role: Role, index: int = 0, counter: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(role, index, counter)))
+
+
+def seed_globals(seed: int) -> None:
+    """For environments that draw on a global generator instead of their own."""
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)

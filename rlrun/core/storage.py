@@ -1,0 +1,111 @@
+"""rlrun's one file format: safetensors with a versioned, checksummed JSON header."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rlrun.core.errors import DamagedFileError, InputError
+from rlrun.core.spec import Arrays
+
+FORMAT_VERSION = 1
+Header = dict[str, Any]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, then sync it and rename it to `path`, so that no reader sees half."""
+    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        sync(scratch)
+        scratch.replace(path)
+        sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def encode(kind: str, arrays: Arrays, header: Header) -> bytes:
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    envelope = {"kind": kind, "version": FORMAT_VERSION, "header": header}
+    envelope["checksum"] = _checksum(arrays, header)
+    # One key, because safetensors orders several at random and equal files should be equal bytes.
+    return safetensors.numpy.save(arrays, {"rlrun": json.dumps(envelope)})
+
+
+def decode(kind: str, content: bytes, source: object) -> tuple[Arrays, Header]:
+    """The arrays and header in `content`. `source` names it in errors."""
+    try:
+        arrays = safetensors.numpy.load(content)
+        length = int.from_bytes(content[:8], "little")
+        metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+        if "rlrun" not in metadata:
+            raise DamagedFileError(f"{source} was not written by rlrun.")
+        envelope = json.loads(metadata["rlrun"])
+        check_version(envelope["version"], source)
+        if envelope["kind"] != kind:
+            raise DamagedFileError(f"{source} holds a {envelope['kind']}, not a {kind}.")
+        if envelope["checksum"] != _checksum(arrays, envelope["header"]):
+            raise DamagedFileError(f"{source} is damaged: its checksum does not match.")
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
+        raise DamagedFileError(f"{source} is damaged, or is no rlrun file ({error}).") from None
+    return arrays, envelope["header"]
+
+
+def write(path: Path, kind: str, arrays: Arrays, header: Header) -> None:
+    write_bytes(path, encode(kind, arrays, header))
+
+
+def read(path: Path, kind: str) -> tuple[Arrays, Header]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
+    return decode(kind, content, path)
+
+
+def check_version(version: Any, source: object) -> None:
+    if not isinstance(version, int):
+        raise DamagedFileError(f"{source} was not written by rlrun: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{source} has format version {version}, and this rlrun reads up to "
+            f"{FORMAT_VERSION}. Upgrade rlrun to open it."
+        )
+
+
+def with_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def under_prefix(prefix: str, arrays: Arrays) -> Arrays:
+    start = f"{prefix}/"
+    return {k.removeprefix(start): array for k, array in arrays.items() if k.startswith(start)}
+
+
+def _checksum(arrays: Arrays, header: Header) -> int:
+    layout = [(name, array.dtype.name, array.shape) for name, array in sorted(arrays.items())]
+    checksum = zlib.crc32(json.dumps([header, layout]).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view("uint8").data, checksum)
+    return checksum

@@ -1,0 +1,1 @@
+"""gymnasium, dm_control and users' files, behind one interface."""

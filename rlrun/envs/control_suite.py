@@ -1,0 +1,71 @@
+"""A dm_control suite task as a gymnasium environment."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlrun.core.errors import InputError, suggest
+
+
+class ControlTask(gym.Env[np.ndarray, np.ndarray]):
+    def __init__(self, name: str, **task_kwargs: Any) -> None:
+        from dm_control import suite
+
+        tasks = {f"dmc/{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+        if name not in tasks:
+            raise InputError(f"dm_control has no task {name}. {suggest(name, tasks)}")
+        # lqr draws its whole problem when built, and every worker must get the same one.
+        self._env = suite.load(*tasks[name], task_kwargs={"random": 0} | task_kwargs)
+        size = sum(int(np.prod(part.shape)) for part in self._env.observation_spec().values())
+        bounds = self._env.action_spec()
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
+        self.action_space = gym.spaces.Box(bounds.minimum, bounds.maximum, bounds.shape, np.float64)
+        self.metadata = {
+            "render_modes": ["rgb_array"],
+            "render_fps": 1 / self._env.control_timestep(),
+        }
+        # Camera 0 follows the body, except the quadruped's, which looks on from afar.
+        self._camera: int | str = 2 if name.startswith("dmc/quadruped") else 0
+        self._width, self._height = 320, 240
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._env.task.random.seed(seed)
+        return _flatten(self._env.reset().observation), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        step = self._env.step(action)
+        terminated = step.last() and step.discount == 0
+        return (
+            _flatten(step.observation),
+            step.reward,
+            terminated,
+            step.last() and not terminated,
+            {},
+        )
+
+    def aim(self, width: int, height: int, camera: int | str | None) -> None:
+        self._width, self._height = width, height
+        self._camera = self._camera if camera is None else camera
+        buffer = self._env.physics.model.vis.global_
+        buffer.offwidth, buffer.offheight = (
+            max(buffer.offwidth, width),
+            max(buffer.offheight, height),
+        )
+
+    def render(self) -> Any:
+        physics = self._env.physics
+        free_camera = -1
+        camera = self._camera if physics.model.ncam else free_camera
+        return physics.render(self._height, self._width, camera)
+
+    def close(self) -> None:
+        self._env.physics.free()
+
+
+def _flatten(observation: dict[str, Any]) -> np.ndarray:
+    return np.concatenate([np.ravel(part) for part in observation.values()], dtype=np.float32)

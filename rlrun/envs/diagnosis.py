@@ -1,0 +1,84 @@
+"""Trials of an environment for `rlrun check`."""
+
+import re
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from rlrun.core.errors import summarize
+from rlrun.core.spec import MASK
+from rlrun.envs import simulators
+from rlrun.envs.camera import Camera
+from rlrun.envs.environment import Environment, Row, Task
+from rlrun.envs.probe import trying
+
+_COMPARED_STEPS = 100
+# What gymnasium advises against, and rlrun serves all the same.
+_HARMLESS = "infinity|symmetric and normalized|not having a spec|unconventional|render_fps|different from the unwrapped|maximum and minimum values are equal"
+
+
+def _play(environment: Environment, task: Task, seed: int) -> Iterator[Row]:
+    """Random steps, without end."""
+    rng, action = np.random.default_rng(seed), task.spec.action
+    while True:
+        yield (row := environment.reset(seed := seed + 1))
+        while not row["last"]:
+            actions = action.sample(rng, 1, row.get(MASK))
+            yield (row := environment.step(actions[0], action.decode(actions)[0]))
+
+
+def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
+    """Steps a second under random actions, and the lengths of the episodes that ended."""
+    with trying(task.config, task.factory, bool(task.config.obs.pixels)) as simulator:
+        started, steps, lengths = time.perf_counter(), 0, []
+        for row in _play(Environment(task, 0, simulator=simulator), task, 0):
+            steps += row["t"] > 0
+            lengths += [row["t"]] * row["last"]
+            if steps and (elapsed := time.perf_counter() - started) > seconds:
+                break
+    return steps / elapsed, lengths
+
+
+def seeds_repeat(task: Task) -> bool:
+    """Whether a new environment repeats what one with another past does, as a resume needs."""
+
+    def trace(environment: Environment, seed: int) -> list[bytes]:
+        rows = zip(range(_COMPARED_STEPS), _play(environment, task, seed), strict=False)
+        return [np.asarray(row[name]).tobytes() for _, row in rows for name in task.spec.fields]
+
+    with closing(Environment(task, 0)) as used, closing(Environment(task, 0)) as new:
+        trace(used, 1000)
+        return trace(used, 0) == trace(new, 0)
+
+
+def rendering(task: Task) -> str:
+    try:
+        with closing(Environment(task, 0, render=True)) as environment:
+            environment.reset(0)
+            Camera(environment.simulator, 64, view=task.config.obs.camera).frame()
+    except Exception as error:
+        return f"no. {summarize(error).removeprefix('InputError: ')}"
+    return "yes"
+
+
+def breaches(task: Task) -> list[str]:
+    """What gymnasium's own checker finds."""
+    simulator, found = simulators.build(task.config, task.factory), []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            check_env(
+                getattr(simulator, "unwrapped", simulator),
+                skip_render_check=True,
+                skip_close_check=True,
+            )
+        except Exception as error:
+            found.append(summarize(error))
+        finally:
+            getattr(simulator, "close", lambda: None)()
+    found += [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught or []]
+    harmless = _HARMLESS + "|reward returned" * (task.spec.reward_size > 1)
+    return [text for text in dict.fromkeys(found) if not re.search(harmless, text)]

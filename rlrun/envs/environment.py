@@ -1,0 +1,164 @@
+"""The one interface through which workers play any simulator."""
+
+import math
+import numbers
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from rlrun.core.config import Config
+from rlrun.core.errors import RunError
+from rlrun.core.seeds import seed_globals
+from rlrun.core.spec import MASK, PIXELS, Spec
+from rlrun.envs import simulators
+from rlrun.envs.camera import Camera
+
+# An observation's leaves, the action and reward that led to it, and `t`, `last`, `terminal`, `time`.
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that it takes to build a run's environment in any process."""
+
+    config: Config
+    spec: Spec
+    factory: Callable[..., Any] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot send a class that was defined in a notebook or a function.
+        return _rebuild_task, (self.config, self.spec, cloudpickle.dumps(self.factory))
+
+
+def _rebuild_task(config: Config, spec: Spec, factory: bytes) -> Task:
+    return Task(config, spec, cloudpickle.loads(factory))
+
+
+class Environment:
+    """Turns a simulator's steps into checked rows, with action repeat and the time limit."""
+
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        pulse: AbstractContextManager[None] | None = None,
+        render: bool = False,
+        simulator: Any = None,
+    ) -> None:
+        config, self._spec = task.config, task.spec
+        seed_globals(seed)
+        render = render or bool(config.obs.pixels)
+        self.simulator = simulator or simulators.build(config, task.factory, render)
+        # The first reset counts as start-up, which may take any time.
+        self._pulse: AbstractContextManager[None] = nullcontext()
+        self._pulse_once_started = pulse or self._pulse
+        self._repeat, self._limit = config.action_repeat, config.max_episode_steps or math.inf
+        self._pixels, side = config.obs.pixels, config.obs.size
+        self._camera = (
+            Camera(self.simulator, side, side, config.obs.camera) if self._pixels else None
+        )
+        self._weights = config.reward_weights or 1.0
+        self._masked = bool(self._spec.of_kind("mask"))
+        self._floats = [leaf.name for leaf in self._spec.leaves if leaf.dtype.startswith("float")]
+
+    def reset(self, seed: int) -> Row:
+        seed_globals(seed)
+        with self._pulse:
+            observation, info = self.simulator.reset(seed=seed)
+        self._t, self._info, self._started = 0, dict(info), time.time()
+        self._return = nothing = (
+            0.0 if self._spec.reward_size == 1 else np.zeros(self._spec.reward_size)
+        )
+        row = self._row(observation, info, self._spec.action.blank, nothing, False, False)
+        self._pulse = self._pulse_once_started
+        return row
+
+    def step(self, action: np.ndarray, decoded: Any) -> Row:
+        """Take `decoded`, which is the algorithm's `action` in the simulator's own terms."""
+        total: Any = 0.0
+        for _ in range(self._repeat):
+            with self._pulse:
+                observation, reward, terminated, truncated, info = self.simulator.step(decoded)
+            total = total + (float(reward) if isinstance(reward, float) else self._parts(reward))
+            if info:
+                self._info.update(info)
+            if terminated or truncated:
+                break
+        self._t += 1
+        self._return = self._return + total
+        last = bool(terminated or truncated) or self._t >= self._limit
+        return self._row(observation, info, action, total, last, bool(terminated))
+
+    def summary(self) -> dict[str, float]:
+        """The episode so far: return, length, duration, and the last value of each `info` number."""
+        reported = {str(k): float(v) for k, v in self._info.items() if _is_number(v)}
+        if "is_success" in reported:
+            reported["success"] = reported.pop("is_success")
+        return reported | {
+            "return": float(np.sum(np.multiply(self._return, self._weights))),
+            "length": self._t,
+            "duration": time.time() - self._started,
+        }
+
+    def close(self) -> None:
+        getattr(self.simulator, "close", lambda: None)()
+
+    def _parts(self, reward: Any) -> Any:
+        parts = np.asarray(reward, float).reshape(self._spec.reward_size)
+        return parts if len(parts) > 1 else float(parts[0])
+
+    def _row(
+        self, observation: Any, info: Any, action: Any, reward: Any, last: bool, terminal: bool
+    ) -> Row:
+        beside = {MASK: read_mask(info.get(MASK), self._spec)} if self._masked else {}
+        if self._camera:
+            with self._pulse:
+                beside[PIXELS] = self._camera.frame()
+            observation = beside[PIXELS] if self._pixels is True else observation
+        row: Row = {
+            "action": action,
+            "reward": reward,
+            "t": self._t,
+            "last": last,
+            "terminal": terminal,
+            "time": time.time(),
+        }
+        for leaf in self._spec.leaves:
+            row[leaf.name] = leaf.read(observation, beside)
+        for name in self._floats:
+            if np.count_nonzero(np.isfinite(row[name])) < row[name].size:
+                raise self._not_finite(name)
+        if not math.isfinite(reward if isinstance(reward, float) else reward.sum()):
+            raise self._not_finite("reward")
+        return row
+
+    def _not_finite(self, field: str) -> RunError:
+        return RunError(
+            f"The environment gave NaN or infinity in its {field}, at step {self._t} of an episode."
+        )
+
+
+def read_mask(mask: Any, spec: Spec) -> np.ndarray:
+    """One flag for each option of each choice. With no mask, every option is allowed."""
+    options = sum(spec.action.counts)
+    if mask is None:
+        return np.ones(options, bool)
+    parts = [np.ravel(part) for part in mask] if isinstance(mask, tuple) else [np.ravel(mask)]
+    flags = np.concatenate(parts).astype(bool)
+    if flags.size != options:
+        raise ValueError(f"the action mask has {flags.size} flags, for {options} options")
+    # A choice with no option left, as at a game's end, would give infinite targets.
+    starts = np.cumsum((0, *spec.action.counts[:-1]))
+    return flags | np.repeat(~np.logical_or.reduceat(flags, starts), spec.action.counts)
+
+
+def _is_number(value: Any) -> bool:
+    is_scalar_array = (
+        isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf"
+    )
+    return (isinstance(value, numbers.Real | np.bool_) or is_scalar_array) and math.isfinite(value)

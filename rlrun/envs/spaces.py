@@ -1,0 +1,102 @@
+"""The boundary at which gymnasium spaces become specs. Nothing past it sees a space."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rlrun.core.errors import InputError
+from rlrun.core.spec import ActionSpec, Leaf
+
+_SMALLEST_IMAGE = 8
+Path = tuple[str | int, ...]
+
+
+def observation_leaves(space: Any) -> tuple[tuple[Leaf, ...], list[str]]:
+    """The arrays in an observation, and the names of the text fields that are left out."""
+    leaves, texts = [], []
+    for path, part in _parts(space, ()):
+        name = "/".join(["observation", *(str(key).replace("/", "|") for key in path)])
+        if isinstance(part, spaces.Text) or getattr(part, "dtype", None) == np.dtype(str):
+            texts.append(name)
+        elif (leaf := _leaf(name, path, part)).size:
+            leaves.append(leaf)
+    if not leaves:
+        raise InputError(f"The observation space {space} holds no numbers to learn from.")
+    return tuple(leaves), texts
+
+
+def action_spec(space: Any, bounds: tuple[float, float] | None = None) -> ActionSpec:
+    kind: Any
+    if isinstance(space, spaces.Box):
+        kind, low, high = "Box", space.low, space.high
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
+        low = np.array(space.start, "int64")
+        high = low + _counts(space) - 1
+    elif isinstance(space, spaces.MultiBinary):
+        kind, low, high = "MultiBinary", np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise _unsupported("action", space, "Box, Discrete, MultiDiscrete or MultiBinary")
+    if bounds is not None:
+        if kind != "Box":
+            raise InputError(f"action_bounds is for Box actions, and these are {space}. Remove it.")
+        low = np.maximum(low, bounds[0]).astype(space.dtype)
+        high = np.minimum(high, bounds[1]).astype(space.dtype)
+        if (low > high).any() or bounds[0] >= bounds[1]:
+            raise InputError(f"action_bounds={list(bounds)} leaves nothing of {space}.")
+    return ActionSpec(kind, space.shape or (), _dtype(space), _flat(low), _flat(high))
+
+
+def _parts(space: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, child in children:
+            yield from _parts(child, (*path, key))
+    else:
+        yield path, space
+
+
+def _leaf(name: str, path: Path, space: Any) -> Leaf:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts, starts = _flat(_counts(space)), _flat(space.start)
+        return Leaf(name, "categorical", space.shape or (), _dtype(space), path, counts, starts)
+    if not isinstance(space, spaces.Box | spaces.MultiBinary):
+        allowed = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
+        raise _unsupported("observation", space, allowed)
+    if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
+        return Leaf(name, "binary", space.shape, _dtype(space), path)
+    if _is_image(space):
+        brightest = float(space.high.max())
+        return Leaf(name, "image", space.shape, _dtype(space), path, brightest=brightest)
+    return Leaf(name, "continuous", space.shape, _dtype(space), path)
+
+
+def _is_image(space: spaces.Box) -> bool:
+    """Bytes in two or three dimensions, or any three-dimensional values in [0, 1] or [0, 255]."""
+    shape = space.shape
+    if len(shape) not in (2, 3):
+        return False
+    sides = shape if len(shape) == 2 else (shape[1], max(shape[0], shape[2]))
+    brightness = (space.low == 0).all() and any((space.high == top).all() for top in (1, 255))
+    is_picture = space.dtype == np.uint8 or (len(shape) == 3 and brightness)
+    return bool(is_picture) and min(sides) >= _SMALLEST_IMAGE
+
+
+def _counts(space: Any) -> np.ndarray:
+    return np.array(space.n if isinstance(space, spaces.Discrete) else space.nvec, "int64")
+
+
+def _flat(values: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(values).tolist())
+
+
+def _dtype(space: Any) -> str:
+    return str(np.dtype(space.dtype).name)
+
+
+def _unsupported(role: str, space: Any, allowed: str) -> InputError:
+    if type(space).__module__.startswith("gym."):
+        return InputError(f"The {role} space comes from the old gym package. Use gymnasium.spaces.")
+    return InputError(f"rlrun cannot serve the {role} space {space}. Use {allowed}.")

@@ -1,0 +1,1 @@
+"""Network parts, the optimizer and compilation."""

@@ -1,0 +1,134 @@
+"""Compiling a whole update into a native library. No other module touches torch's internals.
+
+The update is traced once, gradients and optimizer included, and built by AOTInductor. The library
+is cached under a hash of all that went into it, so a later run loads it without tracing.
+"""
+
+import hashlib
+import logging
+import os
+import platform
+import shutil
+import sys
+import sysconfig
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.storage import replacing
+
+Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
+_PACKAGE = Path(__file__).parents[1]
+
+
+def has_compiler() -> bool:
+    default = "clang++" if sys.platform == "darwin" else "g++"
+    return shutil.which(os.environ.get("CXX", default)) is not None
+
+
+def compile_in_place(
+    module: nn.Module, flat: Flat, example: list[Tensor], identity: str, build: bool
+) -> Callable[[list[Tensor]], Sequence[Tensor]]:
+    """Compile `flat(module, inputs)`. The result changes the module's own tensors, as it would."""
+    state = dict(module.named_parameters()) | dict(module.named_buffers())
+    tensors = [tensor.detach() for tensor in state.values()]
+
+    def pure(*inputs: Tensor) -> tuple[Tensor, ...]:
+        pairs = zip(state.items(), inputs, strict=False)
+        swapped = {
+            name: new.detach().requires_grad_(old.requires_grad) for (name, old), new in pairs
+        }
+        return flat(
+            lambda *arguments: torch.func.functional_call(module, swapped, arguments),
+            inputs[len(state) :],
+        )
+
+    path = _cache_folder() / f"{_fingerprint(module, tensors + example, identity)}.pt2"
+    try:
+        library = _load(path)
+    except (RuntimeError, FileNotFoundError):  # Not built yet, or damaged.
+        if not build:
+            raise
+        _build(pure, [tensor.clone() for tensor in tensors + example], path)
+        library = _load(path)
+    return lambda inputs: library.run(tensors + inputs)  # type: ignore[no-any-return]
+
+
+def _load(path: Path) -> Any:
+    path.stat()
+    # The public loader would import all of Inductor, which takes seconds.
+    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)  # type: ignore[attr-defined]
+
+
+def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> None:
+    from torch._inductor import aoti_compile_and_package
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    options = {
+        "cpp.threads": torch.get_num_threads(),
+        "compile_threads": 1,  # No pool of processes to outlive us.
+        "aot_inductor.precompile_headers": False,  # Costs more than it saves.
+        "cpp.vec_isa_ok": True,  # Trying each instruction set takes as long as the build.
+    }
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            graph = make_fx(function, tracing_mode="fake")(*inputs)
+            with torch.no_grad(), replacing(path) as scratch:
+                program = torch.export.export(graph, tuple(inputs))
+                aoti_compile_and_package(
+                    program, package_path=str(scratch), inductor_configs=options
+                )
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _cache_folder() -> Path:
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _fingerprint(module: nn.Module, inputs: list[Tensor], identity: str) -> str:
+    shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
+    machine = (torch.__version__, torch.get_num_threads(), platform.platform(), _processor())
+    digest = hashlib.sha256(repr((identity, shapes, machine)).encode())
+    for source in sorted(_sources(module)):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _sources(module: nn.Module) -> set[Path]:
+    """Every file whose change could change the update."""
+    sources = {
+        *_PACKAGE.glob("nets/*.py"),
+        *_PACKAGE.glob("algos/*.py"),
+        _PACKAGE / "core/batches.py",
+    }
+    parts = {_file(type(part).__module__) for part in module.modules()}
+    sources |= {file for file in parts if file and file.is_relative_to(_PACKAGE)}
+    installed = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), _PACKAGE)
+
+    def is_users(file: Path | None) -> bool:
+        return bool(file and file.is_file() and not any(map(file.is_relative_to, installed)))
+
+    if any(map(is_users, parts)):  # A user's network may call any of the user's modules.
+        sources |= {file for file in map(_file, list(sys.modules)) if file and is_users(file)}
+    return sources
+
+
+def _file(module_name: str) -> Path | None:
+    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
+    return Path(file) if isinstance(file, str) else None
+
+
+def _processor() -> str:
+    """The library is built for this processor, and a cluster's nodes may share one cache."""
+    description = Path("/proc/cpuinfo")
+    lines = description.read_text().splitlines() if description.exists() else []
+    return next((line for line in lines if line.startswith(("flags", "Features"))), "")

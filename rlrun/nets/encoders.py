@@ -1,0 +1,56 @@
+"""From an observation to one vector of features."""
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.core import userfiles
+from rlrun.core.batches import Observation
+from rlrun.core.config import AlgoConfig
+from rlrun.core.spec import Spec
+
+_IMAGE_FEATURES = 128
+_LARGEST_MAP = 8
+
+
+class Encoder(nn.Module):
+    """The vector as it is, joined by what a convolutional network makes of each image.
+
+    With `algo.encoder`, the user's module does it instead. `size` is the number of features.
+    """
+
+    def __init__(self, spec: Spec, config: AlgoConfig) -> None:
+        super().__init__()
+        self.custom = userfiles.load(config.encoder)(spec) if config.encoder else None
+        self._images = {} if config.encoder else spec.image_shapes
+        self.convolutions = nn.ModuleList(_convolutional(*shape) for shape in self._images.values())
+        with torch.no_grad():
+            shapes = spec.image_shapes | (
+                {"vector": (spec.vector_size,)} if spec.vector_size else {}
+            )
+            blank = {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
+            self.size: int = self(blank).shape[1]
+
+    def forward(self, observation: Observation) -> Tensor:
+        if self.custom is not None:
+            return self.custom(observation)
+        if not self._images:
+            return observation["vector"]
+        pairs = zip(self._images, self.convolutions, strict=True)
+        parts = [convolution(observation[name]) for name, convolution in pairs]
+        return torch.cat(parts + [observation["vector"]] * ("vector" in observation), dim=-1)
+
+
+def _convolutional(channels: int, height: int, width: int) -> nn.Sequential:
+    """Strided convolutions until the map is small, then a normalized projection."""
+    layers: list[nn.Module] = []
+    while not layers or max(height, width) > _LARGEST_MAP:
+        longest = max(height, width)
+        stride = 4 if longest > 64 else 2 if longest > _LARGEST_MAP else 1
+        kernel, filters = max(3, 2 * stride), 32 if layers else 16
+        kernel += kernel % 2 == 0  # Odd, so that padding keeps even a thin image from vanishing.
+        layers += [nn.Conv2d(channels, filters, kernel, stride, kernel // 2), nn.ReLU()]
+        channels, height, width = filters, -(-height // stride), -(-width // stride)
+    projection = nn.Linear(channels * height * width, _IMAGE_FEATURES)
+    return nn.Sequential(
+        *layers, nn.Flatten(), projection, nn.LayerNorm(_IMAGE_FEATURES), nn.Tanh()
+    )

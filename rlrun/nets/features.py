@@ -1,0 +1,89 @@
+"""From an observation's raw arrays to the plain tensors that networks take."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batches import Observation
+from rlrun.core.config import ObsConfig
+from rlrun.core.spec import MASK, Arrays, Leaf, Spec
+from rlrun.nets.normalizer import Normalizer
+
+
+class OneHot(nn.Module):
+    """Choices [..., choices] to flags [..., options]. A value out of range sets no flag."""
+
+    choice: Tensor
+    value: Tensor
+
+    def __init__(self, counts: tuple[int, ...], starts: tuple[int, ...] | None = None) -> None:
+        super().__init__()
+        ranges = zip(counts, starts or (0,) * len(counts), strict=True)
+        options = [(i, first + n) for i, (count, first) in enumerate(ranges) for n in range(count)]
+        choice, value = torch.tensor(options).T.contiguous()
+        self.register_buffer("choice", choice.clone(), persistent=False)
+        self.register_buffer("value", value.clone(), persistent=False)
+
+    def forward(self, choices: Tensor) -> Tensor:
+        return (choices.long().index_select(-1, self.choice) == self.value).float()
+
+
+class Features(nn.Module):
+    """Normalizes continuous leaves, one-hots discrete ones, and scales images."""
+
+    def __init__(self, spec: Spec, config: ObsConfig) -> None:
+        super().__init__()
+        self._spec = spec
+        self._continuous, self._categorical = (
+            spec.of_kind("continuous"),
+            spec.of_kind("categorical"),
+        )
+        self._binary, self._images = spec.of_kind("binary"), spec.of_kind("image")
+        size = sum(leaf.size for leaf in self._continuous)
+        self.normalizer = Normalizer(size, config.clip) if config.normalize and size else None
+        self.categories = nn.ModuleList(OneHot(x.counts, x.starts) for x in self._categorical)
+        one_hot_actions = spec.prev_actions and not spec.action.continuous
+        self.past_actions = OneHot(spec.action.counts) if one_hot_actions else nn.Identity()
+
+    def forward(self, raw: dict[str, Tensor]) -> Observation:
+        """`raw` holds each field of `Spec.depths` as [batch, depth, *shape], oldest first."""
+        parts = []
+        if self._continuous:
+            values = _join([_rows(raw[leaf.name]) for leaf in self._continuous])
+            normalizer = self.normalizer
+            parts.append(normalizer.forward(values) if normalizer else values.float())
+        if self._categorical:
+            pairs = zip(self._categorical, self.categories, strict=True)
+            parts += [one_hot(_rows(raw[leaf.name])) for leaf, one_hot in pairs]
+        parts += [_rows(raw[leaf.name]).float() for leaf in self._binary]
+        if "action" in raw:
+            parts.append(self.past_actions(raw["action"]).clamp(-1, 1))
+        observation = {leaf.name: _image(leaf, raw[leaf.name]) for leaf in self._images}
+        if parts:
+            observation["vector"] = _join([part.flatten(1) for part in parts])
+        if MASK in raw:
+            observation[MASK] = raw[MASK][:, 0]
+        return observation
+
+    def observe(self, rows: Arrays) -> None:
+        """Update the statistics from rows [count, *shape]."""
+        if self.normalizer:
+            columns = [rows[leaf.name].reshape(-1, leaf.size) for leaf in self._continuous]
+            self.normalizer.update(np.concatenate(columns, axis=1, dtype="float64"))
+
+
+def _rows(values: Tensor) -> Tensor:
+    """[batch, depth, size]."""
+    return values.flatten(2) if values.ndim > 2 else values.unsqueeze(2)
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    mixed = len({part.dtype for part in parts}) > 1
+    return torch.cat([part.double() for part in parts] if mixed else parts, dim=-1)
+
+
+def _image(leaf: Leaf, frames: Tensor) -> Tensor:
+    frames = frames.permute(0, 1, 4, 2, 3) if leaf.channels_last else frames
+    return frames.flatten(1, -3).float() / leaf.brightest - 0.5

@@ -1,0 +1,92 @@
+"""Running normalization of observations."""
+
+import os
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core import storage
+from rlrun.core.errors import InputError
+
+Values = TypeVar("Values", Tensor, np.ndarray)
+_SMALLEST_SPREAD = 1e-8
+
+
+class Normalizer(nn.Module):
+    """Maps values of `shape` to zero mean and unit variance, within ±`clip`.
+
+    Only `update` changes it. Arrays in give arrays out, and tensors give tensors.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: int | tuple[int, ...], clip: float = 10.0) -> None:
+        super().__init__()
+        if not clip > 0:
+            raise InputError(f"clip must be above 0, not {clip}.")
+        self.clip = clip
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(shape, dtype=torch.float64))
+
+    def update(self, values: Any) -> None:
+        """Take in one value, or a batch with any leading dimensions."""
+        values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
+        batch = self._checked(np.asarray(values, "float64")).reshape(-1, *self.mean.shape)
+        if not np.isfinite(batch).all():
+            raise InputError("The normalizer was given NaN or infinity, and is unchanged.")
+        if not len(batch):
+            return
+        # Chan's merge of two means and variances. A sum of squares would cancel at large offsets.
+        count = float(self.count) + len(batch)
+        share = len(batch) / count
+        shift = batch.mean(axis=0) - self.mean.numpy(force=True)
+        variance = (1 - share) * (self.variance.numpy(force=True) + share * shift**2)
+        variance += share * batch.var(axis=0)
+        self.count.fill_(count)
+        self.mean.add_(torch.as_tensor(share * shift, device=self.mean.device))
+        self.variance.copy_(torch.as_tensor(variance))
+        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance), _SMALLEST_SPREAD)))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) * self.scale).float().clamp(-self.clip, self.clip)
+
+    def normalize(self, values: Values) -> Values:
+        """The values in standard units, as float32."""
+        result = self.forward(self._tensor(values))
+        return result if isinstance(values, Tensor) else result.numpy(force=True)
+
+    def inverse(self, values: Values) -> Values:
+        """Undo `normalize`, as float64. Values that were clipped come back at the limit."""
+        result = self._tensor(values) / self.scale + self.mean
+        return result if isinstance(values, Tensor) else result.numpy(force=True)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        arrays = {name: tensor.numpy(force=True) for name, tensor in self.state_dict().items()}
+        storage.write(Path(path), "normalizer", arrays, {"clip": self.clip})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Normalizer":
+        arrays, header = storage.read(Path(path), "normalizer")
+        normalizer = cls(arrays["mean"].shape, header["clip"])
+        normalizer.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        return normalizer
+
+    def _tensor(self, values: Any) -> Tensor:
+        tensor = values if isinstance(values, Tensor) else torch.tensor(np.array(values))
+        return self._checked(tensor).to(self.mean.device)
+
+    def _checked(self, values: Values) -> Values:
+        shape = tuple(self.mean.shape)
+        if tuple(values.shape)[values.ndim - len(shape) :] != shape:
+            raise InputError(
+                f"The normalizer takes shape (..., *{shape}), not {tuple(values.shape)}."
+            )
+        return values

@@ -1,0 +1,70 @@
+"""Running an algorithm's update over a block of batches, compiled or not."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batches import list_tensors, map_tensors
+from rlrun.nets.compilation import compile_in_place
+from rlrun.nets.noise import DrawnNoise, LiveNoise
+
+
+class Results(NamedTuple):
+    metrics: np.ndarray  # [updates, metrics]
+    priorities: np.ndarray | None  # [updates, batch]
+
+
+class Updater:
+    """`module(batch, noise, progress)` makes one update. `example` is a batch that it could get."""
+
+    def __init__(self, module: nn.Module, example: Any) -> None:
+        self._module, self._example = module, example
+        # A rehearsal on a copy tells how much noise an update takes and what it reports.
+        rehearsed, noise = copy.deepcopy(module).cpu(), LiveNoise(np.random.default_rng(0))
+        before = _python_state(rehearsed)
+        reported = rehearsed(map_tensors(Tensor.cpu, example), noise, torch.zeros(()))
+        self.keeps_python_state = _python_state(rehearsed) != before
+        self.metric_names = [name for name in reported if name != "priority"]
+        self.gives_priorities = "priority" in reported
+        self._noise_size = max(1, noise.drawn)
+        self._device = list_tensors(example)[0].device
+        self._step: Callable[[list[Tensor]], Sequence[Tensor]] = lambda x: self._flat(module, x)
+
+    def compile(self, identity: str, build: bool = True) -> None:
+        """`identity` must name all that the update depends on, besides its code and its shapes.
+
+        Unless it may `build`, it fails if the cache does not hold the update.
+        """
+        if self.keeps_python_state:
+            raise ValueError("it changes Python attributes, which belong in buffers")
+        inputs = [*list_tensors(self._example), torch.zeros(self._noise_size), torch.zeros(())]
+        self._step = compile_in_place(self._module, self._flat, inputs, identity, build)
+
+    def run(self, block: Any, rng: np.random.Generator, progress: float) -> Results:
+        """One update for each batch along the first dimension of `block`."""
+        columns = [tensor.contiguous().unbind() for tensor in list_tensors(block)]
+        noise = rng.standard_normal((len(columns[0]), self._noise_size), np.float32)
+        columns.append(torch.from_numpy(noise).to(self._device).unbind())
+        fraction = torch.tensor(progress, device=self._device)
+        outputs = [self._step([*inputs, fraction]) for inputs in zip(*columns, strict=True)]
+        stacked = [torch.stack(parts).numpy(force=True) for parts in zip(*outputs, strict=True)]
+        return Results(stacked[0], stacked[1] if self.gives_priorities else None)
+
+    def _flat(self, update: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The update as a function from a flat list of tensors to another."""
+        *tensors, noise, progress = inputs
+        remaining = iter(tensors)
+        batch = map_tensors(lambda _: next(remaining), self._example)
+        reported = update(batch, DrawnNoise(noise), progress)
+        scalars = [reported[name].detach().float().mean() for name in self.metric_names]
+        metrics = torch.stack(scalars or [progress])
+        return (metrics, reported["priority"].detach()) if self.gives_priorities else (metrics,)
+
+
+def _python_state(module: nn.Module) -> list[Any]:
+    values = (value for part in module.modules() for value in vars(part).values())
+    return [value for value in values if isinstance(value, int | float)]

@@ -1,0 +1,29 @@
+"""What an algorithm or encoder of your own is made from. See docs/extending.md."""
+
+from rlrun.core.batches import Batch, Observation, Rollout
+from rlrun.core.config import OffPolicyConfig, OnPolicyConfig
+from rlrun.core.settings import setting
+from rlrun.core.spec import Spec
+from rlrun.nets.distributions import Choices, Gaussian
+from rlrun.nets.encoders import Encoder
+from rlrun.nets.layers import frozen_copy, mlp, track
+from rlrun.nets.noise import Noise
+from rlrun.nets.optimizer import Adam
+
+__all__ = [
+    "Adam",
+    "Batch",
+    "Choices",
+    "Encoder",
+    "Gaussian",
+    "Noise",
+    "Observation",
+    "OffPolicyConfig",
+    "OnPolicyConfig",
+    "Rollout",
+    "Spec",
+    "frozen_copy",
+    "mlp",
+    "setting",
+    "track",
+]

@@ -1,0 +1,1 @@
+"""One store of experience, and everything that is derived from it when sampling."""

@@ -1,0 +1,112 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017), applied when sampling."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rlrun.core.config import Strategy
+from rlrun.core.errors import InputError
+from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
+from rlrun.replay.rings import Rings, Window
+
+
+class _NoInfo(dict[str, Any]):
+    """Stands in for `info`, which the replay does not keep."""
+
+    def _refuse(self, key: str, *_: Any) -> NoReturn:
+        raise InputError(
+            f"The environment's goal functions read info[{key!r}], which hindsight does not keep. "
+            "Make that value part of achieved_goal, or turn hindsight off."
+        )
+
+    __getitem__ = get = __contains__ = _refuse  # type: ignore[assignment]
+
+
+class GoalFunction:
+    """An environment's `compute_reward` or `compute_terminated`, over a batch of goals.
+
+    Some return one value, or nonsense, for a batch. The first batch is therefore computed both
+    ways, and rows are passed one by one from then on unless the two agree.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._takes_batches: bool | None = None
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
+        info = _NoInfo()
+        if self._takes_batches:
+            return np.asarray(self._function(achieved, desired, [info] * len(achieved)))
+        by_row = np.array(
+            [self._function(a, d, info) for a, d in zip(achieved, desired, strict=True)]
+        )
+        if self._takes_batches is None and len(achieved) > 1:
+            self._takes_batches = False
+            with suppress(Exception):
+                at_once = np.asarray(self._function(achieved, desired, [info] * len(achieved)))
+                if at_once.shape == by_row.shape and np.allclose(at_once, by_row):
+                    self._takes_batches = True
+                    return at_once
+        return by_row
+
+
+def check_goals(fields: Mapping[str, Field]) -> None:
+    achieved, desired = fields.get(ACHIEVED_GOAL), fields.get(DESIRED_GOAL)
+    if achieved is None or desired is None or achieved.shape != desired.shape:
+        raise InputError(
+            "Hindsight needs a Dict observation whose achieved_goal and desired_goal are arrays "
+            "of one shape. Turn hindsight off."
+        )
+
+
+class Hindsight:
+    def __init__(self, strategy: Strategy, goals: int, environment: Any) -> None:
+        self._strategy, self._goals = strategy, goals
+        inner = getattr(environment, "unwrapped", environment)  # Wrappers do not forward these.
+        if not hasattr(inner, "compute_reward"):
+            raise InputError("Hindsight needs an environment that has compute_reward.")
+        self.reward = GoalFunction(inner.compute_reward)
+        terminated = getattr(inner, "compute_terminated", None)
+        self.terminated = GoalFunction(terminated) if terminated else None
+
+    def choose(
+        self,
+        rings: Rings,
+        window: Window,
+        ring: np.ndarray,
+        index: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the steps get another goal, and those goals."""
+        # Of each real goal, `goals` drawn ones and, when mixed, the next state: one share each.
+        share = rng.integers(1 + self._goals + (self._strategy == "mixed"), size=len(index))
+        chosen = np.flatnonzero(share)
+        ring, index = ring[chosen], index[chosen]
+        source = index
+        if self._strategy != "next":
+            source = end = rings.episode_ends(ring, index, window.heads)
+        if self._strategy == "future":
+            source = rng.integers(index, end + 1)
+        if self._strategy in ("episode", "mixed"):
+            start = index - rings.take("t", rings.slots(ring, index))
+            anywhere = rng.integers(np.maximum(start, window.tails[ring]), end + 1)
+            source = np.where(share[chosen] > self._goals, index, anywhere)
+        return chosen, rings.take(ACHIEVED_GOAL, rings.slots(ring, source))
+
+    def outcomes(
+        self, rings: Rings, slots: np.ndarray, goals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards and terminations [count, n] of the steps in `slots`, under other goals."""
+        rows = slots.ravel()
+        achieved, desired = rings.take(ACHIEVED_GOAL, rows), goals.repeat(slots.shape[1], axis=0)
+        reward, terminal = self.reward(achieved, desired), rings.take("terminal", rows)
+        if self.terminated:
+            # An ending that the real goal does not explain, such as a fall, stands under any goal.
+            if len(ended := np.flatnonzero(terminal)):
+                real = rings.take(DESIRED_GOAL, rows[ended])
+                terminal[ended] = ~self.terminated(achieved[ended], real).astype(bool).ravel()
+            terminal |= self.terminated(achieved, desired).astype(bool).ravel()
+        shape = (*slots.shape, *rings.fields["reward"].shape)
+        return reward.reshape(shape), terminal.reshape(slots.shape)

@@ -1,0 +1,139 @@
+"""Rows in shared memory: one ring for each environment, and one writer for each ring.
+
+A row holds an observation with the action and reward that led to it, and never changes. An episode
+of T steps is T + 1 rows, numbered `t` = 0 to T. So a row with t > 0 and the row before it make a
+step, and no observation is stored twice. A row's index counts up for ever; its slot wraps around.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rlrun.core.shared import SharedArrays, SharedLock
+from rlrun.core.spec import Arrays, Field
+from rlrun.replay.frames import PackedColumn, unpack
+
+BOOKKEEPING = {
+    "t": Field((), "int32"),
+    "last": Field((), "bool"),
+    "terminal": Field((), "bool"),
+    "time": Field((), "float64"),
+    "serial": Field((), "int64"),  # Steps in this ring through this row; `append` fills it in.
+}
+_LARGE_ROW = 4096
+
+
+class Window(NamedTuple):
+    """The rows from `tails` up to, and not including, `heads`, for each ring."""
+
+    tails: np.ndarray
+    heads: np.ndarray
+
+    @classmethod
+    def newest(cls, heads: np.ndarray, rows: int) -> "Window":
+        return cls(np.maximum(heads - rows, 0), heads)
+
+    def indices(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ring and the index of every row, ring by ring."""
+        counts = np.maximum(self.heads - self.tails, 0)
+        ring = np.arange(len(counts)).repeat(counts)
+        return ring, np.arange(len(ring)) + (self.heads - counts.cumsum())[ring]
+
+
+class Rings:
+    def __init__(
+        self, fields: Mapping[str, Field], count: int, size: int, packed: Collection[str] = ()
+    ) -> None:
+        self.fields, self.count, self.size = {**fields, **BOOKKEEPING}, count, size
+        self.lock = SharedLock()
+        self._packed = {name: PackedColumn(fields[name], count, size) for name in packed}
+        plain = {name: field for name, field in self.fields.items() if name not in packed}
+        self._memory = SharedArrays(
+            {
+                name: Field((count * size, *field.shape), field.dtype)
+                for name, field in plain.items()
+            },
+            lazy=sum(field.nbytes for field in self.fields.values()) > _LARGE_ROW,
+        )
+        self._cursors = SharedArrays({"cursors": Field((2, count), "int64")})
+
+    @property
+    def window(self) -> Window:
+        """The live cursors. Hold the lock while using them."""
+        return Window(*self._cursors.arrays["cursors"])
+
+    def slots(self, ring: np.ndarray | int, index: np.ndarray) -> np.ndarray:
+        return ring * self.size + index % self.size
+
+    def take(self, name: str, slots: np.ndarray) -> np.ndarray:
+        if name in self._packed:
+            return self._packed[name].take(slots)
+        return self._memory.arrays[name].take(slots, axis=0)
+
+    def read(self, ring: int, start: int, stop: int) -> Arrays:
+        """Whole rows, with compressed frames left as they are."""
+        slots = self.slots(ring, np.arange(start, stop))
+        return {
+            name: self._packed[name].read(slots) if name in self._packed else self.take(name, slots)
+            for name in self.fields
+        }
+
+    def append(self, ring: int, rows: Arrays, at: int | None = None) -> int:
+        """Write rows at the head, or again from index `at`, and return the new head.
+
+        Hold the lock. The tail moves first and the head last, so a writer that dies midway leaves
+        whole rows between them.
+        """
+        tails, heads = self.window
+        at, count = int(heads[ring]) if at is None else at, len(rows["t"])
+        if count >= self.size:  # In pieces, so that each has the row before it to build on.
+            for start in range(0, count, self.size - 1):
+                piece = {
+                    name: values[start : start + self.size - 1] for name, values in rows.items()
+                }
+                at = self.append(ring, piece, at)
+            return at
+        if not count:
+            return at
+        previous = ring * self.size + (at - 1) % self.size if at > tails[ring] else None
+        self.drop_before(ring, at + count - self.size)
+        slots, columns = self.slots(ring, np.arange(at, at + count)), self._memory.arrays
+        earlier_steps = 0 if previous is None else columns["serial"][previous]
+        rows = rows | {"serial": earlier_steps + np.cumsum(rows["t"] > 0)}
+        for name, field in self.fields.items():
+            if name in self._packed:
+                self._packed[name].write(slots, rows[name], previous)
+            else:
+                columns[name][slots] = unpack(rows[name], field)
+        heads[ring] = at + count
+        return at + count
+
+    def drop_before(self, ring: int, index: int) -> None:
+        tails = self.window.tails
+        if index > (old_tail := int(tails[ring])):
+            tails[ring] = index
+            for column in self._packed.values():
+                column.release(*self.slots(ring, np.array([old_tail, index - 1])).tolist())
+
+    def restart(self, ring: int, index: int = 0) -> None:
+        """Empty a ring. Its next row gets this index."""
+        tails, heads = self.window
+        self.drop_before(ring, int(heads[ring]))
+        self._cursors.arrays["cursors"][:, ring] = index
+
+    def episode_ends(self, ring: np.ndarray, index: np.ndarray, heads: np.ndarray) -> np.ndarray:
+        """The index of the newest row below `heads` in each row's episode."""
+        start, newest = index - self.take("t", self.slots(ring, index)), heads[ring] - 1
+
+        def same_episode(other: np.ndarray) -> np.ndarray:
+            return np.asarray(other - self.take("t", self.slots(ring, other)) == start)
+
+        # Gallop past the longest episode, then bisect: the cost follows its length, not the ring's.
+        reach = 32
+        while (same_episode(np.minimum(index + reach, newest)) & (index + reach <= newest)).any():
+            reach *= 4
+        while reach := reach // 2:
+            ahead = np.minimum(index + reach, newest)
+            index = np.where(same_episode(ahead), ahead, index)
+        return index

@@ -1,0 +1,132 @@
+"""Everything that is derived from rows, in one order, so that any features compose:
+
+select (uniform or prioritized) → window → relabel goals → fold n steps → stack frames → decode
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlrun.core.spec import DESIRED_GOAL, Arrays
+from rlrun.replay.hindsight import Hindsight
+from rlrun.replay.rings import Rings, Window
+
+
+class Steps(NamedTuple):
+    observation: Arrays  # Each [count, depth, ...], oldest first.
+    next_observation: Arrays
+    reward: np.ndarray
+    discount: np.ndarray
+    terminal: np.ndarray
+    slots: np.ndarray  # Of the rows that hold each step's action,
+    end_slots: np.ndarray  # and its next observation.
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A step is named by its ring and by the index of the row that it led to."""
+
+    rings: Rings
+    depths: Mapping[str, int]
+    gamma: float = 1.0
+    n_step: int = 1
+    hindsight: Hindsight | None = None
+
+    def steps_in(self, rows: Window) -> Window:
+        """The rows whose step, stack and all, lies within `rows`. Some open episodes instead."""
+        margin = np.where(rows.tails > 0, max(self.depths.values()), 1)
+        return Window(np.minimum(rows.tails + margin, rows.heads), rows.heads.copy())
+
+    def counts(self, steps: Window) -> np.ndarray:
+        """How many steps each ring holds."""
+        slots = self.rings.slots(np.arange(self.rings.count), np.array(steps) - 1)
+        before, through = self.rings.take("serial", slots)
+        return np.asarray(through - before)
+
+    def nth(self, steps: Window, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Steps by position, counted from the oldest of the first ring to the newest of the last."""
+        ends = self.counts(steps).cumsum()
+        ring = ends.searchsorted(positions, side="right")
+        low, high = steps.tails[ring], steps.heads[ring] - 1
+        serial = self.rings.take("serial", self.rings.slots(ring, high)) - (
+            ends[ring] - 1 - positions
+        )
+        while (low < high).any():
+            middle = (low + high) // 2
+            reached = self.rings.take("serial", self.rings.slots(ring, middle)) >= serial
+            low, high = np.where(reached, low, middle + 1), np.where(reached, middle, high)
+        return ring, low
+
+    def uniform(
+        self, steps: Window, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Steps drawn with replacement. The window must hold one."""
+        ends = (steps.heads - steps.tails).cumsum()
+        offsets, draws = steps.heads - ends, count + count // 8 + 8
+        while True:
+            positions = (rng.random(draws) * ends[-1]).astype("int64")
+            ring = ends.searchsorted(positions, side="right")
+            index = positions + offsets.take(ring)
+            kept = self.rings.take("t", self.rings.slots(ring, index)).nonzero()[0][:count]
+            if len(kept) == count:
+                return ring.take(kept), index.take(kept)
+            draws *= 2  # Too many of them opened episodes.
+
+    def gather(
+        self,
+        rows: Window,
+        ring: np.ndarray,
+        index: np.ndarray,
+        rng: np.random.Generator | None = None,
+    ) -> Steps:
+        """The steps in full. Nothing outside `rows` has any effect on them."""
+        rings, ahead = self.rings, np.arange(self.n_step)
+        slots = rings.slots(ring, index)
+        span = slots[:, None]
+        if self.n_step > 1:
+            reach = index[:, None] + ahead
+            span = rings.slots(ring[:, None], np.minimum(reach, rows.heads[ring, None] - 1))
+        rewards, terminals = rings.take("reward", span), rings.take("terminal", span)
+
+        relabelled: np.ndarray | None = None
+        if self.hindsight and rng:
+            relabelled, goals = self.hindsight.choose(rings, rows, ring, index, rng)
+            if len(relabelled):
+                outcomes = self.hindsight.outcomes(rings, span[relabelled], goals)
+                rewards[relabelled], terminals[relabelled] = outcomes
+
+        reward, terminal, end, end_slots, discount = (
+            rewards[:, 0],
+            terminals[:, 0],
+            index,
+            slots,
+            self.gamma,
+        )
+        if self.n_step > 1:
+            t = rings.take("t", span)
+            counted = t == t[:, :1] + ahead  # Neither in the next episode nor past the head.
+            counted[:, 1:] &= ~np.logical_or.accumulate(terminals[:, :-1], axis=1)
+            weights = counted * self.gamma**ahead
+            reward = np.einsum("bn,bn...->b...", weights, rewards).astype(rewards.dtype)
+            terminal, length = (terminals & counted).any(axis=1), counted.sum(axis=1)
+            end, discount = index + length - 1, self.gamma**length
+            end_slots = rings.slots(ring, end)
+
+        observation, next_observation = self.observe(ring, index - 1), self.observe(ring, end)
+        if relabelled is not None:
+            for stacks in (observation, next_observation):
+                stacks[DESIRED_GOAL][relabelled] = goals[:, None]
+        discounts = np.multiply(~terminal, discount, dtype="float32")
+        return Steps(observation, next_observation, reward, discounts, terminal, slots, end_slots)
+
+    def observe(self, ring: np.ndarray, index: np.ndarray) -> Arrays:
+        """What a policy saw at these rows. An episode's first row fills a stack that is short."""
+        slots = self.rings.slots(ring, index)[:, None]
+        if (deepest := max(self.depths.values())) > 1:
+            back = np.minimum(np.arange(deepest)[::-1], self.rings.take("t", slots))
+            slots = self.rings.slots(ring[:, None], index[:, None] - back)
+        return {
+            name: self.rings.take(name, slots[:, -depth:]) for name, depth in self.depths.items()
+        }

@@ -1,0 +1,314 @@
+"""`rlrun.Replay`: training's rings and sampler, for a loop of your own."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.core import storage
+from rlrun.core.config import ReplayConfig, Strategy
+from rlrun.core.errors import InputError
+from rlrun.core.settings import nest, parse, setting, to_tree
+from rlrun.core.spec import Arrays, Field
+from rlrun.replay.chunks import Chunk
+from rlrun.replay.frames import unpack
+from rlrun.replay.hindsight import Hindsight, check_goals
+from rlrun.replay.layout import NEXT, Layout, to_columns
+from rlrun.replay.priorities import Priorities, importance_weights
+from rlrun.replay.rings import BOOKKEEPING, Rings, Window
+from rlrun.replay.sampler import Sampler
+
+Sample = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options(ReplayConfig):
+    writers: int = setting(1, "Independent streams of steps", at_least=1)
+    gamma: float = setting(0.99, "Discount", at_least=0, at_most=1)
+    frame_stack: int = setting(1, "Observations in a stack", at_least=1)
+
+
+class Replay:
+    """Experience in shared memory. Once its fields are known, it can be handed to other processes.
+
+    `capacity` counts observations, of which an episode has one more than it has steps, and is split
+    evenly among `writers`. `fields` maps names to (shape, dtype); without it, the first step sets
+    them. `her` needs the `goal_env` whose functions recompute rewards.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        fields: Mapping[str, Any] | None = None,
+        *,
+        writers: int = 1,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        frame_stack: int = 1,
+        prioritized: bool = False,
+        alpha: float = 0.6,
+        her: Strategy | None = None,
+        her_goals: int = 4,
+        goal_env: Any = None,
+        compress: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        given = {"capacity": capacity, "writers": writers, "n_step": n_step, "gamma": gamma}
+        given |= {"frame_stack": frame_stack, "prioritized": prioritized, "alpha": alpha}
+        self._options = parse(
+            _Options, given | {"her": her, "her_goals": her_goals, "compress": compress}
+        )
+        if self._options.capacity // writers <= frame_stack:
+            raise InputError(f"capacity={capacity} leaves a writer no room for a step. Raise it.")
+        self._hindsight = Hindsight(her, her_goals, goal_env) if her else None
+        self._rng, self._creator = np.random.default_rng(seed), os.getpid()
+        self._layout: Layout | None = None
+        if fields is not None:
+            self._allocate(Layout.declare(fields))
+
+    def add(self, *, writer: int = 0, **step: Any) -> None:
+        """Add one step: `observation`, `reward`, `next_observation`, and any other fields.
+
+        `terminated` and `truncated` default to false. Dicts may be nested.
+        """
+        self._write(writer, {name: value[None] for name, value in to_columns(step).items()})
+
+    def extend(self, *, writer: int = 0, **steps: Any) -> None:
+        """Add a batch of steps, in the order in which they happened."""
+        self._write(writer, to_columns(steps))
+
+    def sample(
+        self, batch_size: int, *, replace: bool = True, beta: float = 0.4, seed: int | None = None
+    ) -> Sample:
+        """Random steps, with their `discount` and `id` and, if prioritized, their `weight`."""
+        rng = self._rng if seed is None else np.random.default_rng(seed)
+        with self._reading() as steps:
+            held, priorities = int(self._sampler.counts(steps).sum()), self._priorities
+            if not held:
+                raise InputError("The replay is empty. Add steps before sampling.")
+            if batch_size < 1 or (batch_size > held and not replace):
+                raise InputError(f"Cannot draw {batch_size} different steps from {held}.")
+            if not replace:
+                odds = (
+                    priorities.of(*self._sampler.nth(steps, np.arange(held)))
+                    if priorities
+                    else None
+                )
+                chances = None if odds is None else odds / odds.sum()
+                ring, index = self._sampler.nth(steps, rng.choice(held, batch_size, False, chances))
+            elif priorities:
+                ring, index, _ = priorities.draw(batch_size, rng)
+            else:
+                ring, index = self._sampler.uniform(steps, batch_size, rng)
+            batch = self._gather(self._sampler, ring, index, rng)
+            if priorities:
+                batch["weight"] = importance_weights(priorities.of(ring, index), beta)
+            return batch
+
+    def update_priorities(self, ids: Any, errors: Any) -> None:
+        """Set the priorities of sampled steps. Steps that were since overwritten are ignored."""
+        ids, errors = to_columns({"ids": ids, "errors": errors}).values()
+        if ids.size != errors.size or not np.isfinite(errors).all():
+            raise InputError(f"Give one finite error for each of the {ids.size} ids.")
+        with self._reading():
+            if not self._priorities:
+                raise InputError("This replay has no priorities. Create it with prioritized=True.")
+            index, ring = np.divmod(ids.ravel(), self._rings.count)
+            self._priorities.update(ring, index, errors.ravel())
+
+    def __getitem__(self, positions: Any) -> Sample:
+        """Steps as they were added, by position: each writer's in turn, oldest first."""
+        with self._reading() as steps:
+            held = int(self._sampler.counts(steps).sum())
+            wanted = np.asarray(
+                range(held)[positions] if isinstance(positions, slice) else positions
+            )
+            if wanted.size and (
+                wanted.dtype.kind not in "iu" or not -held <= wanted.min() <= wanted.max() < held
+            ):
+                raise IndexError(
+                    f"The replay holds {held} steps, and {positions} is not among them."
+                )
+            ring, index = self._sampler.nth(steps, wanted.ravel().astype("int64") % max(held, 1))
+            return self._gather(self._plain, ring, index, single=wanted.ndim == 0)
+
+    def all(self) -> Sample:
+        return self[:]
+
+    def last(self, count: int) -> Sample:
+        """The newest `count` steps of all writers, oldest first."""
+        with self._reading() as steps:
+            held = self._sampler.counts(steps)
+            _, positions = Window(held.cumsum() - np.minimum(held, count), held.cumsum()).indices()
+            ring, index = self._sampler.nth(steps, positions)
+            order = self._rings.take("time", self._rings.slots(ring, index)).argsort(kind="stable")
+            newest = order[max(0, len(order) - count) :]
+            return self._gather(self._plain, ring[newest], index[newest])
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """The `return`, `length` and `duration` in seconds of each finished episode held whole."""
+        found = []
+        with self._reading():
+            for ring, span in enumerate(zip(*self._rings.window, strict=True)):
+                slots = self._rings.slots(ring, np.arange(*span))
+                t, last, time, reward = (
+                    self._rings.take(k, slots) for k in ("t", "last", "time", "reward")
+                )
+                for end in np.flatnonzero(last & (t > 0) & (t <= np.arange(len(t)))):
+                    start = end - t[end]
+                    total = reward[start + 1 : end + 1].sum(axis=0, dtype="float64").tolist()
+                    duration = float(time[end] - time[start])
+                    found.append(
+                        (time[end], {"return": total, "length": int(t[end]), "duration": duration})
+                    )
+        return [episode for _, episode in sorted(found, key=lambda pair: pair[0])]
+
+    def __len__(self) -> int:
+        if self._layout is None:
+            return 0
+        with self._reading() as steps:
+            return int(self._sampler.counts(steps).sum())
+
+    @property
+    def is_full(self) -> bool:
+        """Whether every writer's next step will displace an old one."""
+        if self._layout is None:
+            return False
+        with self._rings.lock:
+            tails, heads = self._rings.window
+            return bool((heads - tails == self._rings.size).all())
+
+    def clear(self) -> None:
+        if self._layout is not None:
+            with self._rings.lock:
+                for ring in range(self._rings.count):
+                    self._rings.restart(ring)
+                if self._priorities:
+                    self._priorities.clear()
+
+    def fill_from(self, other: "Replay") -> None:
+        """Add the episodes of a replay of any capacity. The newest stay if not all fit."""
+        with other._reading():
+            chunk, layout = Chunk.read(other._rings, other._rings.window), other._layout
+        if self._layout is None and layout is not None:
+            self._allocate(layout)
+        with self._rings.lock:
+            chunk.pour(self._rings)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rows that are held, with their priorities, to one safetensors file."""
+        with self._reading():
+            arrays, header = Chunk.read(self._rings, self._rings.window).to_arrays()
+            if self._priorities:
+                arrays |= storage.with_prefix("#priorities", self._priorities.state())
+        header |= {"observed": list(self._plain.depths), "options": to_tree(self._options)}
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        storage.write(Path(path), "replay", arrays, header)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **options: Any) -> "Replay":
+        """A saved replay, in shared memory again. `options` override those it was created with."""
+        arrays, header = storage.read(Path(path), "replay")
+        chunk = Chunk.from_arrays(arrays, header)
+        saved = {k: v for k, v in header["options"].items() if k not in ("beta", "load")}
+        replay = cls(**saved | options)
+        fields = {name: field for name, field in chunk.fields.items() if name not in BOOKKEEPING}
+        replay._allocate(Layout(fields, tuple(header["observed"])))
+        if any(options.get(key, saved[key]) != saved[key] for key in ("capacity", "writers")):
+            chunk.pour(replay._rings)
+            return replay
+        chunk.restore(replay._rings)
+        comparable = not options.keys() & {"frame_stack", "alpha"}
+        if replay._priorities and saved["prioritized"] and comparable:
+            replay._priorities.restore(storage.under_prefix("#priorities", arrays))
+        return replay
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._layout is None:
+            raise InputError("Declare the replay's fields, or add a step, before sharing it.")
+        return vars(self)
+
+    def _allocate(self, layout: Layout) -> None:
+        options = self._options
+        if os.getpid() != self._creator:
+            raise InputError("Declare the replay's fields, or add a step, before sharing it.")
+        if self._hindsight:
+            check_goals(layout.fields)
+        images = [
+            k for k in layout.observed if options.compress and len(layout.fields[k].shape) > 1
+        ]
+        self._rings = Rings(
+            layout.fields, options.writers, options.capacity // options.writers, images
+        )
+        self._plain = Sampler(
+            self._rings, dict.fromkeys(layout.observed, options.frame_stack), options.gamma
+        )
+        self._sampler = dataclasses.replace(
+            self._plain, n_step=options.n_step, hindsight=self._hindsight
+        )
+        self._priorities = Priorities(self._rings, options.alpha) if options.prioritized else None
+        self._extras = [name for name in layout.fields if name not in (*layout.observed, "reward")]
+        self._layout = layout
+
+    def _write(self, writer: int, steps: Arrays) -> None:
+        if writer not in range(self._options.writers):
+            raise InputError(f"writer={writer} is out of range: writers={self._options.writers}.")
+        layout = self._layout or Layout.infer(steps)
+        steps = layout.check(steps)
+        if self._layout is None:
+            self._allocate(layout)
+        if len(steps["reward"]):
+            rings = self._rings
+            with rings.lock:
+                tail, head = (int(cursors[writer]) for cursors in rings.window)
+                newest = rings.read(writer, max(tail, head - 1), head)
+                newest = {
+                    name: unpack(values, rings.fields[name]) for name, values in newest.items()
+                }
+                is_open = head > tail and not newest["last"][0]
+                rings.append(writer, layout.to_rows(steps, newest if is_open else None))
+
+    @contextmanager
+    def _reading(self) -> Iterator[Window]:
+        """Hold the lock, as no schedule keeps writers away from the rows being read."""
+        if self._layout is None:
+            raise InputError("The replay is empty. Add steps before reading it.")
+        with self._rings.lock:
+            steps = self._sampler.steps_in(self._rings.window)
+            if self._priorities:
+                self._priorities.follow(steps)
+            yield steps
+
+    def _gather(
+        self,
+        sampler: Sampler,
+        ring: np.ndarray,
+        index: np.ndarray,
+        rng: np.random.Generator | None = None,
+        single: bool = False,
+    ) -> Sample:
+        rings, stacked = self._rings, self._options.frame_stack > 1
+        steps = sampler.gather(rings.window, ring, index, rng)
+        batch = {name: rings.take(name, steps.slots) for name in self._extras}
+        sides = (("", steps.observation), (NEXT, steps.next_observation))
+        for (prefix, stacks), name in itertools.product(sides, sampler.depths):
+            batch[prefix + name] = stacks[name] if stacked else stacks[name][:, 0]
+        batch["reward"], batch["discount"] = steps.reward, steps.discount
+        batch["terminated"] = steps.terminal
+        batch["truncated"] = rings.take("last", steps.end_slots) & ~steps.terminal
+        batch["id"] = index * rings.count + ring
+        return nest({name: values[0] for name, values in batch.items()} if single else batch, "/")
+
+
+def save_episodes(path: Path, rows: Arrays, observed: tuple[str, ...]) -> None:
+    """Write rows as a replay that they fill exactly."""
+    fields = {k: Field(v.shape[1:], v.dtype.name) for k, v in rows.items() if k not in BOOKKEEPING}
+    replay = Replay(len(rows["t"]))
+    replay._allocate(Layout(fields, observed))
+    replay._rings.append(0, rows)
+    replay.save(path)

@@ -1,0 +1,1 @@
+"""The orchestrator, and the places where workers can run."""

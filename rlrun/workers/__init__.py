@@ -1,0 +1,1 @@
+"""Actor, learner and evaluator: plain objects that know nothing of processes."""

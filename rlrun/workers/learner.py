@@ -1,0 +1,149 @@
+"""The one learner loop."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from rlrun import algos
+from rlrun.core.config import OnPolicyConfig
+from rlrun.core.errors import RunError, summarize
+from rlrun.core.pulse import Pulse
+from rlrun.core.schedule import Schedule
+from rlrun.core.seeds import Role, generator
+from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
+from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.envs.environment import Task
+from rlrun.nets.features import Features
+from rlrun.nets.updater import Updater
+from rlrun.replay.rings import Rings, Window
+from rlrun.runs.policy import Network, load_arrays, to_arrays
+from rlrun.workers.exchange import Exchange
+from rlrun.workers.feeds import Blocks, Feed, ReplayFeed, RolloutFeed
+
+# These say how often the update runs, not what it computes.
+_SCHEDULING = ("warmup_steps", "updates_per_step", "epochs")
+
+
+class Turn(NamedTuple):
+    updates: int
+    totals: dict[str, float]  # Each metric, summed over the updates.
+    seconds: dict[str, float]
+
+
+class Learner:
+    """Learns from a round at a time, from a checkpoint's `state` on."""
+
+    def __init__(
+        self, pulse: Pulse, exchange: Exchange, task: Task, schedule: Schedule, state: Arrays
+    ) -> None:
+        self._exchange, self._schedule, self._task = exchange, schedule, task
+        self._config = config = task.config
+        self._algorithm = algos.build(config.algo, task.spec, config.seed)
+        self._network = Network(config, task.spec, self._algorithm.actor)
+        load_arrays(self._algorithm, under_prefix("algorithm", state))
+        load_arrays(self._network.features, under_prefix("features", state))
+        self._algorithm.to(config.device)
+        self._network.to(config.device)
+        self._weights = self._network.state_dict()
+        self._feed: Feed = (
+            RolloutFeed(task, schedule, exchange, self._algorithm)
+            if isinstance(config.algo, OnPolicyConfig)
+            else ReplayFeed(task, schedule, exchange, self._algorithm, self._network.features)
+        )
+        self._feed.restore(under_prefix("feed", state))
+        self._updater = Updater(self._feed.update, self._feed.example())
+        if config.replay.prioritized and not self._updater.gives_priorities:
+            raise RunError(f'replay.prioritized needs {config.algo.name} to return a "priority".')
+
+    def load_compiled(self) -> bool:
+        """Use the compiled update if an earlier run left it in the cache."""
+        return self.compile(build=False) is None
+
+    def compile(self, build: bool = True) -> str | None:
+        """Compile the update, or say why it cannot be."""
+        algo = {
+            k: v for k, v in dataclasses.asdict(self._config.algo).items() if k not in _SCHEDULING
+        }
+        try:
+            with self._computing():
+                self._updater.compile(repr((algo, self._config.obs, self._task.spec)), build)
+        except Exception as error:
+            return summarize(error).splitlines()[0][:200]
+        return None
+
+    def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
+        """Make the updates that the rows `new` earn, and publish the next version of the weights."""
+        started, updating = time.perf_counter(), 0.0
+        rng = generator(self._config.seed, Role.LEARNER, 0, round_)
+        names, progress = self._updater.metric_names, self._schedule.progress(round_)
+        updates, totals, priorities = 0, np.zeros(max(1, len(names))), None
+        with self._computing():
+            # For users' algorithms that draw on torch's generator, as dropout does.
+            torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
+            observe(self._network.features, self._exchange.rings, new, self._task)
+            blocks = self._feed.blocks(round_, new, carry, rng)
+            while (block := _next(blocks, priorities)) is not None:
+                before = time.perf_counter()
+                metrics, priorities = self._updater.run(block, rng, progress)
+                updating += time.perf_counter() - before
+                self._check_finite(round_, dict(zip(names, metrics.T, strict=False)))
+                updates, totals = updates + len(metrics), totals + metrics.sum(axis=0)
+        weights = {name: tensor.numpy(force=True) for name, tensor in self._weights.items()}
+        self._check_finite(round_, weights)
+        self._exchange.publish(round_ + 1, weights)
+        seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
+        return Turn(updates, dict(zip(names, totals.tolist(), strict=False)), seconds)
+
+    def state(self, round_: int) -> Arrays:
+        """All that this learner has learned before this round."""
+        algorithm = to_arrays(self._algorithm)
+        self._check_finite(round_ - 1, algorithm)
+        return learner_state(algorithm, self._network.features) | with_prefix(
+            "feed", self._feed.state()
+        )
+
+    def _check_finite(self, round_: int, arrays: Arrays) -> None:
+        for name, values in arrays.items():
+            if not np.isfinite(values).all():
+                step = (round_ + 1) * self._schedule.round_steps
+                raise RunError(
+                    f"Learning diverged: {name} is not finite at step {step}. Checkpoints are "
+                    "untouched. Try a lower algo.lr, or smaller rewards."
+                )
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        """The learner's arithmetic, which workers in the same process must not inherit."""
+        torch.set_num_threads(int(self._config.threads))
+        torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow numbers.
+        try:
+            yield
+        finally:
+            torch.set_flush_denormal(False)
+            torch.set_num_threads(1)
+
+
+def learner_state(algorithm: Arrays, features: Features) -> Arrays:
+    return with_prefix("algorithm", algorithm) | with_prefix("features", to_arrays(features))
+
+
+def observe(features: Features, rings: Rings, window: Window, task: Task) -> None:
+    """Update the normalizer from these rows."""
+    slots = rings.slots(*window.indices())
+    rows = {leaf.name: rings.take(leaf.name, slots) for leaf in task.spec.of_kind("continuous")}
+    features.observe(rows)
+    if task.config.replay.her and DESIRED_GOAL in rows:
+        # Achieved goals will stand in for desired ones, which may hardly vary themselves.
+        features.observe(rows | {DESIRED_GOAL: rings.take(ACHIEVED_GOAL, slots)})
+
+
+def _next(blocks: Blocks, priorities: np.ndarray | None) -> Any:
+    try:
+        return blocks.send(priorities)
+    except StopIteration:
+        return None
