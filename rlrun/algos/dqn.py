@@ -67,7 +67,7 @@ class Actor(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         scores = self.values(observation).sum(1)
         if noise is not None:
-            explores = noise.uniform((len(scores), 1)) < self.epsilon
+            explores = noise.uniform((scores.shape[0], 1)) < self.epsilon
             scores = torch.where(explores, noise.uniform(scores.shape), scores)
         return masked(scores, observation.get(MASK)).argmax(-1, keepdim=True), carry
 

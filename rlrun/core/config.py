@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rlrun.core import userfiles
 from rlrun.core.settings import setting
 
 Strategy = Literal["future", "final", "episode", "next", "mixed"]
@@ -16,6 +17,14 @@ class AlgoConfig:
     batch_size: int = setting(256, "Steps in one update", at_least=1)
     hidden: tuple[int, ...] = setting((256, 256), "Widths of the hidden layers", at_least=1)
     encoder: str | None = setting(None, "FILE.py:NAME of your own observation encoder")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process cannot import a class from a user's file by its module's name.
+        return _rebuild, (None if userfiles.split(self.name) else type(self), vars(self))
+
+
+def _rebuild(schema: type[AlgoConfig] | None, values: dict[str, Any]) -> AlgoConfig:
+    return (schema or userfiles.load(values["name"]).Config)(**values)
 
 
 @dataclass(frozen=True)

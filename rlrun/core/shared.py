@@ -60,7 +60,7 @@ class SharedArrays:
             self._block = _nameless_file()
             os.ftruncate(self._block.number, size)
         else:
-            self._block = torch.empty(size, dtype=torch.uint8).share_memory_()
+            self._block = torch.from_numpy(np.zeros(size, "uint8")).share_memory_()
         self._attach()
 
     def _attach(self) -> None:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import sysconfig
 import zlib
 from pathlib import Path
 from types import ModuleType
@@ -43,6 +44,22 @@ def load(reference: str) -> Any:
         )
         raise InputError(f"{file} defines no class or function {name}. {suggest(name, own)}")
     return getattr(module, name)
+
+
+def imported() -> set[Path]:
+    """The source files of the modules loaded so far that are neither installed nor rlrun's."""
+    installed = (
+        sysconfig.get_path("purelib"),
+        sysconfig.get_path("stdlib"),
+        Path(__file__).parents[1],
+    )
+    names = (
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    )
+    files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
+    return {
+        file for file in files if not any(map(file.is_relative_to, installed)) and file.is_file()
+    }
 
 
 def _import(file: Path) -> ModuleType:

@@ -1,5 +1,6 @@
 """A dm_control suite task as a gymnasium environment."""
 
+import logging
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +16,7 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         tasks = {f"dmc/{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         if name not in tasks:
             raise InputError(f"dm_control has no task {name}. {suggest(name, tasks)}")
+        logging.getLogger("absl").addFilter(_is_worth_logging)
         # lqr draws its whole problem when built, and every worker must get the same one.
         self._env = suite.load(*tasks[name], task_kwargs={"random": 0} | task_kwargs)
         size = sum(int(np.prod(part.shape)) for part in self._env.observation_spec().values())
@@ -65,6 +67,10 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
 
     def close(self) -> None:
         self._env.physics.free()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return "deprecated" not in record.getMessage()  # MuJoCo says so of the suite's own models.
 
 
 def _flatten(observation: dict[str, Any]) -> np.ndarray:

@@ -68,6 +68,10 @@ def _construct(config: Config, factory: Callable[..., Any] | None, render: bool)
     if config.max_episode_steps:
         arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
     _mend_robotics()
+    if "mujoco" in sys.modules or ".mujoco." in str(
+        getattr(gym.registry.get(source), "entry_point", "")
+    ):
+        importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)  # type: ignore[attr-defined]
     if config.obs.atari:
         return _atari(source, arguments, config.obs.size)
     with warnings.catch_warnings():
@@ -134,6 +138,11 @@ def _atari(env_id: str, arguments: dict[str, Any], size: int) -> Any:
     simulator = gym.wrappers.AtariPreprocessing(game, frame_skip=4, screen_size=size)
     simulator.metadata = game.metadata | {"render_fps": 60 / 4}
     return simulator
+
+
+def _report_mujoco_warning(message: str) -> None:
+    if "deprecated" not in message:  # Every worker would say so of gymnasium's own models.
+        print(f"MuJoCo: {message}", file=sys.stderr)
 
 
 def _mend_robotics() -> None:

@@ -10,7 +10,6 @@ import os
 import platform
 import shutil
 import sys
-import sysconfig
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,9 +18,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlrun.core import userfiles
 from rlrun.core.storage import replacing
 
 Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
+# Multiplications in a matrix product from which oneDNN repays its cost of setting up.
+_LARGE = 2_000_000
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -58,6 +60,28 @@ def compile_in_place(
     return lambda inputs: library.run(tensors + inputs)  # type: ignore[no-any-return]
 
 
+def trace(function: Callable[..., Any], example: list[Tensor]) -> Callable[..., Any]:
+    """`function` without Python between its operations: the same bits, sooner, and no compiler.
+
+    One whose course depends on its tensors' values is returned as it is.
+    """
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            warnings.simplefilter("error", torch.jit.TracerWarning)
+            traced = torch.jit.trace(function, tuple(example), check_trace=False)
+    except Exception:
+        return function
+
+    def run(*inputs: Tensor) -> Any:
+        torch._C._set_graph_executor_optimize(False)  # It would change the bits midway.
+        try:
+            return traced(*inputs)
+        finally:
+            torch._C._set_graph_executor_optimize(True)
+
+    return run
+
+
 def _load(path: Path) -> Any:
     path.stat()
     # The public loader would import all of Inductor, which takes seconds.
@@ -72,12 +96,14 @@ def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> No
         "cpp.threads": torch.get_num_threads(),
         "compile_threads": 1,  # No pool of processes to outlive us.
         "aot_inductor.precompile_headers": False,  # Costs more than it saves.
+        "pattern_matcher": False,  # It would undo the decompositions.
         "cpp.vec_isa_ok": True,  # Trying each instruction set takes as long as the build.
     }
+    _lower_onednn_products()
     logging.disable(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
-            graph = make_fx(function, tracing_mode="fake")(*inputs)
+            graph = make_fx(function, _DECOMPOSITIONS, tracing_mode="fake")(*inputs)
             with torch.no_grad(), replacing(path) as scratch:
                 program = torch.export.export(graph, tuple(inputs))
                 aoti_compile_and_package(
@@ -85,6 +111,41 @@ def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> No
                 )
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _matrix_product(left: Tensor, right: Tensor) -> Any:
+    """Each product goes where it was measured to run fastest."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if min(rows, inner, columns) == 1:  # As loops, which fuse with what surrounds them.
+        return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
+    large = rows * inner * columns >= _LARGE and left.dtype == torch.float32
+    if large and torch.backends.mkldnn.is_available():  # MKL leaves AVX-512 unused on AMD.
+        return torch.ops.mkldnn._linear_pointwise(
+            left.contiguous(), right.t(), None, "none", [], ""
+        )
+    return NotImplemented
+
+
+def _lower_onednn_products() -> None:
+    """Inductor's own rule for this operation insists on constant weights."""
+    from torch._inductor import ir, lowering, mkldnn_ir
+
+    if torch.backends.mkldnn.is_available():
+        operation = torch.ops.mkldnn._linear_pointwise.default
+        lowering.lowerings[operation] = lambda *arguments: ir.TensorBox.create(
+            mkldnn_ir.LinearUnary.create(*arguments)
+        )
+
+
+def _biased_product(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
+    """Apart, the addition fuses with the activation that follows."""
+    return NotImplemented if scales else left @ right + bias
+
+
+_DECOMPOSITIONS: Any = {
+    torch.ops.aten.mm.default: _matrix_product,
+    torch.ops.aten.addmm.default: _biased_product,
+}
 
 
 def _cache_folder() -> Path:
@@ -105,26 +166,13 @@ def _fingerprint(module: nn.Module, inputs: list[Tensor], identity: str) -> str:
 
 def _sources(module: nn.Module) -> set[Path]:
     """Every file whose change could change the update."""
-    sources = {
-        *_PACKAGE.glob("nets/*.py"),
-        *_PACKAGE.glob("algos/*.py"),
-        _PACKAGE / "core/batches.py",
-    }
-    parts = {_file(type(part).__module__) for part in module.modules()}
-    sources |= {file for file in parts if file and file.is_relative_to(_PACKAGE)}
-    installed = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"), _PACKAGE)
-
-    def is_users(file: Path | None) -> bool:
-        return bool(file and file.is_file() and not any(map(file.is_relative_to, installed)))
-
-    if any(map(is_users, parts)):  # A user's network may call any of the user's modules.
-        sources |= {file for file in map(_file, list(sys.modules)) if file and is_users(file)}
-    return sources
-
-
-def _file(module_name: str) -> Path | None:
-    file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
-    return Path(file) if isinstance(file, str) else None
+    ours = {*_PACKAGE.glob("nets/*.py"), *_PACKAGE.glob("algos/*.py")}
+    ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py", _PACKAGE / "workers/feeds.py"}
+    # A user's network may call any of the user's modules.
+    built_in = all(
+        type(part).__module__.startswith(("rlrun.", "torch.")) for part in module.modules()
+    )
+    return ours if built_in else ours | userfiles.imported()
 
 
 def _processor() -> str:

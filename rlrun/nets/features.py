@@ -51,7 +51,7 @@ class Features(nn.Module):
         if self._continuous:
             values = _join([_rows(raw[leaf.name]) for leaf in self._continuous])
             normalizer = self.normalizer
-            parts.append(normalizer.forward(values) if normalizer else values.float())
+            parts.append(normalizer(values) if normalizer else values.float())
         if self._categorical:
             pairs = zip(self._categorical, self.categories, strict=True)
             parts += [one_hot(_rows(raw[leaf.name])) for leaf, one_hot in pairs]

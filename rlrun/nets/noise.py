@@ -1,17 +1,21 @@
 """Randomness as an argument, which keeps updates pure and every draw tied to the run's seed."""
 
-import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_BELOW_ONE = 1 - 2**-24
+_DRAW: dict[str, Any] = {
+    "normal": np.random.Generator.standard_normal,
+    "uniform": np.random.Generator.random,
+}
 
 
 class Noise(Protocol):
+    """A function must ask it for the same shapes, in the same order, at every call."""
+
     def normal(self, shape: Sequence[int]) -> Tensor:
         """Standard normal values."""
 
@@ -19,33 +23,35 @@ class Noise(Protocol):
         """Values in [0, 1)."""
 
 
-class LiveNoise:
-    """Draws when asked, and counts what it drew."""
+class RehearsalNoise:
+    """Notes what it is asked for, so that the real noise can be drawn ahead of the real call."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self.drawn = rng, 0
+    def __init__(self) -> None:
+        self.requests: list[tuple[str, tuple[int, ...]]] = []
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        return self._counted(self._rng.standard_normal(tuple(shape), np.float32))
+        self.requests.append(("normal", tuple(shape)))
+        return torch.zeros(tuple(shape))
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        return self._counted(self._rng.random(tuple(shape), np.float32))
+        self.requests.append(("uniform", tuple(shape)))
+        return torch.full(tuple(shape), 0.5)
 
-    def _counted(self, values: np.ndarray) -> Tensor:
-        self.drawn += values.size
-        return torch.from_numpy(values)
+    def draw(self, rng: np.random.Generator, *batch: int) -> list[Tensor]:
+        """A tensor [*batch, *shape] for each request."""
+        return [
+            torch.from_numpy(_DRAW[kind](rng, (*batch, *shape), "float32"))
+            for kind, shape in self.requests
+        ]
 
 
 class DrawnNoise:
-    """Hands out successive slices of normal values that were drawn before the update."""
+    """Hands out tensors that were drawn ahead, in the order of the rehearsal."""
 
-    def __init__(self, values: Tensor) -> None:
-        self._values, self._used = values, 0
+    def __init__(self, values: Iterable[Tensor]) -> None:
+        self._values = iter(values)
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        start, self._used = self._used, self._used + math.prod(shape)
-        return self._values[start : self._used].view(tuple(shape))
+        return next(self._values)
 
-    def uniform(self, shape: Sequence[int]) -> Tensor:
-        cumulative = 0.5 + 0.5 * torch.erf(self.normal(shape) / math.sqrt(2))
-        return cumulative.clamp(0, _BELOW_ONE)
+    uniform = normal

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from rlrun.core.batches import list_tensors, map_tensors
 from rlrun.nets.compilation import compile_in_place
-from rlrun.nets.noise import DrawnNoise, LiveNoise
+from rlrun.nets.noise import DrawnNoise, RehearsalNoise
 
 
 class Results(NamedTuple):
@@ -23,14 +23,13 @@ class Updater:
 
     def __init__(self, module: nn.Module, example: Any) -> None:
         self._module, self._example = module, example
-        # A rehearsal on a copy tells how much noise an update takes and what it reports.
-        rehearsed, noise = copy.deepcopy(module).cpu(), LiveNoise(np.random.default_rng(0))
+        # A rehearsal on a copy tells what noise an update takes and what it reports.
+        rehearsed, self._noise = copy.deepcopy(module).cpu(), RehearsalNoise()
         before = _python_state(rehearsed)
-        reported = rehearsed(map_tensors(Tensor.cpu, example), noise, torch.zeros(()))
+        reported = rehearsed(map_tensors(Tensor.cpu, example), self._noise, torch.zeros(()))
         self.keeps_python_state = _python_state(rehearsed) != before
         self.metric_names = [name for name in reported if name != "priority"]
         self.gives_priorities = "priority" in reported
-        self._noise_size = max(1, noise.drawn)
         self._device = list_tensors(example)[0].device
         self._step: Callable[[list[Tensor]], Sequence[Tensor]] = lambda x: self._flat(module, x)
 
@@ -41,14 +40,19 @@ class Updater:
         """
         if self.keeps_python_state:
             raise ValueError("it changes Python attributes, which belong in buffers")
-        inputs = [*list_tensors(self._example), torch.zeros(self._noise_size), torch.zeros(())]
+        inputs = [
+            *list_tensors(self._example),
+            *self._noise.draw(np.random.default_rng(0)),
+            torch.zeros(()),
+        ]
         self._step = compile_in_place(self._module, self._flat, inputs, identity, build)
 
     def run(self, block: Any, rng: np.random.Generator, progress: float) -> Results:
         """One update for each batch along the first dimension of `block`."""
         columns = [tensor.contiguous().unbind() for tensor in list_tensors(block)]
-        noise = rng.standard_normal((len(columns[0]), self._noise_size), np.float32)
-        columns.append(torch.from_numpy(noise).to(self._device).unbind())
+        columns += [
+            noise.to(self._device).unbind() for noise in self._noise.draw(rng, len(columns[0]))
+        ]
         fraction = torch.tensor(progress, device=self._device)
         outputs = [self._step([*inputs, fraction]) for inputs in zip(*columns, strict=True)]
         stacked = [torch.stack(parts).numpy(force=True) for parts in zip(*outputs, strict=True)]
@@ -56,10 +60,10 @@ class Updater:
 
     def _flat(self, update: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The update as a function from a flat list of tensors to another."""
-        *tensors, noise, progress = inputs
+        *tensors, progress = inputs
         remaining = iter(tensors)
         batch = map_tensors(lambda _: next(remaining), self._example)
-        reported = update(batch, DrawnNoise(noise), progress)
+        reported = update(batch, DrawnNoise(remaining), progress)
         scalars = [reported[name].detach().float().mean() for name in self.metric_names]
         metrics = torch.stack(scalars or [progress])
         return (metrics, reported["priority"].detach()) if self.gives_priorities else (metrics,)

@@ -118,8 +118,7 @@ class Rings:
 
     def restart(self, ring: int, index: int = 0) -> None:
         """Empty a ring. Its next row gets this index."""
-        tails, heads = self.window
-        self.drop_before(ring, int(heads[ring]))
+        self.drop_before(ring, int(self.window.heads[ring]))
         self._cursors.arrays["cursors"][:, ring] = index
 
     def episode_ends(self, ring: np.ndarray, index: np.ndarray, heads: np.ndarray) -> np.ndarray:

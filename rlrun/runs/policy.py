@@ -1,5 +1,6 @@
 """A policy: an algorithm's actor with its normalizer and spec, and the file that holds them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from rlrun.core.errors import InputError
 from rlrun.core.settings import to_tree
 from rlrun.core.spec import MASK, PIXELS, Arrays, Spec
 from rlrun.envs.environment import Row, read_mask
+from rlrun.nets.compilation import trace
 from rlrun.nets.features import Features
-from rlrun.nets.noise import LiveNoise, Noise
+from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
 from rlrun.runs.configuration import to_config
 
 # The settings that say how a policy plays. Where and how it was trained stay out of its file.
@@ -35,22 +37,24 @@ class Network(nn.Module):
         self.carry_size: int = getattr(self.actor, "carry_size", 0)
 
     def forward(self, raw: dict[str, Tensor], noise: Noise | None, carry: Tensor) -> Any:
-        return self.actor.forward(self.features.forward(raw), noise, carry)
+        return self.actor(self.features(raw), noise, carry)
 
 
 class Player:
     """A network in several episodes at once, with what it remembers of each."""
 
     def __init__(self, network: Network, count: int) -> None:
-        self._network, spec = network, network.spec
+        self._network, spec = network.requires_grad_(False), network.spec
         self.seen: Arrays = {
             name: np.zeros((count, depth, *spec.fields[name].shape), spec.fields[name].dtype)
             for name, depth in spec.depths.items()
         }
-        self._tensors = {name: torch.from_numpy(stacks) for name, stacks in self.seen.items()}
         self._stacks = [(name, stacks, stacks.shape[1] > 1) for name, stacks in self.seen.items()]
         self.carry = np.zeros((count, network.carry_size), "float32")
-        self._carry = torch.from_numpy(self.carry)
+        self._inputs = [torch.from_numpy(array) for array in (*self.seen.values(), self.carry)]
+        # As inputs, since a trace would take the weights for constants.
+        self._inputs += [*network.parameters(), *network.buffers()]
+        self._traced: dict[bool, tuple[Callable[..., Any], RehearsalNoise]] = {}
 
     def see(self, index: int, row: Row) -> None:
         """Take in an episode's next row. Its first row wipes what was remembered."""
@@ -64,12 +68,28 @@ class Player:
         if opens:
             self.carry[index] = 0
 
-    def act(self, noise: Noise | None) -> np.ndarray:
-        with torch.inference_mode():
-            actions, carry = self._network.forward(self._tensors, noise, self._carry)
-        if carry is not self._carry:
+    def act(self, rng: np.random.Generator | None) -> np.ndarray:
+        """An action for each episode: sampled with `rng`, or else the most likely one."""
+        sampling = rng is not None
+        if sampling not in self._traced:
+            self._traced[sampling] = self._trace(sampling)
+        function, rehearsal = self._traced[sampling]
+        actions, carry = function(*self._inputs, *(rehearsal.draw(rng) if rng else ()))
+        if self.carry.size:
             self.carry[:] = carry.numpy()
-        return np.asarray(actions.numpy())
+        return np.array(actions.numpy())
+
+    def _trace(self, sampling: bool) -> tuple[Callable[..., Any], RehearsalNoise]:
+        def act(noise: Noise, *inputs: Tensor) -> Any:
+            raw = dict(zip(self.seen, inputs, strict=False))
+            return self._network(raw, noise if sampling else None, inputs[len(raw)])
+
+        count, rehearsal = len(self._inputs), RehearsalNoise()
+        act(rehearsal, *self._inputs)
+        example = self._inputs + rehearsal.draw(np.random.default_rng(0))
+        return trace(
+            lambda *inputs: act(DrawnNoise(inputs[count:]), *inputs[:count]), example
+        ), rehearsal
 
 
 class Policy:
@@ -78,14 +98,14 @@ class Policy:
     def __init__(self, config: Config, network: Network, step: int = 0) -> None:
         self.config, self.network, self.spec, self.step = config, network, network.spec, step
         self._player = Player(network, 1)
-        self._noise = LiveNoise(np.random.default_rng())
+        self._rng = np.random.default_rng()
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode: forget the recurrent state, frame stack and previous actions."""
         self._t, self._action = 0, self.spec.action.blank
         if seed is not None:
-            self._noise = LiveNoise(np.random.default_rng(seed))
+            self._rng = np.random.default_rng(seed)
 
     def act(
         self, observation: Any, mask: Any = None, *, pixels: Any = None, sample: bool = False
@@ -111,7 +131,7 @@ class Policy:
                 f"This policy takes {wanted}. The input does not fit: {error}."
             ) from None
         self._player.see(0, row)
-        actions = self._player.act(self._noise if sample else None)
+        actions = self._player.act(self._rng if sample else None)
         self._t, self._action = self._t + 1, actions[0]
         return self.spec.action.decode(actions)[0]
 

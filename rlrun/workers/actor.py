@@ -12,7 +12,6 @@ from rlrun.core.schedule import Schedule
 from rlrun.core.seeds import Role, derive, generator
 from rlrun.core.spec import MASK, Arrays
 from rlrun.envs.environment import Environment, Row, Task
-from rlrun.nets.noise import LiveNoise
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING
 from rlrun.runs.actor_state import LONGEST_RECORD, ActorState
@@ -62,7 +61,7 @@ class Actor:
         for name, values in self._link.weights(self._schedule.version(round_)).items():
             self._weights[name][...] = values
         rng = generator(self._config.seed, Role.ACTOR, self._index, round_)
-        noise, player, action_spec = LiveNoise(rng), self._player, self._spec.action
+        player, action_spec = self._player, self._spec.action
         # A policy that starts from another run's weights explores better than chance does.
         at_random = self._schedule.is_warmup(round_) and not self._config.init_from
         taken, finished = [], []
@@ -72,7 +71,7 @@ class Actor:
                 mask = player.seen[MASK][:, 0] if MASK in player.seen else None
                 actions = action_spec.sample(rng, len(self._envs), mask)
             else:
-                actions = player.act(noise)
+                actions = player.act(rng)
             taken.append(actions)
             decoded = action_spec.decode(actions)
             inference += time.perf_counter() - before

@@ -13,7 +13,6 @@ from rlrun.core.seeds import Role, derive, generator
 from rlrun.core.spec import Arrays
 from rlrun.envs.camera import Camera
 from rlrun.envs.environment import Environment, Row, Task
-from rlrun.nets.noise import LiveNoise
 from rlrun.runs.policy import Network, Player, load_arrays
 from rlrun.runs.video import HIGHEST_FPS, write_video
 
@@ -79,7 +78,7 @@ class Evaluator:
         load_arrays(self._network, weights)
         player, env, limit = Player(self._network, 1), self._env, self._task.config.eval.max_steps
         for episode in range(episodes):
-            noise = LiveNoise(generator(seed, Role.EVALUATION, 2, episode)) if sample else None
+            rng = generator(seed, Role.EVALUATION, 2, episode) if sample else None
             row = env.reset(derive(seed, Role.EVALUATION, 0, episode))
             while True:
                 if self.rows is not None:
@@ -88,7 +87,7 @@ class Evaluator:
                 if row["last"] or row["t"] >= limit:
                     break
                 player.see(0, row)
-                actions = player.act(noise)
+                actions = player.act(rng)
                 row = env.step(actions[0], self._task.spec.action.decode(actions)[0])
             played = self._played
             self._played = Evaluation(

@@ -1,0 +1,74 @@
+"""Steps a second of rlrun, Stable-Baselines3 and SBX on the same work, taken in turn.
+
+Needs the `bench` extra, and a machine that is doing nothing else.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from work import WORK
+
+import rlrun
+from rlrun.core.machine import cpu_allowance
+from rlrun.runs.metrics import read_metrics
+
+
+def time_rlrun(name: str) -> float:
+    """From the first row of metrics with updates in it to the last one before the evaluation."""
+    with tempfile.TemporaryDirectory() as folder:
+        code = f"import rlrun; rlrun.train(run_dir={folder!r}, **{WORK[name].settings()!r})"
+        subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
+        rows = [row for row in read_metrics(Path(folder)) if row["updates"] and "rate/steps" in row]
+    rows = [row for row in rows if row["step"] < rows[-1]["step"]]
+    return (rows[-1]["step"] - rows[0]["step"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
+
+
+def time_peer(peer: str, name: str, threads: int, seconds: float) -> float:
+    command = [
+        sys.executable,
+        Path(__file__).with_name("peers.py"),
+        peer,
+        name,
+        str(threads),
+        str(seconds),
+    ]
+    return float(subprocess.run(command, check=True, capture_output=True).stdout.split()[-1])
+
+
+def describe(rates: list[float]) -> str:
+    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f}–{max(rates):,.0f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", default=list(WORK), help=", ".join(WORK))
+    parser.add_argument("--peers", nargs="*", default=["sb3", "sbx"])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=5, help="for which each peer is timed")
+    options = parser.parse_args()
+    print(f"rlrun {rlrun.__version__}; steps a second, median (least–most) of {options.repeats}")
+    print("| Work | rlrun |", *(f"{peer} | Ratio |" for peer in options.peers))
+    for name in options.work:
+        # Stable-Baselines3 gets whichever suits it better, one thread or all.
+        threads = dict.fromkeys(options.peers, cpu_allowance())
+        if "sb3" in threads:
+            threads["sb3"] = max({1, cpu_allowance()}, key=lambda n: time_peer("sb3", name, n, 2))
+        rates: dict[str, list[float]] = {trainer: [] for trainer in ["rlrun", *options.peers]}
+        for _ in range(options.repeats):
+            rates["rlrun"].append(time_rlrun(name))
+            for peer in options.peers:
+                rates[peer].append(time_peer(peer, name, threads[peer], options.seconds))
+        ours = statistics.median(rates["rlrun"])
+        cells = (
+            f"{describe(rates[p])} | {ours / statistics.median(rates[p]):.1f}× |"
+            for p in options.peers
+        )
+        print(f"| {name} | {describe(rates['rlrun'])} |", *cells, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Train each row of a table of scores on several seeds, and print the final policies' results.
+
+Runs are kept under outputs/scores/, so the command can be stopped and continued.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlrun.runs.metrics import read_metrics
+
+ROOT = Path(__file__).resolve().parents[1]
+TABLES = yaml.safe_load((ROOT / "scripts" / "scores.yaml").read_text())
+
+
+def rlrun(*arguments: object) -> str:
+    command = [sys.executable, "-m", "rlrun", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def score(folder: Path, overrides: str, seed: int) -> dict[str, Any]:
+    """What the final policy scores, and how long its training took."""
+    result = folder / "score.json"
+    if not result.exists():
+        rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", "gif.enabled=false")
+        slow = any(name in overrides for name in ("dmc/", "Hopper", "ALE/"))
+        # On other episodes than those that the run was evaluated on.
+        output = rlrun("eval", folder, f"episodes={10 if slow else 100}", "seed=1000")
+        result.write_text(output.splitlines()[-1])
+    return json.loads(result.read_text()) | {"seconds": list(read_metrics(folder))[-1]["seconds"]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=TABLES)
+    parser.add_argument("rows", nargs="*", help="all by default")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
+    options = parser.parse_args()
+    table, home = TABLES[options.table], ROOT / "outputs" / "scores" / options.table
+    with ThreadPoolExecutor(options.jobs) as pool:
+        rows = {
+            row: [
+                pool.submit(score, home / row / str(seed), table[row], seed)
+                for seed in options.seeds
+            ]
+            for row in options.rows or table
+        }
+        print(f"| Row | Mean | Seeds {options.seeds} | Success | Seconds |")
+        for row, futures in rows.items():
+            results = [future.result() for future in futures]
+            returns = [result["mean_return"] for result in results]
+            successes = [
+                f"{result['success_rate']:.0%}" for result in results if "success_rate" in result
+            ]
+            cells = [
+                row,
+                f"{statistics.fmean(returns):.4g}",
+                ", ".join(f"{value:.4g}" for value in returns),
+            ]
+            cells += [
+                ", ".join(successes),
+                f"{statistics.median(r['seconds'] for r in results):.0f}",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
+    rlrun("plot", home, f"out={home / 'curves.png'}")
+
+
+if __name__ == "__main__":
+    main()

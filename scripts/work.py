@@ -1,0 +1,39 @@
+"""The rows of the speed benchmark: work that rlrun and its peers do alike."""
+
+from typing import Any, NamedTuple
+
+
+class Work(NamedTuple):
+    env: str
+    algo: str
+    width: int  # Of two hidden layers.
+    batch: int
+    steps: int  # Enough for rlrun to run for some seconds.
+    envs: int = 1
+    rollout: int = 0
+    epochs: int = 0
+    warmup: int = 200
+
+    def settings(self) -> dict[str, Any]:
+        """For rlrun.train. The lag, and off-policy the round length, stay at their defaults."""
+        algo = {"name": self.algo, "hidden": [self.width] * 2, "batch_size": self.batch}
+        algo |= {"epochs": self.epochs} if self.algo == "ppo" else {"warmup_steps": self.warmup}
+        rounds = {"count": 2, "envs": self.envs // 2, "steps": self.rollout} if self.rollout else {}
+        quiet = {"eval.every": 0, "eval.episodes": 1, "checkpoint.every": 0, "gif.enabled": False}
+        own = {
+            "env": self.env,
+            "steps": self.steps,
+            "preset": "none",
+            "compile": True,
+            "device": "cpu",
+        }
+        return own | {"algo": algo, "actors": rounds} | quiet
+
+
+WORK = {
+    "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 1_600),
+    "sac-small": Work("Pendulum-v1", "sac", 64, 64, 20_000),
+    "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 50_000),
+    "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 400_000, envs=16, rollout=128, epochs=4),
+    "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 70_000, envs=8, rollout=256, epochs=10),
+}

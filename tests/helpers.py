@@ -1,0 +1,130 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import rlrun
+from rlrun.core import storage
+from rlrun.core.settings import flatten, merge
+from rlrun.replay.chunks import Chunk
+from rlrun.runs import checkpoints
+from rlrun.runs.configuration import canonical
+from rlrun.runs.folder import RunFolder
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVS, TASKS = ROOT / "tests" / "envs.py", ROOT / "examples" / "tasks.py"
+ENV_FOR = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "drq": "Pendulum-v1"}
+ENV_FOR |= {"dqn": "CartPole-v1", "ppo": "CartPole-v1"}
+
+
+def tiny(algo="sac", **changes):
+    """The settings of a run that takes about a second. `a__b=` stands for the key a.b."""
+    own = {"epochs": 2} if algo == "ppo" else {"warmup_steps": 40, "updates_per_step": 0.25}
+    base = {
+        "env": ENV_FOR.get(algo, "Pendulum-v1"),
+        "algo": {"name": algo, "hidden": [16], "batch_size": 16} | own,
+        "actors": {"count": 1, "envs": 1, "steps": 20},
+        "eval": {"every": 0, "episodes": 1, "max_steps": 50},
+        "gif": {"enabled": False},
+        "steps": 160,
+        "preset": "none",
+        "threads": 1,
+        "compile": False,
+    }
+    return merge(base, canonical({key.replace("__", "."): value for key, value in changes.items()}))
+
+
+def train(algo="sac", **changes):
+    return rlrun.train(**tiny(algo, **changes))
+
+
+def overrides(settings):
+    def spelt(value):
+        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+    return [f"{key}={spelt(value)}" for key, value in flatten(settings).items()]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "rlrun", *map(str, arguments)]
+
+
+def cli(*arguments, status=0, **options):
+    result = subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=300, **options
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+@contextmanager
+def background(*arguments):
+    """The command in a process group of its own, which is gone afterwards."""
+    process = subprocess.Popen(
+        command(*arguments),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        for member in group_of(process):
+            member.kill()
+        process.wait()
+
+
+def group_of(process):
+    members = []
+    for member in psutil.process_iter():
+        try:
+            if os.getsid(member.pid) == process.pid and member.status() != psutil.STATUS_ZOMBIE:
+                members.append(member)
+        except (ProcessLookupError, psutil.NoSuchProcess):
+            continue
+    return members
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def metrics(run, key=None):
+    path = Path(run, "metrics.jsonl")
+    rows = [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    return [row for row in rows if key is None or key in row]
+
+
+def step_of(run):
+    return max((row["step"] for row in metrics(run)), default=0)
+
+
+def policy_bytes(run):
+    return Path(run, "policy.safetensors").read_bytes()
+
+
+def weights(run):
+    return storage.read(Path(run, "policy.safetensors"), "policy")[0]
+
+
+def last_checkpoint(run):
+    return checkpoints.load_newest(RunFolder(Path(run)))[0]
+
+
+def stored_rows(run):
+    """For each ring, the rows in the run's last checkpoint."""
+    return Chunk.join(last_checkpoint(run).read_rows()).rows
+
+
+def same_arrays(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[k], second[k]) for k in first)
