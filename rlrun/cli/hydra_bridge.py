@@ -135,7 +135,7 @@ class CommandLine:
         Plugins.instance()
         SourcesRegistry.instance().types["file"] = FileConfigSource
         ConfigStore.instance().store(_EMPTY, {})
-        search_path = create_config_search_path(self._folder and str(self._folder))
+        search_path = create_config_search_path(str(self._folder) if self._folder else None)
         try:
             yield Hydra.create_main_hydra2("rlrun", search_path)
         except (HydraException, OmegaConfBaseException) as error:

@@ -10,6 +10,7 @@ from typing import NoReturn
 import rlrun
 from rlrun.core.errors import InputError, RunError, Stopped, suggest
 from rlrun.runtime import forkserver
+from rlrun.runtime.signals import STOP_SIGNALS
 
 COMMANDS = {
     "train": "Train a policy, or with -m a sweep of them",
@@ -39,6 +40,8 @@ def exit_after(command: Callable[[], None]) -> NoReturn:
     except KeyboardInterrupt as stop:
         status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
     finally:
+        for number in STOP_SIGNALS:  # All is over; a late one would only spoil the status.
+            signal.signal(number, signal.SIG_IGN)
         forkserver.shut_down()
     sys.exit(status)
 

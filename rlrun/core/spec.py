@@ -201,4 +201,5 @@ class Spec:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
 
         leaves = tuple(Leaf(**tupled(leaf)) for leaf in tree["leaves"])
-        return cls(**tree | {"leaves": leaves, "action": ActionSpec(**tupled(tree["action"]))})
+        parts: dict[str, Any] = {"leaves": leaves, "action": ActionSpec(**tupled(tree["action"]))}
+        return cls(**tree | parts)

@@ -48,7 +48,7 @@ def load(reference: str) -> Any:
 
 def imported() -> set[Path]:
     """The source files of the modules loaded so far that are neither installed nor rlrun's."""
-    installed = (
+    installed: tuple[str | Path, ...] = (
         sysconfig.get_path("purelib"),
         sysconfig.get_path("stdlib"),
         Path(__file__).parents[1],

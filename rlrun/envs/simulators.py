@@ -71,7 +71,7 @@ def _construct(config: Config, factory: Callable[..., Any] | None, render: bool)
     if "mujoco" in sys.modules or ".mujoco." in str(
         getattr(gym.registry.get(source), "entry_point", "")
     ):
-        importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)  # type: ignore[attr-defined]
+        importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)
     if config.obs.atari:
         return _atari(source, arguments, config.obs.size)
     with warnings.catch_warnings():
@@ -88,14 +88,14 @@ def _locate(config: Config) -> Callable[..., Any] | str:
             "Put it in a file and add env=FILE.py:NAME, or pass it to rlrun.train again."
         )
     if userfiles.split(name):
-        return userfiles.load(name)  # type: ignore[no-any-return]
+        return userfiles.load(name)
     module_name, _, env_id = name.rpartition(":")
     if module_name:
         if config.env_folder and config.env_folder not in sys.path:
             sys.path.insert(0, config.env_folder)
         module = importlib.import_module(module_name)
         if not _is_registered(env_id) and callable(getattr(module, env_id, None)):
-            return getattr(module, env_id)  # type: ignore[no-any-return]
+            return getattr(module, env_id)
     missing = []
     for plugin, extra in _PLUGINS.items():
         if _is_registered(env_id):

@@ -57,7 +57,7 @@ def compile_in_place(
             raise
         _build(pure, [tensor.clone() for tensor in tensors + example], path)
         library = _load(path)
-    return lambda inputs: library.run(tensors + inputs)  # type: ignore[no-any-return]
+    return lambda inputs: library.run(tensors + inputs)
 
 
 def trace(function: Callable[..., Any], example: list[Tensor]) -> Callable[..., Any]:
@@ -85,7 +85,7 @@ def trace(function: Callable[..., Any], example: list[Tensor]) -> Callable[..., 
 def _load(path: Path) -> Any:
     path.stat()
     # The public loader would import all of Inductor, which takes seconds.
-    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)  # type: ignore[attr-defined]
+    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
 
 
 def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> None:
@@ -167,7 +167,7 @@ def _fingerprint(module: nn.Module, inputs: list[Tensor], identity: str) -> str:
 def _sources(module: nn.Module) -> set[Path]:
     """Every file whose change could change the update."""
     ours = {*_PACKAGE.glob("nets/*.py"), *_PACKAGE.glob("algos/*.py")}
-    ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py", _PACKAGE / "workers/feeds.py"}
+    ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py"}
     # A user's network may call any of the user's modules.
     built_in = all(
         type(part).__module__.startswith(("rlrun.", "torch.")) for part in module.modules()

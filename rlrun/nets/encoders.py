@@ -37,7 +37,9 @@ class Encoder(nn.Module):
             return observation["vector"]
         pairs = zip(self._images, self.convolutions, strict=True)
         parts = [convolution(observation[name]) for name, convolution in pairs]
-        return torch.cat(parts + [observation["vector"]] * ("vector" in observation), dim=-1)
+        if "vector" in observation:
+            parts.append(observation["vector"])
+        return torch.cat(parts, dim=-1)
 
 
 def _convolutional(channels: int, height: int, width: int) -> nn.Sequential:

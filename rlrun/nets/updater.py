@@ -10,7 +10,24 @@ from torch import Tensor, nn
 
 from rlrun.core.batches import list_tensors, map_tensors
 from rlrun.nets.compilation import compile_in_place
-from rlrun.nets.noise import DrawnNoise, RehearsalNoise
+from rlrun.nets.features import Features
+from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
+
+
+class Update(nn.Module):
+    """An algorithm's update. With `features`, its batches hold raw observations."""
+
+    def __init__(self, algorithm: Any, features: Features | None) -> None:
+        super().__init__()
+        self.algorithm, self.features = algorithm, features
+
+    def forward(self, batch: Any, noise: Noise, progress: Tensor) -> Any:
+        if self.features:
+            batch = batch._replace(
+                observation=self.features(batch.observation),
+                next_observation=self.features(batch.next_observation),
+            )
+        return self.algorithm.update(batch, noise, progress)
 
 
 class Results(NamedTuple):

@@ -36,7 +36,7 @@ class Chunk(NamedTuple):
 
     @property
     def steps(self) -> int:
-        return sum(np.count_nonzero(rows["t"][1:]) for rows in self.rows)
+        return sum(int(np.count_nonzero(rows["t"][1:])) for rows in self.rows)
 
     def to_arrays(self) -> tuple[Arrays, Header]:
         arrays = _concatenate(self.rows)

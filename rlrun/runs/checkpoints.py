@@ -177,7 +177,7 @@ def load(path: Path) -> Checkpoint:
 
 def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     """The newest whole checkpoint, if the run has saved any, and what is wrong with newer ones."""
-    problems = []
+    problems: list[str] = []
     for path in reversed(saved(folder)):
         try:
             return load(path), problems

@@ -86,7 +86,7 @@ def find_runs(paths: Iterable[str]) -> list[Path]:
 def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path]]:
     """Groups of runs that share their settings, and the runs that have no value of `y` yet."""
     members: dict[str, list[np.ndarray]] = defaultdict(list)
-    settings, empty, logged = {}, [], set()
+    settings, empty, logged = {}, [], set[str]()
     for run in runs:
         rows = list(read_metrics(run))
         logged.update(*rows)

@@ -112,7 +112,7 @@ def _plausible_inputs(policy: Policy) -> Arrays:
     drawn = dict(zip(continuous, parts, strict=False))
 
     def draw(leaf: Leaf) -> np.ndarray:
-        values = rng.random((*batch, leaf.size))
+        values: np.ndarray = rng.random((*batch, leaf.size))
         if leaf.kind == "categorical":
             values = np.floor(values * leaf.counts) + leaf.starts
         values = drawn.get(leaf, values * leaf.brightest if leaf.kind == "image" else values)

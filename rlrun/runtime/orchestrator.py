@@ -156,8 +156,8 @@ class Orchestrator:
             storage.write_bytes(self._folder.path / BEST, self._state.best)
         targets = ((progress.score, settings.stop_at), (success, settings.stop_at_success))
         progress.solved = any(
-            None not in (got, wanted) and got >= wanted for got, wanted in targets
-        )  # type: ignore[operator]
+            got is not None and wanted is not None and got >= wanted for got, wanted in targets
+        )
         text = f"Step {progress.step:,}: evaluation return {progress.score:.5g} ± {summary['std_return']:.3g}"
         self._display.say(text + ("" if success is None else f", success {success:.0%}"))
 
@@ -166,7 +166,7 @@ class Orchestrator:
             self._start_evaluator()
         try:
             arguments = (self._weights(), self._config.eval.episodes, self._config.seed)
-            return self._ask("evaluator", "evaluate", *arguments, interruptible=True)  # type: ignore[no-any-return]
+            return self._ask("evaluator", "evaluate", *arguments, interruptible=True)
         except RunError as error:
             self._display.say(str(error))
             self._helpers.pop("evaluator").stop()

@@ -52,13 +52,17 @@ class Worker(ABC):
     """Takes one call at a time. `timeout` is how long it may stay inside an environment's step."""
 
     def __init__(self, name: str, timeout: float) -> None:
-        self.name, self.busy = name, False
+        self.name, self.busy, self._lost = name, False, False
         self._reply: Reply | None = None
         self._timeout, self._last_pulse, self._stuck = timeout, 0, 0.0
 
     @property
     def done(self) -> bool:
         return self._reply is not None
+
+    @property
+    def _can_close(self) -> bool:
+        return not (self.busy or self._lost)
 
     def send(self, method: str, *arguments: Any) -> None:
         self.busy = True
@@ -67,7 +71,7 @@ class Worker(ABC):
     def result(self) -> Any:
         reply, self._reply = self._reply, None
         assert reply is not None
-        self.busy = reply.lost  # There is no point in asking a lost worker to close.
+        self.busy, self._lost = False, reply.lost
         if reply.lost:
             raise WorkerLost(f"{self.name} {reply.error}")
         if reply.error:

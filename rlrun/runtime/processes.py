@@ -74,7 +74,7 @@ class ProcessWorker(RemoteWorker):
 
     def stop(self) -> None:
         self._pipe.close()
-        self._await_exit(0 if self.busy else _GRACE)
+        self._await_exit(_GRACE if self._can_close else 0)
         if self._system and self._status():
             kill_tree(self._system)
             self._await_exit(_GRACE)

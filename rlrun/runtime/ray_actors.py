@@ -57,7 +57,8 @@ def cluster(config: Config) -> Iterator[Callable[..., Worker]]:
                     signal.signal(number, handler)
         # Share CPUs out where there are fewer than actors, rather than wait for ever.
         cpus = min(1, ray.cluster_resources().get("CPU", 0) * 100 // config.actors.count / 100) or 1
-        remote = ray.remote(concurrency_groups={"pulse": 1})(_RemoteHost)
+        options: Any = {"concurrency_groups": {"pulse": 1}}
+        remote: Any = ray.remote(**options)(_RemoteHost)
         yield functools.partial(
             RayActor, remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         )
@@ -178,7 +179,7 @@ class RayActor(RemoteWorker):
     def stop(self) -> None:
         import ray
 
-        if not self.busy:
+        if self._can_close:
             ray.wait([self._handle.close.remote()], timeout=2)
         with suppress(Exception):  # A stop signal to the whole group may have ended Ray itself.
             ray.kill(self._handle)

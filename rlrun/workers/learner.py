@@ -23,7 +23,9 @@ from rlrun.nets.updater import Updater
 from rlrun.replay.rings import Rings, Window
 from rlrun.runs.policy import Network, load_arrays, to_arrays
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import Blocks, Feed, ReplayFeed, RolloutFeed
+from rlrun.workers.feeds import Blocks, Feed
+from rlrun.workers.replay_feed import ReplayFeed
+from rlrun.workers.rollout_feed import RolloutFeed
 
 # These say how often the update runs, not what it computes.
 _SCHEDULING = ("warmup_steps", "updates_per_step", "epochs")
@@ -53,7 +55,7 @@ class Learner:
         self._feed: Feed = (
             RolloutFeed(task, schedule, exchange, self._algorithm)
             if isinstance(config.algo, OnPolicyConfig)
-            else ReplayFeed(task, schedule, exchange, self._algorithm, self._network.features)
+            else ReplayFeed(task, schedule, exchange.rings, self._algorithm, self._network.features)
         )
         self._feed.restore(under_prefix("feed", state))
         self._updater = Updater(self._feed.update, self._feed.example())
@@ -77,7 +79,7 @@ class Learner:
         return None
 
     def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
-        """Make the updates that the rows `new` earn, and publish the next version of the weights."""
+        """Make the updates that the rows `new` earn, and publish the next weights."""
         started, updating = time.perf_counter(), 0.0
         rng = generator(self._config.seed, Role.LEARNER, 0, round_)
         names, progress = self._updater.metric_names, self._schedule.progress(round_)

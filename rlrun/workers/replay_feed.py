@@ -1,0 +1,93 @@
+"""Batches for an off-policy algorithm."""
+
+from typing import Any
+
+import numpy as np
+
+from rlrun.core.batches import Batch, list_tensors, map_tensors
+from rlrun.core.config import OffPolicyConfig
+from rlrun.core.schedule import Schedule
+from rlrun.core.seeds import Role, derive
+from rlrun.core.spec import Arrays
+from rlrun.envs.environment import Environment, Task
+from rlrun.nets.features import Features
+from rlrun.nets.updater import Update
+from rlrun.replay.hindsight import Hindsight
+from rlrun.replay.priorities import Priorities, importance_weights
+from rlrun.replay.rings import Rings, Window
+from rlrun.replay.sampler import Sampler
+from rlrun.workers.feeds import Blocks, blank_observations, to_tensors
+
+# Batches are gathered many at a time, which spreads numpy's overhead, up to about this size.
+_BLOCK_BYTES = 4_000_000
+
+
+class ReplayFeed:
+    def __init__(
+        self, task: Task, schedule: Schedule, rings: Rings, algorithm: Any, features: Features
+    ) -> None:
+        assert isinstance(task.config.algo, OffPolicyConfig)
+        self._config, self._spec, self._schedule = task.config, task.spec, schedule
+        self._algo, self._rings, replay = task.config.algo, rings, task.config.replay
+        self.update: Any = Update(algorithm, features)
+        hindsight = None
+        if replay.her:
+            goal_env = Environment(task, derive(task.config.seed, Role.PROBE)).simulator
+            hindsight = Hindsight(replay.her, replay.her_goals, goal_env)
+        self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
+        self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
+        self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
+        batch_bytes = sum(tensor.nbytes for tensor in list_tensors(self.example()))
+        self._block_size = max(1, _BLOCK_BYTES // batch_bytes)
+
+    def example(self) -> Batch:
+        count, spec = self._algo.batch_size, self._spec
+        observation, ones = blank_observations(spec, count), np.ones(count, "float32")
+        action = np.zeros((count, spec.action.size), spec.action.blank.dtype)
+        rewards = np.zeros((count, spec.reward_size), "float32")
+        return self._batch(observation, action, rewards, ones, observation, ones)
+
+    def blocks(
+        self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
+    ) -> Blocks:
+        rows = Window.newest(new.heads, self._schedule.kept_rows)
+        steps = self._sampler.steps_in(rows)
+        if self._priorities:
+            self._priorities.follow(steps)
+        owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
+        beta = self._config.replay.beta
+        beta += (1 - beta) * self._schedule.progress(round_)
+        for done in range(0, owed, self._block_size):
+            shape = (min(self._block_size, owed - done), self._algo.batch_size)
+            count = shape[0] * shape[1]
+            if self._priorities:
+                ring, index, priorities = self._priorities.draw(count, rng)
+                weights = importance_weights(priorities.reshape(shape), beta).ravel()
+            else:
+                ring, index = self._sampler.uniform(steps, count, rng)
+                weights = np.ones(count, "float32")
+            drawn = self._sampler.gather(rows, ring, index, rng)
+            action, rewards = (
+                self._rings.take("action", drawn.slots),
+                drawn.reward * self._reward_weights,
+            )
+            flat = self._batch(
+                drawn.observation, action, rewards, drawn.discount, drawn.next_observation, weights
+            )
+            errors = yield _split(flat, shape)
+            if self._priorities and errors is not None:
+                self._priorities.update(ring, index, errors.ravel())
+
+    def state(self) -> Arrays:
+        return self._priorities.state() if self._priorities else {}
+
+    def restore(self, state: Arrays) -> None:
+        if self._priorities and state:
+            self._priorities.restore(state)
+
+    def _batch(self, *arrays: Any) -> Batch:
+        return Batch(*to_tensors(arrays, self._config.device))
+
+
+def _split(batch: Batch, shape: tuple[int, int]) -> Any:
+    return map_tensors(lambda tensor: tensor.unflatten(0, shape), batch)

@@ -1,0 +1,125 @@
+"""Minibatches for an on-policy algorithm."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.batches import Rollout, list_tensors, map_tensors
+from rlrun.core.config import OnPolicyConfig
+from rlrun.core.schedule import Schedule
+from rlrun.core.spec import Arrays
+from rlrun.envs.environment import Task
+from rlrun.nets.normalizer import Normalizer
+from rlrun.nets.updater import Update
+from rlrun.replay.rings import Window
+from rlrun.replay.sampler import Sampler
+from rlrun.runs.policy import Network, load_arrays, to_arrays
+from rlrun.workers.exchange import Exchange
+from rlrun.workers.feeds import Blocks, blank_observations, to_tensors
+
+_REWARD_LIMIT = 10.0
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the running spread of the discounted return."""
+
+    running: Tensor
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma, self.returns = gamma, Normalizer(())
+        self.register_buffer("running", torch.zeros(envs, dtype=torch.float64))
+
+    def forward(self, rewards: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Both are [envs, steps]."""
+        returns, kept = rewards.T.astype("float64", order="C"), self.gamma * ~first.T
+        running = self.running.numpy()
+        for step in range(len(returns)):
+            returns[step] += kept[step] * (returns[step - 1] if step else running)
+        running[:] = returns[-1]
+        self.returns.update(returns)
+        return np.asarray(rewards * float(self.returns.scale)).clip(-_REWARD_LIMIT, _REWARD_LIMIT)
+
+
+class RolloutFeed:
+    def __init__(self, task: Task, schedule: Schedule, exchange: Exchange, algorithm: Any) -> None:
+        assert isinstance(task.config.algo, OnPolicyConfig)
+        self._algo, self._spec, self._device = task.config.algo, task.spec, task.config.device
+        self._schedule, self._exchange, self._algorithm = schedule, exchange, algorithm
+        self._shape = (schedule.envs, schedule.actors.steps)
+        self.update: Any = Update(algorithm, None)
+        self._sampler = Sampler(exchange.rings, task.spec.depths)
+        self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
+        self._scaler = RewardScaler(schedule.envs, self._algo.gamma)
+        # The actor and the statistics that collected a round, however far learning has got since.
+        self._behaviour = Network(task.config, task.spec).to(self._device)
+        self._behaviour_weights = self._behaviour.state_dict()
+
+    def example(self) -> Any:
+        spec, shape, never = self._spec, self._shape, np.zeros(self._shape, bool)
+        data = self._prepare(
+            observation=blank_observations(spec, never.size),
+            action=np.zeros((*shape, spec.action.size), spec.action.blank.dtype),
+            reward=np.zeros(shape, "float32"),
+            first=never,
+            terminal=never,
+            cut=never | (np.arange(shape[1]) == shape[1] - 1),
+            cut_observation=blank_observations(spec, shape[0]),
+            carry=np.zeros((shape[0], self._behaviour.carry_size), "float32"),
+        )
+        return map_tensors(lambda block: block[0], self._epoch(data, np.random.default_rng(0)))
+
+    def blocks(
+        self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
+    ) -> Blocks:
+        weights = self._exchange.weights(self._schedule.version(round_))
+        for name, tensor in self._behaviour_weights.items():
+            tensor.copy_(torch.from_numpy(weights[name]))
+        rings, (ring, index) = self._exchange.rings, new.indices()
+        is_step = rings.take("t", rings.slots(ring, index)) > 0
+        ring, index = ring[is_step], index[is_step]
+        slots = rings.slots(ring, index).reshape(self._shape)
+        first, cut = rings.take("t", slots) == 1, rings.take("last", slots)
+        cut[:, -1] = True
+        reward = (rings.take("reward", slots) * self._reward_weights).sum(axis=-1)
+        data = self._prepare(
+            observation=self._sampler.observe(ring, index - 1),
+            action=rings.take("action", slots),
+            reward=self._scaler(reward, first) if self._algo.scale_rewards else reward,
+            first=first,
+            terminal=rings.take("terminal", slots),
+            cut=cut,
+            cut_observation=self._sampler.observe(ring[cut.ravel()], index[cut.ravel()]),
+            carry=carry,
+        )
+        for _ in range(self._algo.epochs):
+            yield self._epoch(data, rng)
+
+    def state(self) -> Arrays:
+        return to_arrays(self._scaler)
+
+    def restore(self, state: Arrays) -> None:
+        if state:
+            load_arrays(self._scaler, state)
+
+    @torch.no_grad()
+    def _prepare(self, **arrays: Any) -> Any:
+        """From the fields of a `Rollout`, whose observations are still raw and flat."""
+        raw, features = Rollout(**to_tensors(arrays, self._device)), self._behaviour.features
+        rollout = raw._replace(
+            observation={
+                k: v.unflatten(0, self._shape) for k, v in features(raw.observation).items()
+            },
+            cut_observation=features(raw.cut_observation),
+        )
+        return self._algorithm.prepare(rollout, self._behaviour.actor)
+
+    def _epoch(self, data: Any, rng: np.random.Generator) -> Any:
+        """Equal minibatches of shuffled rows. The last is filled up from the first."""
+        rows = len(list_tensors(data)[0])
+        size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
+        shape = (-(-rows // size), size)
+        order = to_tensors(np.resize(rng.permutation(rows), shape[0] * size), self._device)
+        return map_tensors(lambda tensor: tensor.index_select(0, order).unflatten(0, shape), data)
