@@ -10,7 +10,7 @@ Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
 
 
 class Reach(gym.Env):
-    """Move a point onto a target within ten steps. `scale` and `offset` disguise all its numbers."""
+    """Move a point onto a target in ten steps. `scale` and `offset` disguise all its numbers."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
 
@@ -65,7 +65,7 @@ class Spot(gym.Env):
         answer = np.array(divmod(action, 2)) if self.discrete else np.asarray(action) > 0
         right = bool((answer == self.quarter).all())
         self.steps += 1
-        return self._draw(), float(right), self.steps == 10, False, {}
+        return self._draw(), float(right), False, self.steps == 10, {}
 
     def _draw(self) -> np.ndarray:
         picture = self.np_random.integers(64, size=(24, 24, 3), dtype=np.uint8)

@@ -26,7 +26,7 @@ def resume(run: PathLike, /, **changes: Any) -> launch.Run:
 
 
 def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
-    """The policy of a run, checkpoint or policy file. Of a run: "latest", "best" or a saved step."""
+    """The policy of a run, checkpoint or file. Of a run: "latest", "best" or a saved step."""
     return read_policy(policy_file(run, None if policy is None else str(policy)))
 
 

@@ -17,14 +17,15 @@ import psutil
 from rlrun.runs.metrics import read_metrics
 
 TASKS = Path(__file__).resolve().parents[1] / "examples" / "tasks.py"
-COMMON = "preset=none compile=false threads=1 algo.hidden=[32] algo.batch_size=32 actors.count=2 actors.envs=2 actors.steps=10"
+COMMON = "preset=none compile=false threads=1 algo.hidden=[32] algo.batch_size=32 steps=10000"
+COMMON += " actors.count=2 actors.envs=2 actors.steps=10"
 COMMON += " checkpoint.every=120 eval.every=1000 eval.episodes=1 gif.enabled=false"
 OFF_POLICY = "algo.warmup_steps=200 algo.updates_per_step=0.25 replay.capacity=3000"
 CASES = {
-    "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY} steps=10000",
-    "dqn": f"env=rlrun/BitFlip-v0 algo=dqn replay.her=future replay.prioritized=true {OFF_POLICY} steps=10000",
-    "ppo": f"env={TASKS}:blind_cartpole algo=ppo algo.recurrent=lstm algo.epochs=2 actors.lag=1 steps=10000",
-    "dmc": f"env=dmc/walker-walk algo=td3 action_repeat=2 {OFF_POLICY} steps=10000",
+    "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY}",
+    "dqn": f"env=rlrun/BitFlip-v0 algo=dqn replay.her=future replay.prioritized=true {OFF_POLICY}",
+    "ppo": f"env={TASKS}:blind_cartpole algo=ppo algo.recurrent=lstm algo.epochs=2 actors.lag=1",
+    "dmc": f"env=dmc/walker-walk algo=td3 action_repeat=2 {OFF_POLICY}",
 }
 SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGSTOP]
 

@@ -17,6 +17,7 @@ import yaml
 from rlrun.runs.metrics import read_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
+QUIET = ("gif.enabled=false", "threads=1")
 TABLES = yaml.safe_load((ROOT / "scripts" / "scores.yaml").read_text())
 
 
@@ -29,7 +30,7 @@ def score(folder: Path, overrides: str, seed: int) -> dict[str, Any]:
     """What the final policy scores, and how long its training took."""
     result = folder / "score.json"
     if not result.exists():
-        rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", "gif.enabled=false")
+        rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", *QUIET)
         slow = any(name in overrides for name in ("dmc/", "Hopper", "ALE/"))
         # On other episodes than those that the run was evaluated on.
         output = rlrun("eval", folder, f"episodes={10 if slow else 100}", "seed=1000")
@@ -46,13 +47,10 @@ def main() -> None:
     options = parser.parse_args()
     table, home = TABLES[options.table], ROOT / "outputs" / "scores" / options.table
     with ThreadPoolExecutor(options.jobs) as pool:
-        rows = {
-            row: [
-                pool.submit(score, home / row / str(seed), table[row], seed)
-                for seed in options.seeds
-            ]
-            for row in options.rows or table
-        }
+        rows: dict[str, list[Any]] = {row: [] for row in options.rows or table}
+        for seed in options.seeds:  # Seed by seed, so that no two runs compile the same update.
+            for row, futures in rows.items():
+                futures.append(pool.submit(score, home / row / str(seed), table[row], seed))
         print(f"| Row | Mean | Seeds {options.seeds} | Success | Seconds |")
         for row, futures in rows.items():
             results = [future.result() for future in futures]

@@ -15,7 +15,7 @@ from rlrun.workers.learner import Learner
 
 CASES = {
     # Large enough for its products to go through oneDNN.
-    "sac": tiny("sac", algo__hidden=[128, 128], algo__batch_size=128),
+    "sac": tiny("sac", algo__hidden=[256, 256], algo__batch_size=128),
     "td3": tiny("td3", algo__residual=True, algo__weight_decay=0.1, replay__prioritized=True),
     "ddpg": tiny("ddpg"),
     "drq": tiny("drq", env=f"{TASKS}:Spot", env_args={"discrete": False}),

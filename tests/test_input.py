@@ -188,7 +188,8 @@ def test_a_file_with_a_sibling_works_from_any_folder_under_any_path(tmp_path):
 
 def test_a_module_that_registers_an_id_is_found_again_from_elsewhere(tmp_path):
     Path("my_games.py").write_text(
-        "import gymnasium as gym\ngym.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
+        "import gymnasium as gym\n"
+        "gym.register('Mine-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
     )
     run = train("ppo", env="my_games:Mine-v0")
     assert json.loads(cli("eval", run.path, "episodes=1", cwd="/").stdout)["mean_length"] > 1

@@ -1,6 +1,5 @@
 """Say how rlrun reads an environment, and warn of what would go wrong. It takes train's keys."""
 
-import math
 from statistics import fmean
 
 from rlrun import algos
@@ -67,7 +66,7 @@ def _fits(name: str, spec: Spec) -> bool:
 
 def _describe(action: ActionSpec) -> str:
     if not action.continuous:
-        return f"{action.space} {action.shape}, {math.prod(action.counts):,} in all, from {min(action.low):g}"
+        return f"{action.space} with {list(action.counts)} options, from {min(action.low):g}"
     note = "" if action.bounded else "; set action_bounds for sac, td3 and ddpg"
     return (
         f"Box {action.dtype} {action.shape}, from {min(action.low):g} to {max(action.high):g}{note}"

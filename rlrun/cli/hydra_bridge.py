@@ -104,7 +104,7 @@ class CommandLine:
         run_one: Callable[[Job], Any],
         run_many: Callable[[list[Job]], list[Any]],
     ) -> None:
-        """Our own launcher gives each batch to `run_many`; any other calls `run_one` for each job."""
+        """Our own launcher gives batches to `run_many`; any other gives each job to `run_one`."""
         parsed = OverridesParser.create().parse_overrides(self._overrides)
         fixed = {
             override.get_key_element() for override in parsed if not override.is_sweep_override()
@@ -175,7 +175,7 @@ class CommandLine:
             value = _quoted(value)
         elif parsed.is_sweep_override() and not self.is_sweep:
             raise InputError(
-                f"{override} names several values. Add -m for a sweep, or write a list as [{value}]."
+                f"{override} names several values. Add -m for a sweep, or write [{value}]."
             )
         if name.startswith(("hydra.", "hydra/")):
             return f"{key}={value}"
@@ -188,9 +188,7 @@ class CommandLine:
             os.path.isfile(self._folder / group / f"{name}.yaml") for name in options.split(",")
         ]
         if any(found) and not all(found):
-            raise InputError(
-                f"Only some of {group}={options} are files in {self._folder / group}. Give each one."
-            )
+            raise InputError(f"Only some of {group}={options} are files in {self._folder / group}.")
         return all(found)
 
 
@@ -258,7 +256,7 @@ def _primary_config(folder: Path | None, name: str | None) -> tuple[Path | None,
         raise InputError(f"There is no file {folder / name}.yaml. Hydra needs the ending .yaml.")
     if (folder / "presets").is_dir():
         raise InputError(
-            f"{folder / 'presets'} would be ignored. Put those files in experiment/, and add +experiment=NAME."
+            f"{folder}/presets is not read. Name it experiment, and add +experiment=NAME."
         )
     return folder.resolve(), name or ("config" if (folder / "config.yaml").is_file() else _EMPTY)
 

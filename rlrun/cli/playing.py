@@ -63,6 +63,6 @@ def report_cuts(evaluation: Evaluation, task: Task) -> None:
     if evaluation.cut:
         limit = task.config.eval.max_steps
         print(
-            f"{evaluation.cut} of the episodes did not end, and were cut at {limit} steps (max_steps).",
+            f"Episodes that did not end: {evaluation.cut}, cut at {limit} steps (max_steps).",
             file=sys.stderr,
         )

@@ -1,4 +1,4 @@
-"""Draw the interquartile mean over seeds, with its 95% bootstrap interval, for each set of settings."""
+"""Draw the interquartile mean over seeds and its 95% bootstrap interval, for each setting."""
 
 import csv
 from dataclasses import dataclass

@@ -2,11 +2,12 @@
 
 from rlrun.cli.arguments import split
 from rlrun.runtime import launch
+from rlrun.runtime.changes import CHANGEABLE
 
 
 def usage(arguments: list[str]) -> str:
-    changeable = ", ".join(launch.CHANGEABLE + launch.ARITHMETIC)
-    return f"Usage: rlrun resume RUN [key=value ...]\n\n{__doc__}\nsteps=MORE extends it.\n\nWhat may change: {changeable}."
+    keys = f"steps=MORE extends it. What may change: {', '.join(CHANGEABLE)}."
+    return f"Usage: rlrun resume RUN [key=value ...]\n\n{__doc__}\n\n{keys}"
 
 
 def run(arguments: list[str]) -> None:

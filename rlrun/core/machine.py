@@ -35,6 +35,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
+    """Results, such as orthogonal weights, would otherwise depend on the machine's size."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -18,7 +18,10 @@ from rlrun.envs.probe import trying
 
 _COMPARED_STEPS = 100
 # What gymnasium advises against, and rlrun serves all the same.
-_HARMLESS = "infinity|symmetric and normalized|not having a spec|unconventional|render_fps|different from the unwrapped|maximum and minimum values are equal"
+_HARMLESS = (
+    "infinity|symmetric and normalized|not having a spec|unconventional|render_fps"
+    "|different from the unwrapped|maximum and minimum values are equal"
+)
 
 
 def _play(environment: Environment, task: Task, seed: int) -> Iterator[Row]:

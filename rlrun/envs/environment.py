@@ -18,7 +18,7 @@ from rlrun.core.spec import MASK, PIXELS, Spec
 from rlrun.envs import simulators
 from rlrun.envs.camera import Camera
 
-# An observation's leaves, the action and reward that led to it, and `t`, `last`, `terminal`, `time`.
+# An observation's leaves, the action and reward that led to it, and the replay's bookkeeping.
 Row = dict[str, Any]
 
 
@@ -95,7 +95,7 @@ class Environment:
         return self._row(observation, info, action, total, last, bool(terminated))
 
     def summary(self) -> dict[str, float]:
-        """The episode so far: return, length, duration, and the last value of each `info` number."""
+        """The episode so far: return, length, duration, and the last of each number in `info`."""
         reported = {str(k): float(v) for k, v in self._info.items() if _is_number(v)}
         if "is_success" in reported:
             reported["success"] = reported.pop("is_success")

@@ -146,7 +146,7 @@ def _report_mujoco_warning(message: str) -> None:
 
 
 def _mend_robotics() -> None:
-    """gymnasium-robotics compares joint types with an enum that MuJoCo 3.12 made unequal to ints."""
+    """gymnasium-robotics compares joint types with an enum; since MuJoCo 3.12, in vain."""
     helpers: Any = sys.modules.get("gymnasium_robotics.utils.mujoco_utils")
     if "gymnasium_robotics" in sys.modules and helpers is None:
         helpers = importlib.import_module("gymnasium_robotics.utils.mujoco_utils")

@@ -23,7 +23,7 @@ from rlrun.core.storage import replacing
 
 Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
 # Multiplications in a matrix product from which oneDNN repays its cost of setting up.
-_LARGE = 2_000_000
+_LARGE = 8_000_000
 _PACKAGE = Path(__file__).parents[1]
 
 

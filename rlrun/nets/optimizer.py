@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+_TINY = 1e-12
+
 
 class Adam(nn.Module):
     """Optimizes the parameters of `modules`. Its moments are one flat buffer each."""
@@ -10,6 +12,9 @@ class Adam(nn.Module):
     steps: Tensor
     mean: Tensor
     square: Tensor
+    # The bias corrections, 1 - beta ** steps. Compiled, a power would be taken for every parameter.
+    mean_weight: Tensor
+    square_weight: Tensor
 
     def __init__(
         self,
@@ -26,8 +31,9 @@ class Adam(nn.Module):
         self.betas, self.eps = betas, eps
         size = sum(parameter.numel() for parameter in self._trainable())
         self.register_buffer("steps", torch.zeros((), dtype=torch.int64))
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("square", torch.zeros(size))
+        for moment in ("mean", "square"):
+            self.register_buffer(moment, torch.zeros(size))
+            self.register_buffer(f"{moment}_weight", torch.zeros(()))
 
     def step(
         self, loss: Tensor, lr_scale: Tensor | float = 1.0, when: Tensor | None = None
@@ -44,10 +50,13 @@ class Adam(nn.Module):
             self.steps += active
             self.mean.lerp_(gradient, active * (1 - beta1))
             self.square.lerp_(gradient.square(), active * (1 - beta2))
-            steps = self.steps.clamp(min=1)
-            spread = (self.square / (1 - beta2**steps)).sqrt() + self.eps
+            self.mean_weight += active * (1 - beta1) * (1 - self.mean_weight)
+            self.square_weight += active * (1 - beta2) * (1 - self.square_weight)
+            spread = (
+                self.square * self.square_weight.clamp(min=_TINY).reciprocal()
+            ).sqrt() + self.eps
             lr = self.lr * lr_scale * active
-            change = self.mean * (lr / (1 - beta1**steps)) / spread
+            change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / spread
             for parameter, part in zip(
                 parameters, change.split([p.numel() for p in parameters]), strict=True
             ):

@@ -67,7 +67,7 @@ class Layout:
         return cls.declare(declared)
 
     def check(self, steps: Arrays) -> Arrays:
-        """Steps [count, ...] with every field present and cast, or an error that says what is off."""
+        """Steps [count, ...] with every field present and cast, or an error that says why not."""
         flags = dict.fromkeys(FLAGS, Field((), "bool"))
         wanted = self.fields | {NEXT + name: self.fields[name] for name in self.observed} | flags
         for name in steps.keys() - wanted.keys():

@@ -12,7 +12,7 @@ _FLOOR = 1e-6  # So that a step with no error can still be drawn.
 
 
 class Priorities:
-    """A wide sum tree over the rings' slots. Sums are recomputed, never adjusted, so none drifts."""
+    """A wide sum tree over the rings' slots. Sums are recomputed whole, so none drifts."""
 
     def __init__(self, rings: Rings, alpha: float) -> None:
         self._rings, self._alpha = rings, alpha

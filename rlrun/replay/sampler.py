@@ -46,7 +46,7 @@ class Sampler:
         return np.asarray(through - before)
 
     def nth(self, steps: Window, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Steps by position, counted from the oldest of the first ring to the newest of the last."""
+        """Steps by position, from the oldest of the first ring to the newest of the last."""
         ends = self.counts(steps).cumsum()
         ring = ends.searchsorted(positions, side="right")
         low, high = steps.tails[ring], steps.heads[ring] - 1

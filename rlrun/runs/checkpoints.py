@@ -1,7 +1,7 @@
 """Checkpoints: the whole state of a run between two turns.
 
-checkpoints/STEP/ holds state.safetensors, the policies, and the replay as chunk files. A chunk never
-changes, so each checkpoint writes only the new rows and hard-links the rest.
+checkpoints/STEP/ holds state.safetensors, the policies, and the replay as chunk files. A chunk
+never changes, so each checkpoint writes only the new rows and hard-links the rest.
 """
 
 import dataclasses
@@ -79,7 +79,7 @@ def save(
 ) -> None:
     """Write a checkpoint beside the older ones, and drop those only once it is whole."""
     final = folder.path / CHECKPOINTS / str(checkpoint.progress.step)
-    if final == checkpoint.path:  # Only an evaluation has happened since.
+    if final == checkpoint.path:  # No step has been taken since.
         _write_state(final, checkpoint, checkpoint.chunks)
         return
     staging = final.with_name(f".partial-{final.name}")

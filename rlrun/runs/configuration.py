@@ -32,12 +32,19 @@ def to_config(settings: Tree) -> Config:
 
 
 def algorithm_defaults(name: str) -> Tree:
-    """Where an algorithm differs from the plain defaults. Users' on-policy ones follow PPO's rounds."""
+    """Where an algorithm differs from the plain defaults. On-policy ones share PPO's rounds."""
     if name in algos.BUILT_IN:
         file = CONFIGS / "algo" / f"{name}.yaml"
         return yaml_files.read(file) if file.exists() else {}
     on_policy = issubclass(algos.find(name).Config, OnPolicyConfig)
     return {"actors": algorithm_defaults("ppo")["actors"]} if on_policy else {}
+
+
+def over_defaults(settings: Tree, algo: str) -> Config:
+    defaults, settings = algorithm_defaults(algo), merge(settings, {"algo": {"name": algo}})
+    if algo == "ppo" and getattr(to_config(settings).algo, "recurrent", False):
+        defaults = merge(defaults, yaml_files.read(CONFIGS / "algo" / "ppo-recurrent.yaml"))
+    return to_config(merge(defaults, settings))
 
 
 def presets(env: str, algo: str) -> dict[str, Tree]:

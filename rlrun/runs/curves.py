@@ -109,7 +109,7 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
 
 
 def _label(own: dict[str, Any], everyone: Iterable[dict[str, Any]]) -> str:
-    """The algorithm, and the settings that differ among that algorithm's runs on this environment."""
+    """The algorithm, and the settings that differ among its runs on this environment."""
     peers = [other for other in everyone if all(other[k] == own[k] for k in ("env", "algo.name"))]
     keys = dict.fromkeys(key for other in peers for key in other)
     differing = [key for key in keys if any(other.get(key) != own.get(key) for other in peers)]

@@ -127,7 +127,7 @@ class RunFolder:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise InputError(
-                    f"Another process is training in {self.path}. Stop it, or choose another run_dir."
+                    f"Another process is training in {self.path}. Choose another run_dir."
                 ) from None
             yield
 
@@ -158,7 +158,7 @@ def short_name(reference: str) -> str:
 
 
 def policy_file(run: PathLike, which: str | None = None) -> Path:
-    """The policy of a run, a checkpoint or a file. `which` is latest, best or a checkpoint's step."""
+    """The policy of a run, a checkpoint or a file. `which` is latest, best or a saved step."""
     path = Path(run).expanduser()
     if not path.exists():
         raise InputError(f"There is no run, checkpoint or policy file at {run}.")

@@ -44,7 +44,7 @@ class Metrics:
             self._unplotted[name].append(value)
 
     def flush(self) -> None:
-        """TensorBoard gets the means since the last flush: an event costs more than an episode may."""
+        """TensorBoard gets the means since the last flush: its events are slow to write."""
         means = [{"tag": k, "simple_value": sum(v) / len(v)} for k, v in self._unplotted.items()]
         if means:
             self._event(step=self._progress.step, summary={"value": means})

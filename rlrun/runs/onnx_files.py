@@ -96,7 +96,7 @@ def _compare(policy: Policy, inputs: Arrays, exported: np.ndarray) -> None:
         0 if spec.action.dtype.startswith("float") else 1
     ):
         raise RunError(
-            f"The ONNX graph acts unlike the policy on {wrong} of {count} observations, and was not kept."
+            f"The ONNX graph is wrong on {wrong} of {count} observations, and was not kept."
         )
 
 

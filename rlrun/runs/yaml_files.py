@@ -50,7 +50,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Dumper.add_representer(list, _Dumper.represent_list)
 for _tag, _pattern in _NUMBERS.items():
     for _user in (_Loader, _Dumper):

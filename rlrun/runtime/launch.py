@@ -1,6 +1,5 @@
-"""Starting, carrying on and finishing a run."""
+"""Starting a run or carrying one on, and seeing it through to its end."""
 
-import gc
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -10,11 +9,12 @@ from pathlib import Path
 from rlrun.core import machine, storage, userfiles
 from rlrun.core.config import Config
 from rlrun.core.errors import InputError, RunError, Stopped
-from rlrun.core.settings import Tree, flatten, merge, to_tree
+from rlrun.core.settings import Tree, flatten, merge
 from rlrun.runs import checkpoints
 from rlrun.runs.checkpoints import Checkpoint, Progress
 from rlrun.runs.configuration import to_config
 from rlrun.runs.folder import POLICY, PathLike, RunFolder
+from rlrun.runtime.changes import apply_changes, check_changeable, check_same
 from rlrun.runtime.display import Display
 from rlrun.runtime.filming import Filming
 from rlrun.runtime.orchestrator import Orchestrator, Surroundings
@@ -24,23 +24,8 @@ from rlrun.runtime.processes import ProcessWorker
 from rlrun.runtime.reporter import account_for_time
 from rlrun.runtime.restarts import Restarts
 from rlrun.runtime.signals import heeding_stops
-from rlrun.runtime.start import start_fresh, start_from
+from rlrun.runtime.start import refill, start_fresh, start_from
 from rlrun.workers.exchange import Exchange
-
-# What `resume` may change. A change of the arithmetic changes the bits.
-CHANGEABLE = (
-    "steps",
-    "env",
-    "env_folder",
-    "runtime",
-    "ray_address",
-    "max_restarts",
-    "actors.timeout",
-    "eval",
-    "checkpoint",
-    "gif",
-)
-ARITHMETIC = ("device", "threads", "compile")
 
 
 @dataclass(frozen=True)
@@ -56,183 +41,107 @@ class Run:
         return str(self.path)
 
 
+@machine.one_thread()
 def train(settings: Tree, factory: Factory = None) -> Run:
     plan = plan_new(settings, factory)
     if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
-        return resume(folder.path, {}, factory, requested=(plan.config, settings))
-    with machine.one_thread():
-        starts = [start_fresh(plan)]
+        with folder.locked():
+            stored = to_config(folder.read_settings())
+            check_same(stored, plan.config, settings)
+            return _carry_on(folder, None, stored, stored, factory)
+    state, exchange = start_fresh(plan)
     folder = RunFolder.create(plan.config)
     with folder.locked():
         if folder.holds_run:
-            raise InputError(
-                f"Another process has just trained in {folder.path}. Choose another run_dir."
-            )
-        folder.write_config(plan.config)
-        return _conduct(folder, plan, starts, plan.notices)
+            raise InputError(f"Another process has just trained in {folder.path}.")
+        return _conduct(folder, plan, state, exchange, plan.notices)
 
 
-def resume(
-    run: PathLike,
-    changes: Tree,
-    factory: Factory = None,
-    requested: tuple[Config, Tree] | None = None,
-) -> Run:
-    """Carry a run on. `requested` is the config of a `train` that must match it, and its source."""
+@machine.one_thread()
+def resume(run: PathLike, changes: Tree, factory: Factory = None) -> Run:
     folder, named = RunFolder.find(run)
     with folder.locked():
         stored = folder.read_settings()
-        changed = merge(stored, changes)
-        if requested is None:
-            userfiles.announce(
-                *(flatten(changed).get(k) for k in ("env", "algo.name", "algo.encoder"))
-            )
-        before, config = to_config(stored), to_config(changed)
-        if requested:
-            _check_same(folder, before, *requested)
-        for key in _differing(before, config):
-            if not any(
-                key == allowed or key.startswith(f"{allowed}.")
-                for allowed in CHANGEABLE + ARITHMETIC
-            ):
-                raise InputError(
-                    f"{key} cannot change within a run. Start a new one with init_from={folder.path}. "
-                    f"These can: {', '.join(CHANGEABLE + ARITHMETIC)}."
-                )
-        state, problems = (
-            (checkpoints.load(named), []) if named else checkpoints.load_newest(folder)
-        )
-        plan = plan_resolved(config, factory)
-        notices = [*plan.notices, *problems]
-        with machine.one_thread():
-            starts = [(state, start_from(plan, state)) if state else start_fresh(plan)]
-        if state:
-            notices += _carry_on(folder, state, before, plan.config)
-        folder.write_config(plan.config)
-        return _conduct(folder, plan, starts, notices)
+        wanted = merge(stored, changes)
+        userfiles.announce(*map(flatten(wanted).get, ("env", "algo.name", "algo.encoder")))
+        return _carry_on(folder, named, to_config(stored), to_config(wanted), factory)
 
 
-def _carry_on(folder: RunFolder, state: Checkpoint, before: Config, config: Config) -> list[str]:
-    progress, schedule = state.progress, schedule_of(config)
-    if schedule.rounds < progress.round:
-        raise InputError(
-            f"steps={config.steps} is behind this run, which has taken {progress.step} steps."
-        )
-    differing = _differing(before, config)
-    progress.solved &= not {"steps", "eval.stop_at", "eval.stop_at_success"} & differing.keys()
-    if _is_finished(progress, config):
-        notices = [
-            f"This run is already finished, at step {progress.step:,}. To extend it: rlrun resume RUN steps=MORE."
-        ]
+def _carry_on(
+    folder: RunFolder, named: Path | None, stored: Config, wanted: Config, factory: Factory
+) -> Run:
+    check_changeable(stored, wanted)
+    state, problems = (checkpoints.load(named), []) if named else checkpoints.load_newest(folder)
+    plan = plan_resolved(wanted, factory)
+    if state is None:  # It was killed before its first checkpoint.
+        return _conduct(folder, plan, *start_fresh(plan), plan.notices)
+    notices = [*plan.notices, *problems, *apply_changes(state.progress, stored, plan.config)]
+    exchange = start_from(plan, state)
+    if _is_finished(state.progress, plan.config):
+        notices.append("This run is already finished. To extend it: rlrun resume RUN steps=MORE")
     else:
-        notices = [f"Resuming from {state.path}, at step {progress.step:,}."]
-    if "steps" in differing:
-        notices.append(
-            f"The run now ends at {config.steps:,} steps, not {before.steps:,}; its schedules stretch to fit."
-        )
-    if arithmetic := [key for key in ARITHMETIC if key in differing]:
-        progress.exact = False
-        notices.append(f"With another {' and '.join(arithmetic)}, the run is no longer exact.")
+        notices.append(f"Resuming from {state.path}, at step {state.progress.step:,}.")
     if aside := checkpoints.rewind(folder, state):
-        notices.append(f"Its newer checkpoints were moved to {aside}.")
-    return notices
+        notices.append(f"Newer checkpoints were moved to {aside}.")
+    return _conduct(folder, plan, state, exchange, notices)
 
 
 def _is_finished(progress: Progress, config: Config) -> bool:
-    at_end = (
-        progress.round >= schedule_of(config).rounds and progress.evaluated_step == progress.step
-    )
-    return at_end or progress.solved
-
-
-def _differing(old: Config, new: Config) -> dict[str, tuple[object, object]]:
-    ours, theirs = flatten(to_tree(old)), flatten(to_tree(new))
-    return {k: (ours.get(k), theirs.get(k)) for k in ours | theirs if ours.get(k) != theirs.get(k)}
-
-
-def _check_same(folder: RunFolder, stored: Config, wanted: Config, given: Tree) -> None:
-    # What `auto` chose stays chosen, even if a requeued job lands on another machine.
-    settled = {key for key in ARITHMETIC if given.get(key, "auto") == "auto"}
-    settled |= {"run_dir"} | ({"compile"} if wanted.compile else set())
-    differing = {
-        key: pair for key, pair in _differing(stored, wanted).items() if key not in settled
-    }
-    if "algo.name" in differing:
-        differing = {"algo": differing["algo.name"]}
-    if differing:
-        listed = "; ".join(
-            f"{key}={old} there, {new} here" for key, (old, new) in differing.items()
-        )
-        raise InputError(
-            f"{folder.path} holds a run with other settings: {listed}. "
-            "Choose another run_dir, or extend that run with `rlrun resume`."
-        )
+    at_end = progress.round >= schedule_of(config).rounds
+    return progress.solved or (at_end and progress.evaluated_step == progress.step)
 
 
 def _conduct(
-    folder: RunFolder, plan: Plan, starts: list[tuple[Checkpoint, Exchange]], notices: list[str]
+    folder: RunFolder, plan: Plan, state: Checkpoint, exchange: Exchange, notices: list[str]
 ) -> Run:
-    """`starts` holds the one start, and is emptied so that its memory can be freed on a restart."""
-    config = plan.config
+    config, carry_on = plan.config, f"To carry on: rlrun resume {shlex.quote(str(folder.path))}"
     with ExitStack() as stack:
         stop = stack.enter_context(heeding_stops())
+        folder.remove_partial_files()
+        folder.write_config(config)
+        folder.record_launch()
         display = stack.enter_context(closing(Display(folder.path / "train.log")))
-        stack.enter_context(machine.one_thread())
         filming = Filming(plan.task, display)
         stack.callback(filming.stop)
-        display.say(f"Training {config.algo.name} on {config.env} in {folder.path}")
-        for notice in notices:
-            display.say(notice)
+        for line in (f"Training {config.algo.name} on {config.env} in {folder.path}", *notices):
+            display.say(line)
         try:
-            folder.remove_partial_files()
-            folder.record_launch()
-            place_actor = stack.enter_context(_actor_placement(config))
-            restarts = Restarts(config.max_restarts, display)
-            around = Surroundings(plan.task, folder, display, stop, restarts, filming, place_actor)
-            state = _train_to_end(around, plan, starts)
+            with _actor_placement(config) as place:
+                restarts = Restarts(config.max_restarts, display)
+                around = Surroundings(plan.task, folder, display, stop, restarts, filming, place)
+                state = _train_to_end(around, state, exchange)
             _film_final_policy(around, state)
         except Stopped as stopped:
-            display.say(f"The run was {stopped}. To carry on: rlrun resume {_quoted(folder.path)}")
+            display.say(f"The run was {stopped}. {carry_on}")
             raise
         except (RunError, OSError) as error:
             display.log(str(error))
-            raise RunError(
-                f"{error}\nThe last checkpoint is whole. To carry on: rlrun resume {_quoted(folder.path)}"
-            ) from None
+            raise RunError(f"{error}\nThe last checkpoint is whole. {carry_on}") from None
         progress = state.progress
         display.say(account_for_time(progress.spent, around.task.config))
+        done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
-        display.say(
-            f"Finished {progress.step:,} steps in {progress.seconds:.0f} s{score}: {folder.path}"
-        )
+        display.say(f"{done}{score}: {folder.path}")
         return Run(folder.path, progress.step, progress.score, progress.best_score)
 
 
-def _train_to_end(
-    around: Surroundings, plan: Plan, starts: list[tuple[Checkpoint, Exchange]]
-) -> Checkpoint:
-    """A lost learner takes its turn with it, so everything restarts from the last checkpoint."""
-    folder, config = around.folder, plan.config
-    state, exchange = starts.pop()
-    if state.path is None:
-        checkpoints.save(
-            folder, state, exchange.rings, schedule_of(config).kept_rows, config.checkpoint.keep
-        )
+def _train_to_end(around: Surroundings, state: Checkpoint, exchange: Exchange) -> Checkpoint:
+    folder, config = around.folder, around.task.config
+    if not _is_finished(state.progress, config):  # Fresh, or with changes to record.
+        kept_rows = schedule_of(config).kept_rows
+        checkpoints.save(folder, state, exchange.rings, kept_rows, config.checkpoint.keep)
         storage.write_bytes(folder.path / POLICY, state.policy)
     while not _is_finished(state.progress, config):
         try:
             Orchestrator(around, state, exchange).run()
-            continue
-        except WorkerLost as loss:
+        except WorkerLost as loss:  # The learner, and with it all that it learned since the save.
             if around.stop.signal_number:
                 raise Stopped(around.stop.signal_number) from None
             around.restarts.allow("learner", loss, state.progress.round)
-        del exchange
-        gc.collect()  # Two replays might not fit in memory.
-        assert state.path is not None
-        state = checkpoints.load(state.path)
-        checkpoints.rewind(folder, state)
-        exchange = start_from(plan, state)
+            assert state.path is not None
+            state = checkpoints.load(state.path)
+            checkpoints.rewind(folder, state)
+            refill(exchange, state)
     return state
 
 
@@ -259,7 +168,3 @@ def _actor_placement(config: Config) -> Iterator[Callable[..., Worker]]:
             yield place
     else:
         yield InlineWorker if config.runtime == "inline" else ProcessWorker
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(str(path))

@@ -146,7 +146,7 @@ class Orchestrator:
             return self._display.say(f"The evaluation at step {progress.step:,} is skipped.")
         if evaluation.cut:
             self._display.say_once(
-                f"Evaluation cuts endless episodes at {settings.max_steps:,} steps (eval.max_steps)."
+                f"Evaluation cuts episodes at {settings.max_steps:,} steps (eval.max_steps)."
             )
         summary = evaluation.summary()
         self._reporter.write({f"eval/{k.removeprefix('mean_')}": v for k, v in summary.items()})
@@ -158,7 +158,8 @@ class Orchestrator:
         progress.solved = any(
             got is not None and wanted is not None and got >= wanted for got, wanted in targets
         )
-        text = f"Step {progress.step:,}: evaluation return {progress.score:.5g} ± {summary['std_return']:.3g}"
+        score = f"{progress.score:.5g} ± {summary['std_return']:.3g}"
+        text = f"Step {progress.step:,}: evaluation return {score}"
         self._display.say(text + ("" if success is None else f", success {success:.0%}"))
 
     def _try_evaluation(self) -> Evaluation | None:

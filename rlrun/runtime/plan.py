@@ -25,7 +25,7 @@ from rlrun.envs.environment import Row, Task
 from rlrun.envs.probe import probe, probe_actions
 from rlrun.envs.simulators import PYTHON_OBJECT
 from rlrun.nets.compilation import has_compiler
-from rlrun.runs.configuration import algo_name, algorithm_defaults, presets, to_config
+from rlrun.runs.configuration import algo_name, over_defaults, presets, to_config
 from rlrun.runtime.goals import check_hindsight
 
 Factory = Callable[..., Any] | None
@@ -55,9 +55,7 @@ def plan_new(settings: Tree, factory: Factory = None) -> Plan:
     if name == "auto":
         name = "sac" if probe_actions(without_algo, factory).continuous else "ppo"
     tuned = presets(without_algo.env, name) if without_algo.preset == "auto" else {}
-    layers = (algorithm_defaults(name), *tuned.values(), settings, {"algo": {"name": name}})
-    config = _anchored(to_config(merge(*layers)))
-    plan = plan_resolved(config, factory)
+    plan = plan_resolved(over_defaults(merge(*tuned.values(), settings), name), factory)
     used = [f"Using the preset {' and '.join(tuned)}; preset=none turns it off."] if tuned else []
     return replace(plan, notices=used + plan.notices)
 
@@ -69,8 +67,7 @@ def plan_resolved(config: Config, factory: Factory = None) -> Plan:
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
     spec, row, notices = probe(config, factory)
-    with machine.one_thread():  # Orthogonal weights would otherwise depend on the machine's size.
-        algorithm = algos.build(config.algo, spec, derive(config.seed, Role.WEIGHTS))
+    algorithm = algos.build(config.algo, spec, derive(config.seed, Role.WEIGHTS))
     if config.replay.her:
         check_hindsight(Task(config, spec, factory))
     if config.replay.compress and not spec.of_kind("image", "recorded"):

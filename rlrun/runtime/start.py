@@ -58,12 +58,18 @@ def start_from(plan: Plan, checkpoint: Checkpoint) -> Exchange:
     _check_shapes("config.yaml", exchange.versions, checkpoint.versions)
     if len(checkpoint.heads) != exchange.rings.count:
         raise InputError("config.yaml does not have the actors that the checkpoint was saved with.")
+    refill(exchange, checkpoint)
+    return exchange
+
+
+def refill(exchange: Exchange, checkpoint: Checkpoint) -> None:
     for name, slots in exchange.versions.items():
         slots[...] = checkpoint.versions[name]
     checkpoint.versions = exchange.versions
+    for ring in range(exchange.rings.count):
+        exchange.rings.restart(ring)
     for chunk in checkpoint.read_rows():
         chunk.restore(exchange.rings)
-    return exchange
 
 
 def replay_bytes(plan: Plan) -> tuple[int, int]:
@@ -169,7 +175,7 @@ def _read_experience(path: Path, spec: Spec) -> Chunk:
             fields[name].shape
         ):
             raise InputError(
-                f"The {name}s in {path} do not have this environment's size, {fields[name].shape[0]}."
+                f"The {name}s in {path} should have {fields[name].shape[0]} values each."
             )
     for rows in chunk.rows:
         if theirs != spec.action:

@@ -59,7 +59,7 @@ class Evaluator:
         seed: int,
         sample: bool = False,
     ) -> Evaluation:
-        """Write episodes as a GIF or MP4 in real time. Only the frames that it keeps are rendered."""
+        """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
         config, simulator = self._task.config, self._env.simulator
         rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
         fps = min(rate, HIGHEST_FPS)

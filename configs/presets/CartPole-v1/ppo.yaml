@@ -1,3 +1,3 @@
 steps: 60_000
-algo: {batch_size: 256, epochs: 10, lr: 2e-3, gamma: 0.99, gae_lambda: 0.9}
+algo: {batch_size: 256, lr: 1e-3}
 actors: {steps: 32}

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+import torch
+from helpers import TASKS, tiny, train
+
+import rlrun
+from rlrun.core.batches import map_tensors
+from rlrun.core.pulse import Pulse
+from rlrun.nets.noise import DrawnNoise
+from rlrun.runtime.plan import plan_new, schedule_of
+from rlrun.runtime.start import start_fresh
+from rlrun.workers.learner import Learner
+
+CASES = [
+    tiny("sac"),
+    tiny("td3"),
+    tiny("drq", env=f"{TASKS}:Spot", env_args={"discrete": False}),
+    tiny("dqn", env="Taxi-v4"),
+    tiny("ppo", algo__recurrent="lstm"),
+]
+
+
+@pytest.mark.parametrize("settings", CASES, ids=lambda settings: settings["algo"]["name"])
+def test_no_update_names_a_device(settings):
+    plan = plan_new(settings | {"device": "cpu"})
+    state, exchange = start_fresh(plan)
+    learner = Learner(Pulse(), exchange, plan.task, schedule_of(plan.config), state.learner)
+    inputs = (
+        learner._feed.example(),
+        tuple(learner._updater._noise.draw(np.random.default_rng(0))),
+        torch.zeros(()),
+    )
+    batch, noise, progress = map_tensors(lambda tensor: tensor.to("meta"), inputs)
+    reported = learner._feed.update.to("meta")(batch, DrawnNoise(noise), progress)
+    assert {tensor.device.type for tensor in reported.values()} == {"meta"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("algo", ["sac", "dqn", "ppo"])
+def test_a_run_moves_between_devices(algo):
+    run = rlrun.resume(train(algo, device="cuda"), steps=240, device="cpu")
+    assert rlrun.resume(run, steps=320, device="cuda").steps == 320

@@ -1,0 +1,37 @@
+"""The manual's examples run, in order, each page in a folder of its own."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+BLOCK = re.compile(r"^```(bash|python|yaml)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_examples(page):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for language, file, code in BLOCK.findall(page.read_text()):
+        if file:
+            Path(file).parent.mkdir(parents=True, exist_ok=True)
+            Path(file).write_text(code)
+        else:
+            interpreter = ["bash", "-ec"] if language == "bash" else [sys.executable, "-c"]
+            result = subprocess.run(
+                [*interpreter, code],
+                capture_output=True,
+                text=True,
+                env=os.environ | {"PATH": path},
+            )
+            assert result.returncode == 0, code + result.stdout + result.stderr
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
