@@ -17,6 +17,8 @@ from helpers import (
     wait_until,
 )
 
+import rlrun
+
 SLOW = {"env": f"{ENVS}:Counting", "env_args": {"delay": 0.005}, "steps": 600}
 
 
@@ -35,7 +37,7 @@ def test_a_failed_job_spares_the_others_and_only_it_is_run_again(tmp_path):
     assert cli(*arguments).stdout.count("finished, with return") == 2
     assert (finished / "metrics.jsonl").read_bytes() == logged
     assert policy_bytes(finished) == policy_bytes(
-        train(**settings | {"env_args": settings["env_args"] | {"at": 0}})
+        rlrun.train(**settings | {"env_args": settings["env_args"] | {"at": 0}})
     )
 
 

@@ -121,6 +121,7 @@ class CommandLine:
                 "hydra/job_logging=none",
                 "hydra.output_subdir=null",
             ]
+            ours.append("hydra.job.chdir=false")
             if chosen["dir"].startswith("multirun/${now"):
                 ours.append(f"hydra.sweep.dir={_quoted(str(folder))}")
             if chosen["subdir"] == "${hydra.job.num}":

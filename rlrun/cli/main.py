@@ -1,6 +1,5 @@
 """Finding the command, and turning its outcome into an exit status."""
 
-import importlib
 import os
 import signal
 import sys
@@ -9,6 +8,7 @@ from typing import NoReturn
 
 import rlrun
 from rlrun.core.errors import InputError, RunError, Stopped, suggest
+from rlrun.core.imports import import_for_good
 from rlrun.runtime import forkserver
 from rlrun.runtime.signals import STOP_SIGNALS
 
@@ -64,5 +64,5 @@ def _dispatch(arguments: list[str]) -> None:
             and not {"-m", "--multirun", "--cfg"} & {*rest}
         ):
             forkserver.warm_up()
-        command = importlib.import_module(f"rlrun.cli.{name}")
+        command = import_for_good(f"rlrun.cli.{name}")
         print(command.usage(rest)) if wants_help else command.run(rest)

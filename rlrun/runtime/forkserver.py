@@ -13,12 +13,6 @@ import psutil
 from rlrun.runtime.signals import STOP_SIGNALS
 
 CONTEXT = multiprocessing.get_context("forkserver")
-_PRELOADED = [
-    "rlrun.runtime.processes",
-    "rlrun.workers.actor",
-    "rlrun.workers.learner",
-    "rlrun.workers.evaluator",
-]
 
 
 @contextmanager
@@ -27,7 +21,7 @@ def starting() -> Iterator[None]:
     # Children would run the user's script again, unless it had a `__main__` guard.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     try:
-        CONTEXT.set_forkserver_preload(_PRELOADED)
+        CONTEXT.set_forkserver_preload(["rlrun.runtime.preload"])
         for ensure_running in (resource_tracker.ensure_running, forkserver.ensure_running):
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)

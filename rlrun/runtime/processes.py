@@ -4,7 +4,6 @@ Each has a pipe of its own and shares no queue, event or semaphore: a death can 
 """
 
 import faulthandler
-import gc
 import multiprocessing
 import os
 import signal
@@ -135,7 +134,6 @@ def _serve(
     faulthandler.enable(sys.__stderr__ or 2)
     torch.set_num_threads(1)
     machine.keep_freed_memory()
-    gc.freeze()  # Or every full collection would walk, and so copy, all that torch imported.
     host = Host(pulse, build, arguments)
     with suppress(EOFError, OSError):
         while True:

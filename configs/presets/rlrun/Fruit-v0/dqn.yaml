@@ -1,2 +1,2 @@
-steps: 30_000
-algo: {hidden: [256], batch_size: 64, lr: 1e-3, gamma: 0.9, head_target: mean, target_every: 100, epsilon: 0.1}
+steps: 50_000
+algo: {batch_size: 64, lr: 2e-3, anneal_lr: true, gamma: 0.8, updates_per_step: 0.5, target_every: 100, epsilon: 0.1}
