@@ -261,3 +261,31 @@ def test_check_reports_and_warns():
         "env_args.repeatable=false",
     ).stdout
     assert "Seeds repeat  no" in report and "Warning" in report
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (gym.spaces.Discrete(3), 7),
+        (gym.spaces.Box(0, 9, (1,), int), [np.nan]),
+        (gym.spaces.Box(0, 255, (8, 8), np.uint8), np.full((8, 8), 0.7)),
+    ],
+)
+def test_an_observation_that_its_space_cannot_hold_is_refused(space, value):
+    def lying():
+        return gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda _: value, space)
+
+    with pytest.raises(rlrun.InputError, match=r"observation holds .*its space says"):
+        train("ppo", env=lying)
+
+
+def test_env_args_reach_every_worker_whole_or_are_refused():
+    def careless(options):
+        env = gym.make("CartPole-v1", max_episode_steps=options.pop("limit"))
+        env.close = lambda: 1 / 0
+        return env
+
+    assert train("ppo", env=careless, env_args={"options": {"limit": 3}}).score == 3
+    for value in (np.ones(2), {1: 2}):
+        with pytest.raises(rlrun.InputError, match="factory"):
+            train("ppo", env=careless, env_args={"options": value})

@@ -113,10 +113,13 @@ def test_priorities_are_sampled_at_their_stated_frequencies(capacity):
     np.testing.assert_allclose(batch["weight"], 1 / priorities[batch["action"]], rtol=1e-5)
 
 
-def test_feedback_on_an_overwritten_step_is_dropped():
+@pytest.mark.parametrize("cleared", [False, True])
+def test_feedback_on_a_step_that_is_gone_is_dropped(cleared):
     replay = counted(10, 8, prioritized=True)
     stale = replay.all()["id"]
-    write(replay, 0, 20)
+    if cleared:
+        replay.clear()
+    write(replay, 0, 5 if cleared else 20)
     replay.update_priorities(stale, np.full(8, 1e9))
     assert (replay.sample(100)["weight"] == 1).all()
 
@@ -140,6 +143,16 @@ def test_filling_from_another_capacity_keeps_the_newest(capacity):
     target.fill_from(source)
     expected = source.all()["action"].tolist()
     assert target.all()["action"].tolist() == (expected if capacity == 1000 else expected[-7:])
+
+
+def test_filling_casts_compressed_frames():
+    source, target = (
+        Replay(9, compress=True),
+        Replay(9, {"observation": ((2, 2), "float32")}, compress=True),
+    )
+    source.add(observation=np.eye(2), reward=0, next_observation=np.eye(2) / 2)
+    target.fill_from(source)
+    assert target[0]["next_observation"].tolist() == [[0.5, 0], [0, 0.5]]
 
 
 def test_four_writers_and_a_reader_never_show_a_torn_row():

@@ -285,9 +285,12 @@ def test_many_actors_and_keys_fit_in_256_descriptors():
 def test_threads_follow_the_allowance(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
-    Path("cpu.max").write_text("200000 100000\n")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    Path("membership").write_text("0::/slurm/job\n")
+    Path("slurm").mkdir()
+    Path("slurm/cpu.max").write_text("200000 100000\n")
     assert machine.cpu_allowance() == 2
-    Path("cpu.max").write_text("max 100000\n")
+    Path("slurm/cpu.max").write_text("max 100000\n")
     assert machine.cpu_allowance() == 64
 
 

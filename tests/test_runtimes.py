@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import psutil
@@ -35,7 +34,7 @@ SLOW = {
     "env": f"{ENVS}:Counting",
     "env_args": {"delay": 0.01, "longest": 70},
     "actors__count": 2,
-    "steps": 1000,
+    "steps": 600,
 }
 
 
@@ -95,16 +94,14 @@ def test_a_parcel_brings_the_users_files_with_it(tmp_path):
 @pytest.mark.ray
 @pytest.mark.parametrize("algo", ["sac", "ppo"])
 def test_replacing_a_node_changes_nothing(cluster, algo):
-    def replace_node():
-        wait_until(lambda: step_of("run"))
+    settings = tiny(algo, **SLOW, runtime="ray", ray_address=cluster.address, run_dir="run")
+    with background("train", *overrides(settings)) as process:
+        wait_until(lambda: step_of("run") or process.poll())
         cluster.remove_node(next(iter(cluster.worker_nodes)))
         cluster.add_node(num_cpus=1, object_store_memory=100_000_000)
-
-    (vandal := threading.Thread(target=replace_node)).start()
-    run = train(algo, **SLOW, runtime="ray", ray_address=cluster.address, run_dir="run")
-    vandal.join()
-    assert "was lost" in (run.path / "train.log").read_text()
-    assert policy_bytes(run) == policy_bytes(train(algo, **SLOW))
+        assert process.wait(120) == 0, process.stdout.read()
+    assert "was lost" in Path("run/train.log").read_text()
+    assert policy_bytes("run") == policy_bytes(train(algo, **SLOW))
 
 
 @pytest.mark.ray

@@ -5,24 +5,25 @@ import math
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import torch
 
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cpu_allowance() -> int:
     cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    quota = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return min(cpus, math.ceil(quota[0] / quota[1])) if quota else cpus
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([cpus, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def free_memory() -> int:
-    limit = _numbers("memory.max") or _numbers("memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *limit])
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)])
 
 
 def keep_freed_memory() -> None:
@@ -49,10 +50,14 @@ def format_bytes(count: float) -> str:
     return f"{count / 1000**exponent:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[exponent]}"
 
 
-def _numbers(*files: str) -> list[int]:
-    """The numbers in cgroup files; none where a file is absent or says that there is no limit."""
-    try:
-        words = " ".join((_CGROUPS / file).read_text() for file in files).split()
-    except OSError:
-        return []
-    return [int(word) for word in words] if all(word.isdigit() for word in words) else []
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for our cgroup and each above it that sets such a limit."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents) if controller in controllers.split(",") else ():
+                paths = [_CGROUPS / controller / folder / file for file in files]
+                words = " ".join(path.read_text() for path in paths if path.exists()).split()
+                if words and all(word.isdigit() for word in words):
+                    yield [int(word) for word in words]

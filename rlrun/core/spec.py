@@ -60,12 +60,34 @@ class Leaf:
         value = beside[self.name] if self.path is None else observation
         for key in self.path or ():
             value = value[key]
-        array = np.array(value, self.dtype)
+        array = (
+            np.array(value, self.dtype) if self.dtype.startswith("float") else self._exact(value)
+        )
         if array.shape == self.shape:
             return array
         if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
             raise ValueError(f"{self.name} has shape {array.shape}; its space says {self.shape}")
         return array.reshape(self.shape)
+
+    def _exact(self, value: Any) -> np.ndarray:
+        """Whole numbers, which a cast or a one-hot encoding would otherwise change unnoticed."""
+        array = np.array(value)
+        if array.dtype != self.dtype:
+            with np.errstate(invalid="ignore"):
+                given, array = array, array.astype(self.dtype)
+            if (array != given).any():
+                raise ValueError(
+                    f"{self.name} holds {given[array != given][0]}; its space says {self.dtype}"
+                )
+        if self.counts:
+            for choice, start, count in zip(
+                array.ravel().tolist(), self.starts, self.counts, strict=False
+            ):
+                if not start <= choice < start + count:
+                    raise ValueError(
+                        f"{self.name} holds {choice}; its space says {start} to {start + count - 1}"
+                    )
+        return array
 
 
 @dataclass(frozen=True)

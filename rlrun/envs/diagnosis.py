@@ -81,7 +81,7 @@ def breaches(task: Task) -> list[str]:
         except Exception as error:
             found.append(summarize(error))
         finally:
-            getattr(simulator, "close", lambda: None)()
+            simulators.close(simulator)
     found += [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught or []]
     harmless = _HARMLESS + "|reward returned" * (task.spec.reward_size > 1)
     return [text for text in dict.fromkeys(found) if not re.search(harmless, text)]

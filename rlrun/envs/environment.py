@@ -106,7 +106,7 @@ class Environment:
         }
 
     def close(self) -> None:
-        getattr(self.simulator, "close", lambda: None)()
+        simulators.close(self.simulator)
 
     def _parts(self, reward: Any) -> Any:
         parts = np.asarray(reward, float).reshape(self._spec.reward_size)
@@ -128,8 +128,11 @@ class Environment:
             "terminal": terminal,
             "time": time.time(),
         }
-        for leaf in self._spec.leaves:
-            row[leaf.name] = leaf.read(observation, beside)
+        try:
+            for leaf in self._spec.leaves:
+                row[leaf.name] = leaf.read(observation, beside)
+        except ValueError as error:
+            raise RunError(f"The environment's {error}, at step {self._t} of an episode.") from None
         for name in self._floats:
             if np.count_nonzero(np.isfinite(row[name])) < row[name].size:
                 raise self._not_finite(name)

@@ -42,7 +42,7 @@ def trying(config: Config, factory: Callable[..., Any] | None, render: bool) -> 
             raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
         raise InputError(f"{config.env} failed when tried. {summarize(error)}") from error
     finally:
-        getattr(simulator, "close", lambda: None)()
+        simulators.close(simulator)
 
 
 def probe_actions(config: Config, factory: Callable[..., Any] | None) -> ActionSpec:
@@ -58,6 +58,10 @@ def probe(config: Config, factory: Callable[..., Any] | None, render: bool = Fal
         info = _first_reset(config.env, simulator, seed)
         mask = None
         if MASK in info and not action.continuous:
+            if config.action_repeat > 1:
+                raise InputError(
+                    "A repeated action could break the next mask. Set action_repeat=1."
+                )
             mask = read_mask(info[MASK], Spec(leaves, action))[None]
             leaves += (Leaf(MASK, "mask", mask.shape[1:], "bool"),)
         (decoded,) = action.decode(action.sample(generator(seed, Role.PROBE), 1, mask))

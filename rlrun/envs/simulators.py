@@ -1,5 +1,6 @@
 """Building the simulator that the `env` setting names."""
 
+import copy
 import importlib
 import importlib.util
 import inspect
@@ -8,6 +9,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -52,8 +54,13 @@ def build(config: Config, factory: Callable[..., Any] | None = None, render: boo
     return simulator
 
 
+def close(simulator: Any) -> None:
+    with suppress(Exception):  # Many have no `close`, or one that fails if nothing was rendered.
+        simulator.close()
+
+
 def _construct(config: Config, factory: Callable[..., Any] | None, render: bool) -> Any:
-    name, arguments = config.env, dict(config.env_args)
+    name, arguments = config.env, copy.deepcopy(config.env_args)
     if name.startswith("dmc/"):
         gl.choose_backend()
         unlimited = {"time_limit": float("inf")} if config.max_episode_steps else {}

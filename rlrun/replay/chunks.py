@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.core.errors import InputError
 from rlrun.core.spec import Arrays, Field
 from rlrun.core.storage import Header
-from rlrun.replay.frames import is_packed
+from rlrun.replay.frames import is_packed, unpack
 from rlrun.replay.rings import Rings, Window
 
 _LENGTHS = "#lengths"
@@ -76,6 +76,7 @@ class Chunk(NamedTuple):
                     f"The experience does not fit: its {name} is {found}, "
                     f"and {wanted.dtype} {wanted.shape} is needed."
                 )
+        cast = [k for k, field in rings.fields.items() if field.dtype != self.fields[k].dtype]
         episodes = []
         for source, rows in enumerate(self.rows):
             starts = [0, *(np.flatnonzero(rows["t"][1:] == 0) + 1).tolist(), len(rows["t"])]
@@ -84,6 +85,10 @@ class Chunk(NamedTuple):
             if stop - start > 1:
                 # An episode whose start was overwritten now starts at its oldest row.
                 episode = _cut(self.rows[source], start, stop) | {"t": np.arange(stop - start)}
+                for name in cast:
+                    episode[name] = unpack(episode[name], self.fields[name]).astype(
+                        rings.fields[name].dtype
+                    )
                 rings.append(int(rings.window.heads.argmin()), episode)
 
 

@@ -59,6 +59,10 @@ class Layout:
     @classmethod
     def infer(cls, steps: Arrays) -> "Layout":
         declared = {name: (values.shape[1:], values.dtype) for name, values in steps.items()}
+        if "done" in steps and "terminated" not in steps:
+            raise InputError(
+                "Say how an episode ended with `terminated` and `truncated`, not `done`."
+            )
         if "reward" in steps and steps["reward"].dtype.kind != "f":
             declared["reward"] = (
                 steps["reward"].shape[1:],

@@ -14,6 +14,7 @@ from rlrun.core import storage
 from rlrun.core.config import ReplayConfig, Strategy
 from rlrun.core.errors import InputError
 from rlrun.core.settings import nest, parse, setting, to_tree
+from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Arrays, Field
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import unpack
@@ -118,7 +119,7 @@ class Replay:
         with self._reading():
             if not self._priorities:
                 raise InputError("This replay has no priorities. Create it with prioritized=True.")
-            index, ring = np.divmod(ids.ravel(), self._rings.count)
+            index, ring = np.divmod(ids.ravel() - self._first_id, self._rings.count)
             self._priorities.update(ring, index, errors.ravel())
 
     def __getitem__(self, positions: Any) -> Sample:
@@ -188,6 +189,7 @@ class Replay:
             with self._rings.lock:
                 for ring in range(self._rings.count):
                     self._rings.restart(ring)
+                self._clearings.arrays["count"][...] += 1
                 if self._priorities:
                     self._priorities.clear()
 
@@ -233,6 +235,11 @@ class Replay:
             raise InputError("Declare the replay's fields, or add a step, before sharing it.")
         return vars(self)
 
+    @property
+    def _first_id(self) -> int:
+        """Indices start again after `clear`, and late feedback must not land on the new steps."""
+        return int(self._clearings.arrays["count"]) << 40
+
     def _allocate(self, layout: Layout) -> None:
         options = self._options
         if os.getpid() != self._creator:
@@ -253,6 +260,7 @@ class Replay:
         )
         self._priorities = Priorities(self._rings, options.alpha) if options.prioritized else None
         self._extras = [name for name in layout.fields if name not in (*layout.observed, "reward")]
+        self._clearings = SharedArrays({"count": Field((), "int64")}, lazy=True)
         self._layout = layout
 
     def _write(self, writer: int, steps: Arrays) -> None:
@@ -301,7 +309,7 @@ class Replay:
         batch["reward"], batch["discount"] = steps.reward, steps.discount
         batch["terminated"] = steps.terminal
         batch["truncated"] = rings.take("last", steps.end_slots) & ~steps.terminal
-        batch["id"] = index * rings.count + ring
+        batch["id"] = self._first_id + index * rings.count + ring
         return nest({name: values[0] for name, values in batch.items()} if single else batch, "/")
 
 

@@ -4,6 +4,7 @@ from rlrun.core.config import Config
 from rlrun.core.errors import InputError
 from rlrun.core.settings import Tree, flatten, to_tree
 from rlrun.runs.checkpoints import Progress
+from rlrun.runs.folder import short_name
 from rlrun.runtime.plan import schedule_of
 
 _ARITHMETIC = ("device", "threads", "compile")  # These change the bits.
@@ -50,9 +51,10 @@ def apply_changes(progress: Progress, stored: Config, wanted: Config) -> list[st
     progress.solved &= not {"steps", "eval.stop_at", "eval.stop_at_success"} & differing.keys()
     if "steps" in differing:
         notices.append(f"The run now ends at {wanted.steps:,} steps; its schedules stretch to fit.")
-    if arithmetic := [key for key in _ARITHMETIC if key in differing]:
+    moved = short_name(stored.env) == short_name(wanted.env)
+    if causes := [key for key in _ARITHMETIC if key in differing] + ["env"] * (not moved):
         progress.exact = False
-        notices.append(f"With another {' and '.join(arithmetic)}, the run is no longer exact.")
+        notices.append(f"With another {' and '.join(causes)}, the run is no longer exact.")
     return notices
 
 

@@ -54,7 +54,10 @@ def train(settings: Tree, factory: Factory = None) -> Run:
     with folder.locked():
         if folder.holds_run:
             raise InputError(f"Another process has just trained in {folder.path}.")
-        return _conduct(folder, plan, state, exchange, plan.notices)
+        loaded = (
+            [f"Loaded {state.progress.loaded_steps:,} steps."] if plan.config.replay.load else []
+        )
+        return _conduct(folder, plan, state, exchange, plan.notices + loaded)
 
 
 @machine.one_thread()

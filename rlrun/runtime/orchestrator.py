@@ -143,6 +143,7 @@ class Orchestrator:
         progress.evaluated_step = progress.step
         self._write_policy()
         if evaluation is None:
+            progress.score = None
             return self._display.say(f"The evaluation at step {progress.step:,} is skipped.")
         if evaluation.cut:
             self._display.say_once(
@@ -225,7 +226,9 @@ class Orchestrator:
             if (problem := self._ask("learner", "compile", interruptible=True)) is None:
                 return
         self._display.say(f"The update runs uncompiled, because compiling it failed. {problem}")
-        self._progress.exact &= not self._progress.updates
+        if self._progress.updates:
+            self._progress.exact = False
+            self._display.say("It ran compiled until now, so the run is no longer exact.")
         self._around.task = replace(self._task, config=replace(self._config, compile=False))
         self._folder.write_config(self._around.task.config)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.util
 import inspect
-import json
 import math
 import sys
 import sysconfig
@@ -12,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlrun import algos
@@ -50,6 +50,7 @@ class Plan:
 def plan_new(settings: Tree, factory: Factory = None) -> Plan:
     """Lay the user's settings over the defaults and presets, then resolve them."""
     settings = merge(settings, {"env": _name_of(factory)}) if factory else settings
+    _check_plain(settings.get("env_args"))
     name = algo_name(settings)
     without_algo = _anchored(to_config(settings | {"algo": {}}))
     if name == "auto":
@@ -141,20 +142,26 @@ def _check_combinations(config: Config) -> None:
         raise InputError(
             f"replay.capacity={replay.capacity} cannot hold a round. It must be at least {least}."
         )
-    if replay.her and config.action_repeat > 1:
-        raise InputError(
-            "replay.her cannot recompute the rewards of repeated actions. Set action_repeat=1."
-        )
+    if replay.her and (config.action_repeat > 1 or config.reward_clip):
+        raise InputError("replay.her recomputes rewards: it takes no action_repeat or reward_clip.")
     if config.runtime == "ray" and not importlib.util.find_spec("ray"):
         raise InputError("runtime=ray needs Ray. Install rlrun's ray extra.")
     if config.ray_address and config.runtime != "ray":
         raise InputError("ray_address needs runtime=ray.")
-    try:
-        json.dumps(config.env_args)
-    except TypeError as error:
-        raise InputError(
-            f"env_args must be plain values, to be saved ({error}). Pass a factory as env."
-        ) from None
+
+
+def _check_plain(arguments: Any) -> None:
+    """Later commands get env_args from a file, and must build the same environment."""
+    if isinstance(arguments, dict | list | tuple):
+        if isinstance(arguments, dict) and not all(isinstance(key, str) for key in arguments):
+            raise InputError(
+                "The keys in env_args must be text. Wrap the environment in a factory."
+            )
+        for value in arguments.values() if isinstance(arguments, dict) else arguments:
+            _check_plain(value)
+    elif not isinstance(arguments, str | int | float | np.generic | None):
+        kind = type(arguments).__name__
+        raise InputError(f"env_args cannot hold a {kind}. Wrap the environment in a factory.")
 
 
 def _anchored(config: Config) -> Config:

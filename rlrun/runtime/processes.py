@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
@@ -134,8 +135,12 @@ def _serve(
     faulthandler.enable(sys.__stderr__ or 2)
     torch.set_num_threads(1)
     machine.keep_freed_memory()
-    host = Host(pulse, build, arguments)
+    # A large first call would block its sender for as long as building takes, so it is read aside.
+    with ThreadPoolExecutor(1) as reader:
+        first_call = reader.submit(pipe.recv)
+        host = Host(pulse, build, arguments)
     with suppress(EOFError, OSError):
+        pipe.send(host.call(*first_call.result()))
         while True:
             pipe.send(host.call(*pipe.recv()))
     host.close()

@@ -31,7 +31,7 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     exchange, progress = _allocate(plan, network), Progress()
     rings, envs = exchange.rings, config.actors.envs
     if config.replay.load:
-        experience = _read_experience(Path(config.replay.load), spec)
+        experience = _read_experience(Path(config.replay.load), spec, config.reward_clip or np.inf)
         experience.pour(rings)
         progress.loaded_steps = experience.steps
         observe(network.features, rings, rings.window, plan.task)
@@ -77,7 +77,9 @@ def replay_bytes(plan: Plan) -> tuple[int, int]:
     config, schedule = plan.config, schedule_of(plan.config)
     sizes = {name: field.nbytes for name, field in (plan.task.spec.fields | BOOKKEEPING).items()}
     sizes |= {name: len(pack(plan.row[name][None])[0]) for name in _packed(plan)}
-    reached = math.inf if config.replay.load else config.steps / schedule.envs
+    # Up to two rows a step are committed at once; the pages of images only as they are written.
+    rows_a_step = 1 if plan.task.spec.image_shapes else 2
+    reached = math.inf if config.replay.load else rows_a_step * config.steps / schedule.envs
     return sum(sizes.values()), schedule.envs * int(
         min(schedule.kept_rows, reached) + schedule.slack_rows
     )
@@ -160,12 +162,15 @@ def _check_shapes(source: str, ours: Arrays, theirs: Arrays) -> None:
         )
 
 
-def _read_experience(path: Path, spec: Spec) -> Chunk:
+def _read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:
     """The rows of a saved replay or of a run, with actions as this run's algorithm writes them."""
     if path.is_dir():
         checkpoint = _newest_checkpoint(path)
-        if not checkpoint.chunks:
-            raise InputError(f"{path} holds no experience yet.")
+        if not checkpoint.chunks or "epochs" in RunFolder.find(path)[0].read_settings()["algo"]:
+            raise InputError(
+                f"{path} holds no experience, being new or on-policy. "
+                "`rlrun eval RUN save=FILE` records some."
+            )
         chunk, theirs = Chunk.join(checkpoint.read_rows()), checkpoint.spec.action
     else:
         chunk, theirs = Chunk.from_arrays(*storage.read(path, "replay")), None
@@ -187,6 +192,7 @@ def _read_experience(path: Path, spec: Spec) -> Chunk:
             np.isfinite(values).all() for values in rows.values() if values.dtype.kind == "f"
         ):
             raise InputError(f"{path} holds NaN or infinity.")
+        rows["reward"] = rows["reward"].clip(-reward_limit, reward_limit)
     return chunk._replace(
         fields=chunk.fields | {name: fields[name] for name in ("action", "reward")}
     )

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Evaluation(NamedTuple):
 
 class Evaluator:
     def __init__(self, pulse: Pulse | None, task: Task, render: bool = False) -> None:
-        self._task = task
+        self._task, self._pulse = task, pulse or nullcontext()
         self._env = Environment(task, derive(task.config.seed, Role.EVALUATION, 1), pulse, render)
         self._network = Network(task.config, task.spec)
         self.rows: list[Row] | None = None  # Set it to a list to have every row kept there.
@@ -64,8 +65,13 @@ class Evaluator:
         rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
         fps = min(rate, HIGHEST_FPS)
         camera = Camera(simulator, width, view=config.obs.camera)
+
+        def frame() -> np.ndarray:
+            with self._pulse:
+                return camera.frame()
+
         steps = enumerate(self._play(weights, episodes, seed, sample))
-        frames = (camera.frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
+        frames = (frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
         self._played = Evaluation([], 0)
         write_video(itertools.islice(frames, seconds and math.ceil(seconds * fps)), fps, path)  # type: ignore[arg-type]
         return self._played

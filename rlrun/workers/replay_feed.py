@@ -32,8 +32,9 @@ class ReplayFeed:
         self.update: Any = Update(algorithm, features)
         hindsight = None
         if replay.her:
-            goal_env = Environment(task, derive(task.config.seed, Role.PROBE)).simulator
-            hindsight = Hindsight(replay.her, replay.her_goals, goal_env)
+            goal_env = Environment(task, seed := derive(task.config.seed, Role.PROBE))
+            goal_env.reset(seed)  # Its goal functions may use what `reset` sets up.
+            hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
         self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
