@@ -1,1 +1,4 @@
-algo: {hidden: [128, 128], batch_size: 128, lr: 5e-4}
+algo:
+  hidden: [128, 128]
+  batch_size: 128
+  lr: 5e-4

@@ -1,3 +1,7 @@
 # Over ppo.yaml when algo.recurrent is on. A minibatch should hold several whole sequences.
-algo: {batch_size: 256, epochs: 6, lr: 2e-3}
-actors: {steps: 32}
+algo:
+  batch_size: 256
+  epochs: 6
+  lr: 2e-3
+actors:
+  steps: 32

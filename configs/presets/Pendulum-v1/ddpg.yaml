@@ -1,3 +1,10 @@
 steps: 20_000
-algo: {hidden: [64, 64], batch_size: 128, lr: 1e-3, gamma: 0.98, tau: 0.02, warmup_steps: 1000}
-replay: {n_step: 2}
+algo:
+  hidden: [64, 64]
+  batch_size: 128
+  lr: 1e-3
+  gamma: 0.98
+  tau: 0.02
+  warmup_steps: 1000
+replay:
+  n_step: 2

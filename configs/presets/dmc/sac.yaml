@@ -1,3 +1,14 @@
 action_repeat: 2
-algo: {residual: true, hidden: [256], critic_hidden: [256, 256], batch_size: 128, lr: 1e-3, weight_decay: 0.01, tau: 0.01, temperature: 0.01, target_entropy: -0.5, warmup_steps: 1000}
-replay: {n_step: 3}
+algo:
+  residual: true
+  hidden: [256]
+  critic_hidden: [256, 256]
+  batch_size: 128
+  lr: 1e-3
+  weight_decay: 0.01
+  tau: 0.01
+  temperature: 0.01
+  target_entropy: -0.5
+  warmup_steps: 1000
+replay:
+  n_step: 3
