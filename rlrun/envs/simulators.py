@@ -4,12 +4,13 @@ import copy
 import importlib
 import importlib.util
 import inspect
+import io
 import os
 import sys
 import types
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -108,7 +109,8 @@ def _locate(config: Config) -> Callable[..., Any] | str:
         if _is_registered(env_id):
             break
         if importlib.util.find_spec(plugin):
-            importlib.import_module(plugin)
+            with redirect_stderr(io.StringIO()):  # Every worker would repeat its release notes.
+                importlib.import_module(plugin)
         else:
             missing.append(extra)
     if not _is_registered(env_id):

@@ -19,7 +19,7 @@ class Fruit(gym.Env[View, int]):
     def __init__(self, render_mode: str | None = None) -> None:
         self.render_mode = render_mode
         self.observation_space = gym.spaces.Dict(
-            position=gym.spaces.MultiDiscrete([SIDE, SIDE]),
+            position=gym.spaces.Discrete(SIDE * SIDE),
             fruit=gym.spaces.MultiBinary(len(SITES)),
         )  # type: ignore[assignment]
         self.action_space = gym.spaces.Discrete(len(MOVES))  # type: ignore[assignment]
@@ -51,4 +51,4 @@ class Fruit(gym.Env[View, int]):
         return self._fruit & (self._position == SITES).all(axis=1)
 
     def _observe(self) -> View:
-        return {"position": self._position.copy(), "fruit": self._fruit.astype(np.int8)}
+        return {"position": self._position @ [SIDE, 1], "fruit": self._fruit.astype(np.int8)}

@@ -1,9 +1,12 @@
-steps: 50_000
+steps: 80_000
 algo:
-  batch_size: 64
-  lr: 2e-3
+  head_target: mean
+  hidden: [256]
+  lr: 3e-3
   anneal_lr: true
-  gamma: 0.8
-  updates_per_step: 0.5
-  target_every: 100
-  epsilon: 0.1
+  updates_per_step: 0.125
+  target_every: 25
+  epsilon: 0.7  # The mean target values the random policy, and wants data from all over the grid.
+actors:
+  envs: 8
+  steps: 25
