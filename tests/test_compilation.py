@@ -20,7 +20,7 @@ CASES = {
     "ddpg": tiny("ddpg"),
     "drq": tiny("drq", env=f"{TASKS}:Spot", env_args={"discrete": False}),
     "dqn": tiny("dqn", env="Taxi-v4", algo__target_every=2, replay__n_step=3),
-    "ppo": tiny("ppo"),
+    "ppo": tiny("ppo", actors__lag=1),  # Or one learner would overwrite what the other reads.
     "own": tiny(f"{ROOT}/examples/tqc.py:TQC"),
 }
 
