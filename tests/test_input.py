@@ -120,6 +120,7 @@ def test_numbers_in_any_spelling_and_presets_under_overrides():
         codecs.BOM_UTF8 + EXPERIMENT.encode(),
         EXPERIMENT.replace("\n", "\r\n"),
         EXPERIMENT.replace("\n", "\r\n").encode("utf-16"),
+        EXPERIMENT.replace(": ", ":\xa0").replace("  ", "\xa0\xa0").encode(),
         EXPERIMENT.replace(": ", ":\t").replace("td3", "td3\t"),
         EXPERIMENT.replace("100000", "1e5")
         .replace("0.001", "1E-3")
@@ -142,6 +143,7 @@ def test_yaml_as_people_save_it(content):
         (EXPERIMENT + "seed: 3\n", "seed is set twice"),
         (EXPERIMENT.replace("0.001", "0,001"), "algo.lr=0,001"),
         (EXPERIMENT.encode("utf-16-le"), "UTF-8"),
+        ("\n", "is empty"),
     ],
 )
 def test_yaml_that_cannot_be_read_names_the_cause(content, message):

@@ -30,6 +30,8 @@ import rlrun
 from rlrun.cli import eval as evaluate
 from rlrun.cli import export, plot, render
 from rlrun.runs.curves import estimate
+from rlrun.runtime.accounting import account_for_time
+from rlrun.runtime.plan import plan_new
 
 
 def frames_of(path):
@@ -233,3 +235,16 @@ def test_an_encoder_of_your_own_is_trained():
     )
     assert (weights(run)[key] != weights(run.path / "checkpoints" / "0")[key]).all()
     assert gym.make("Pendulum-v1").action_space.contains(rlrun.load_policy(run).act(np.zeros(3)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "spent", "remedy"),
+    [
+        (tiny(), {"update": 9, "waiting": 1}, "compile=true"),
+        (tiny("dqn", env=f"{TASKS}:Spot"), {"update": 9}, "a lower algo.batch_size"),
+        (tiny(), {"waiting": 9, "inference": 8, "environment": 1}, "more actors.envs"),
+        (tiny(), {"evaluation": 2, "environment": 9}, "a larger eval.every"),
+    ],
+)
+def test_the_advice_follows_where_the_learner_spent_its_time(settings, spent, remedy):
+    assert f"faster: {remedy}" in account_for_time(spent, plan_new(settings).task)

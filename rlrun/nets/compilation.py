@@ -97,6 +97,7 @@ def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> No
         "compile_threads": 1,  # No pool of processes to outlive us.
         "aot_inductor.precompile_headers": False,  # Costs more than it saves.
         "pattern_matcher": False,  # It would undo the decompositions.
+        "cpp.use_decompose_tanh": True,  # Through exp, which is faster.
         "cpp.vec_isa_ok": True,  # Trying each instruction set takes as long as the build.
     }
     _lower_onednn_products()

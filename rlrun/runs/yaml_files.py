@@ -73,8 +73,10 @@ def read_text(path: Path) -> str:
 
 
 def read(path: Path) -> Tree:
+    # Text copied from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(^|:)[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), read_text(path))
     # A tab after a colon or at a line's end is harmless. One that indents has no certain depth.
-    text = re.sub(r"(?m)(?<=:)[ \t]*\t|[ \t]+$|[ \t]*\t(?=#)", " ", read_text(path))
+    text = re.sub(r"(?m)(?<=:)[ \t]*\t|[ \t]+$|[ \t]*\t(?=#)", " ", text)
     try:
         tree = yaml.load(text, _Loader)
     except yaml.YAMLError as error:

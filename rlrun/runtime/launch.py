@@ -14,6 +14,7 @@ from rlrun.runs import checkpoints
 from rlrun.runs.checkpoints import Checkpoint, Progress
 from rlrun.runs.configuration import to_config
 from rlrun.runs.folder import POLICY, PathLike, RunFolder
+from rlrun.runtime.accounting import account_for_time
 from rlrun.runtime.changes import apply_changes, check_changeable, check_same
 from rlrun.runtime.display import Display
 from rlrun.runtime.filming import Filming
@@ -21,7 +22,6 @@ from rlrun.runtime.orchestrator import Orchestrator, Surroundings
 from rlrun.runtime.placement import InlineWorker, Waiter, Worker, WorkerLost
 from rlrun.runtime.plan import Factory, Plan, plan_new, plan_resolved, schedule_of
 from rlrun.runtime.processes import ProcessWorker
-from rlrun.runtime.reporter import account_for_time
 from rlrun.runtime.restarts import Restarts
 from rlrun.runtime.signals import heeding_stops
 from rlrun.runtime.start import refill, start_fresh, start_from
@@ -121,7 +121,7 @@ def _conduct(
             display.log(str(error))
             raise RunError(f"{error}\nThe last checkpoint is whole. {carry_on}") from None
         progress = state.progress
-        display.say(account_for_time(progress.spent, around.task.config))
+        display.say(account_for_time(progress.spent, around.task))
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
         display.say(f"{done}{score}: {folder.path}")

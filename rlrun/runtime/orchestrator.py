@@ -68,7 +68,7 @@ class Orchestrator:
         self._waiter = Waiter()
         self._collectors: list[Collector] = []
         self._helpers: dict[str, Worker] = {}
-        self._saved = replace(self._progress)
+        self._saved, self._first_round = replace(self._progress), self._progress.round
         self._earlier_restarts = self._progress.restarts - surroundings.restarts.count
 
     def run(self) -> None:
@@ -111,7 +111,8 @@ class Orchestrator:
 
     def _turn(self) -> None:
         state, progress = self._state, self._progress
-        with self._reporter.timing("waiting"):
+        # Actors are built during their first round.
+        with self._reporter.timing("waiting" if progress.round > self._first_round else "start-up"):
             reports = self._gather_round()
         heads = np.array([head for report in reports for head in report.state.heads])
         carry = np.concatenate([actor.carry for actor in state.actors])

@@ -21,6 +21,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.schedule import Schedule
 from rlrun.core.seeds import Role, derive
 from rlrun.core.settings import Tree, merge
+from rlrun.core.spec import Spec
 from rlrun.envs.environment import Row, Task
 from rlrun.envs.probe import probe, probe_actions
 from rlrun.envs.simulators import PYTHON_OBJECT
@@ -82,7 +83,7 @@ def plan_resolved(config: Config, factory: Factory = None) -> Plan:
             config, threads=min(machine.cpu_allowance(), _MOST_THREADS) if heavy else 1
         )
     wanted = config.compile is True or (
-        config.compile == "auto" and not spec.image_shapes and _pays(config)
+        config.compile == "auto" and suits_compiling(config, spec) and _pays(config)
     )
     obstacle = (
         "it is for the CPU"
@@ -110,12 +111,17 @@ def schedule_of(config: Config, loaded_steps: int = 0) -> Schedule:
     return Schedule(config.actors, config.steps, 0, history + 1)
 
 
+def suits_compiling(config: Config, spec: Spec) -> bool:
+    """Convolutions gain little, and an unrolled recurrence takes long to build."""
+    return not (spec.image_shapes or getattr(config.algo, "recurrent", False))
+
+
 def _pays(config: Config) -> bool:
     """Never a matter of what is cached, which would make equal commands give unequal results."""
     algo = config.algo
     if isinstance(algo, OnPolicyConfig):
         updates = config.steps * algo.epochs / min(algo.batch_size, schedule_of(config).round_steps)
-        return updates >= _UPDATES_WORTH_COMPILING and not getattr(algo, "recurrent", False)
+        return updates >= _UPDATES_WORTH_COMPILING
     assert isinstance(algo, OffPolicyConfig)
     return (config.steps - algo.warmup_steps) * algo.updates_per_step >= _UPDATES_WORTH_COMPILING
 

@@ -1,4 +1,4 @@
-"""Turning workers' reports into metrics, the progress display, and an account of the time."""
+"""Turning workers' reports into metrics, the progress display, and totals of the time spent."""
 
 import time
 from collections import Counter, deque
@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from statistics import fmean
 
-from rlrun.core.config import Config
-from rlrun.core.machine import cpu_allowance
 from rlrun.runs.checkpoints import Progress
 from rlrun.runs.metrics import Metrics
 from rlrun.runtime.display import Display
@@ -76,41 +74,3 @@ class Reporter:
         self._display.show(
             progress.step, self._steps, rate, fmean(self._returns) if self._returns else None
         )
-
-
-def account_for_time(spent: Mapping[str, float], config: Config) -> str:
-    """Where the time went, and the setting most likely to save some."""
-
-    def listed(*activities: str) -> str:
-        return ", ".join(f"{name} {spent.get(name, 0):.1f} s" for name in activities)
-
-    learner = ("start-up", "sampling", "update", "waiting", "evaluation", "checkpoints")
-    collecting = (
-        "inference" if spent.get("inference", 0) > spent.get("environment", 0) else "environment"
-    )
-    largest = max(learner, key=lambda name: spent.get(name, 0))
-    spare_cpus = cpu_allowance() > config.actors.count + (config.actors.lag > 0)
-    advice = {
-        "start-up": "a second run loads the compiled update at once"
-        if config.compile
-        else "nothing, in a run this short",
-        "sampling": "replay.compress=false"
-        if config.replay.compress
-        else "a lower algo.batch_size",
-        "update": "smaller algo.hidden, or fewer updates"
-        if config.compile
-        else "compile=true, or smaller algo.hidden",
-        "inference": "more actors.envs, which share each inference",
-        "environment": "more actors.count"
-        if spare_cpus
-        else "more CPUs"
-        if config.actors.lag
-        else "actors.lag=1",
-        "evaluation": "a larger eval.every, or fewer eval.episodes",
-        "checkpoints": "a larger checkpoint.every",
-    }[collecting if largest == "waiting" else largest]
-    return (
-        f"Time of the learner: {listed(*learner)}.\n"
-        f"Time of each actor: {listed('environment', 'inference')}.\n"
-        f"What would make it faster: {advice}."
-    )

@@ -18,7 +18,10 @@ class FileConfigSource(file_config_source.FileConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
-        header = self._get_header_dict(yaml_files.read_text(path))
+        text = yaml_files.read_text(path)
+        if not text.strip() and path.stem != "config":  # That one is often a placeholder.
+            raise InputError(f"{path} is empty. If it should change nothing, write {{}} in it.")
+        header = self._get_header_dict(text)
         if config_path.startswith("experiment/"):
             header["package"] = header["package"] or "_global_"
         settings = canonical(yaml_files.read(path))
