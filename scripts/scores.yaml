@@ -25,6 +25,7 @@ abilities:
   blind-recurrent: env=examples/tasks.py:blind_cartpole algo.recurrent=true steps=1e5 eval.every=5e3
   blind-feedforward: env=examples/tasks.py:blind_cartpole steps=3e5
   cue-recurrent: env=examples/tasks.py:Cue algo.recurrent=true steps=2e4
+  balance-pixels: env=dmc/cartpole-balance algo=drq steps=2e4 eval.every=0 eval.episodes=1
   spot-dqn: env=examples/tasks.py:Spot algo=dqn steps=3e3
   spot-ppo: env=examples/tasks.py:Spot algo=ppo steps=1.6e4
   spot-drq: env=examples/tasks.py:Spot algo=drq env_args.discrete=false steps=5e3

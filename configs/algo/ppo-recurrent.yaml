@@ -5,3 +5,4 @@ algo:
   lr: 2e-3
 actors:
   steps: 32
+  lag: 0

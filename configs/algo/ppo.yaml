@@ -6,4 +6,3 @@ actors:
   count: 2
   envs: 8
   steps: 128
-  lag: 0

@@ -4,3 +4,4 @@ algo:
   lr: 1e-3
 actors:
   steps: 32
+  lag: 0
