@@ -15,6 +15,7 @@ from helpers import ENVS, cli, last_checkpoint, overrides, policy_bytes, stored_
 
 import rlrun
 from rlrun.cli.hydra_bridge import CommandLine
+from rlrun.envs.diagnosis import misfits
 from rlrun.runtime.plan import plan_new
 
 EXPERIMENT = """\
@@ -241,6 +242,18 @@ def test_the_same_command_carries_on_and_other_settings_are_refused(capsys):
     with pytest.raises(rlrun.InputError, match=r"algo\.lr cannot change"):
         rlrun.resume("run", algo={"lr": 1})
     assert policy_bytes("run") == before
+
+
+def test_check_says_why_an_observation_is_outside_its_space():
+    def careless():
+        env = gym.make("Pendulum-v1")
+        return gym.wrappers.TransformObservation(env, lambda x: 99 * x.astype(float), None)
+
+    assert misfits(plan_new({}, careless).task) == [
+        "observation is float64; rlrun casts it to its space's float32.",
+        "observation has values beyond its space's bounds.",
+    ]
+    assert misfits(plan_new({"env": "Pendulum-v1"}).task) == []
 
 
 def test_check_reports_and_warns():

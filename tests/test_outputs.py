@@ -156,7 +156,8 @@ def test_init_from_takes_weights_and_normalizer_and_names_a_mismatch():
         "algorithm/critic_optimizer.steps"
     ] == 0
     with pytest.raises(
-        rlrun.InputError, match=r"head.0.weight is \(16, 3\) there and \(8, 3\) here"
+        rlrun.InputError,
+        match=r"algo.hidden=\[16\].*head.0.weight is \(16, 3\) there and \(8, 3\) here",
     ):
         train(init_from=source.path / "best.safetensors", algo__hidden=[8])
 
@@ -240,7 +241,8 @@ def test_an_encoder_of_your_own_is_trained():
 @pytest.mark.parametrize(
     ("settings", "spent", "remedy"),
     [
-        (tiny(), {"update": 9, "waiting": 1}, "compile=true"),
+        (tiny(), {"update": 90, "waiting": 1}, "compile=true."),
+        (tiny(), {"update": 9}, "compile=true, if you run these settings often"),
         (tiny("dqn", env=f"{TASKS}:Spot"), {"update": 9}, "a lower algo.batch_size"),
         (tiny(), {"waiting": 9, "inference": 8, "environment": 1}, "more actors.envs"),
         (tiny(), {"evaluation": 2, "environment": 9}, "a larger eval.every"),

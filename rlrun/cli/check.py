@@ -43,7 +43,7 @@ def run(arguments: list[str]) -> None:
     _show("Replay", f"{size}; {format_bytes(free_memory())} is free")
     for notice in plan.notices:
         _show("Note", notice)
-    for breach in diagnosis.breaches(task):
+    for breach in diagnosis.breaches(task) + diagnosis.misfits(task):
         _show("Warning", breach)
 
 

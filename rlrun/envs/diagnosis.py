@@ -5,6 +5,8 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 from gymnasium.utils.env_checker import check_env
@@ -68,6 +70,23 @@ def rendering(task: Task) -> str:
     return "yes"
 
 
+def misfits(task: Task) -> list[str]:
+    """Why a first observation is outside its space, which gymnasium's checker does not say."""
+    with trying(task.config, task.factory, False) as simulator:
+        observation, space = simulator.reset(seed=0)[0], simulator.observation_space
+    found = []
+    for leaf in task.spec.of_kind("continuous"):
+        value, part = (reduce(getitem, leaf.path or (), whole) for whole in (observation, space))
+        if isinstance(value, np.ndarray):
+            if not np.can_cast(value.dtype, leaf.dtype):
+                found.append(
+                    f"{leaf.name} is {value.dtype}; rlrun casts it to its space's {leaf.dtype}."
+                )
+            if value.shape == part.shape and ((value < part.low) | (value > part.high)).any():
+                found.append(f"{leaf.name} has values beyond its space's bounds.")
+    return found
+
+
 def breaches(task: Task) -> list[str]:
     """What gymnasium's own checker finds."""
     simulator, found = simulators.build(task.config, task.factory), []
@@ -79,7 +98,7 @@ def breaches(task: Task) -> list[str]:
                 skip_close_check=True,
             )
         except Exception as error:
-            found.append(summarize(error))
+            found.append(summarize(error).removeprefix("AssertionError: "))
         finally:
             simulators.close(simulator)
     found += [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught or []]

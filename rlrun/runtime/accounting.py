@@ -10,6 +10,7 @@ from rlrun.runtime.plan import suits_compiling
 
 _LEARNER = ("start-up", "sampling", "update", "waiting", "evaluation", "checkpoints")
 _ACTOR = ("environment", "inference")
+_SECONDS_TO_COMPILE = 30
 
 
 def account_for_time(spent: Mapping[str, float], task: Task) -> str:
@@ -24,11 +25,11 @@ def account_for_time(spent: Mapping[str, float], task: Task) -> str:
     return (
         f"Time of the learner: {listed(_LEARNER)}.\n"
         f"Time of each actor: {listed(_ACTOR)}.\n"
-        f"What would make it faster: {_remedy(largest, task)}."
+        f"What would make it faster: {_remedy(largest, seconds[largest], task)}."
     )
 
 
-def _remedy(activity: str, task: Task) -> str:
+def _remedy(activity: str, seconds: float, task: Task) -> str:
     config = task.config
     match activity:
         case "start-up" if config.compile:
@@ -39,8 +40,11 @@ def _remedy(activity: str, task: Task) -> str:
             return "replay.compress=false" if config.replay.compress else "a lower algo.batch_size"
         case "update" if config.compile or config.device != "cpu":
             return "smaller algo.hidden, or fewer updates"
+        case "update" if suits_compiling(config, task.spec) and not has_compiler():
+            return "g++, which compiles the update"
         case "update" if suits_compiling(config, task.spec):
-            return "compile=true" if has_compiler() else "g++, which compiles the update"
+            pays = seconds > _SECONDS_TO_COMPILE
+            return "compile=true" if pays else "compile=true, if you run these settings often"
         case "update":
             return "a lower algo.batch_size, or fewer updates"
         case "inference":

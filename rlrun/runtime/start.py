@@ -1,5 +1,6 @@
 """The state that a run starts in: fresh, or from a checkpoint, with its shared memory filled."""
 
+import json
 import math
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from torch import nn
 from rlrun.core import machine, storage
 from rlrun.core.config import OnPolicyConfig
 from rlrun.core.errors import InputError
+from rlrun.core.settings import to_tree
 from rlrun.core.spec import Arrays, Spec
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import pack
@@ -21,6 +23,9 @@ from rlrun.runs.policy import Network, encode_policy, to_arrays
 from rlrun.runtime.plan import Plan, schedule_of
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.learner import learner_state, observe
+
+# The settings that decide the shapes of networks.
+_SHAPING = ("hidden", "critic_hidden", "critics", "residual", "dueling", "recurrent", "memory_size")
 
 
 def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
@@ -124,7 +129,11 @@ def _newest_checkpoint(path: Path) -> Checkpoint:
 def _take_weights(plan: Plan, network: Network, source: str) -> None:
     """The actor and the normalizer; from a run of the same algorithm, its other networks too."""
     weights, header = storage.read(policy_file(source), "policy")
-    theirs = header["config"]["algo"]["name"]
+    theirs, ours = header["config"]["algo"], to_tree(plan.config.algo)
+    differing = [key for key in _SHAPING if theirs.get(key) != ours.get(key) and key in theirs]
+    settings = "".join(
+        f" algo.{key}={json.dumps(theirs[key], separators=(',', ':'))}" for key in differing
+    )
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Other buffers, such as Adam's moments and exploration rates, start afresh.
@@ -132,13 +141,13 @@ def _take_weights(plan: Plan, network: Network, source: str) -> None:
         own = {
             k: v for k, v in to_arrays(module).items() if k in learned or k.startswith("features.")
         }
-        _check_shapes(f"init_from={source} (algo={theirs})", own, arrays)
+        _check_shapes(f"init_from={source} (algo={theirs['name']}{settings})", own, arrays)
         for name, values in own.items():
             values[...] = arrays[name]
 
     take(network, weights)
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
-    if has_state and theirs == plan.config.algo.name:
+    if has_state and theirs["name"] == plan.config.algo.name:
         take(
             plan.algorithm,
             storage.under_prefix("algorithm", _newest_checkpoint(Path(source)).learner),
