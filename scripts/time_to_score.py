@@ -122,7 +122,7 @@ def describe(seconds: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     options = parser.parse_args()
     print("| Task | rlrun, cold cache | rlrun | Stable-Baselines3 | Ratio |")
     for name in options.races:

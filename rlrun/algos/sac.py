@@ -26,6 +26,7 @@ class SACConfig(OffPolicyConfig):
     )
     residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
     tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
     critics: int = setting(2, "Critics, of which the lowest value counts", at_least=1)
     temperature: float = setting(0.2, "Weight of the entropy at first; 0 for none", at_least=0)
@@ -77,17 +78,18 @@ class SAC(nn.Module):
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         temperature = self.temperature.log_value.detach().exp()
+        lr_scale = 1 - progress if self.config.anneal_lr else 1.0
         features = self.actor.encoder(batch.observation)
 
         values = self.critics(features, batch.action)
         errors = values - self.target(batch, temperature, noise)
         critic_loss = 0.5 * (batch.weight * errors.square()).mean(-1).sum()
-        self.critic_optimizer.step(critic_loss)
+        self.critic_optimizer.step(critic_loss, lr_scale)
 
         features = features.detach()
         action, log_prob = self.actor.distribution(features).squashed_sample(noise)
         actor_loss = (temperature * log_prob - self.critics(features, action).amin(0)).mean()
-        self.actor_optimizer.step(actor_loss)
+        self.actor_optimizer.step(actor_loss, lr_scale)
 
         entropy = -log_prob.detach().mean()
         if self.config.learn_temperature:

@@ -23,6 +23,7 @@ class TD3Config(OffPolicyConfig):
     )
     residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
     tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
     critics: int = setting(2, "Critics, of which the lowest value is the target", at_least=1)
     policy_delay: int = setting(2, "Updates for each one of the actor and targets", at_least=1)
@@ -76,17 +77,18 @@ class TD3(nn.Module):
         self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        lr_scale = 1 - progress if self.config.anneal_lr else 1.0
         features = self.actor.encoder(batch.observation)
 
         values = self.critics(features, batch.action)
         errors = values - self.target(batch, noise)
         critic_loss = (batch.weight * errors.square()).mean(-1).sum()
-        self.critic_optimizer.step(critic_loss)
+        self.critic_optimizer.step(critic_loss, lr_scale)
 
         # A compiled update cannot skip work, so a delayed step is computed and not applied.
         due = self.critic_optimizer.steps % self.config.policy_delay == 0
         actor_loss = -self.policy_value(features.detach(), noise).mean()
-        self.actor_optimizer.step(actor_loss, when=due)
+        self.actor_optimizer.step(actor_loss, lr_scale, when=due)
 
         track(self.target_critics, self.critics, due * self.config.tau)
         track(self.target_head, self.actor.head, due * self.config.tau)

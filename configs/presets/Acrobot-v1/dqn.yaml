@@ -1,9 +1,11 @@
 algo:
-  hidden: [64, 64]
-  batch_size: 128
+  residual: true
+  hidden: [128]
   lr: 1e-3
   anneal_lr: true
+  weight_decay: 0.01
   target_every: 100
+  epsilon: 0.02
   epsilon_fraction: 0.05
 replay:
-  n_step: 3
+  n_step: 5

@@ -1,3 +1,4 @@
+# SimBa's recipe at a CPU's size. Longer returns (replay.n_step) slow the walker down badly.
 action_repeat: 2
 algo:
   residual: true
@@ -6,10 +7,7 @@ algo:
   critics: 1
   batch_size: 128
   lr: 2e-3
+  anneal_lr: true
   weight_decay: 0.01
   tau: 0.02
   temperature: 0.01
-  target_entropy: -0.5
-  warmup_steps: 1000
-replay:
-  n_step: 3
