@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -76,6 +78,23 @@ def test_mujoco_is_filmed_with_no_display_and_no_back_end_named(env):
     )
     pictures, _, _ = frames_of(next(Path("run/gifs").glob("*_160.gif")))
     assert pictures[0].std() > 10
+
+
+def test_the_camera_follows_a_body_that_moves_away():
+    code = """
+from rlrun.core.config import Config
+from rlrun.envs import camera, simulators
+hopper = simulators.build(Config(env="Hopper-v5"), render=True).unwrapped
+hopper.reset(seed=0)
+film = camera.Camera(hopper, 64)
+for distance in (0, 12):
+    hopper.set_state(hopper.init_qpos + [distance, 0, 0, 0, 0, 0], hopper.init_qvel)
+    frame = film.frame().astype(int)
+    print((frame[..., 0] > frame[..., 1] + 10).sum())  # Only the hopper is reddish.
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    near, far = map(int, output.split())
+    assert near > 20 and far == pytest.approx(near, rel=0.3)
 
 
 def test_with_no_back_end_training_finishes_with_one_warning():

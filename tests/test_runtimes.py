@@ -117,6 +117,15 @@ def test_a_hung_ray_actor_is_replaced(cluster, tmp_path):
 
 
 @pytest.mark.ray
+def test_one_script_can_start_one_cluster_after_another(cluster):
+    code = f"import rlrun\nfor _ in range(2): rlrun.train(**{tiny(runtime='ray')!r})"
+    # Without the token that the tests' own cluster may have put there.
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")}
+    subprocess.run([sys.executable, "-c", code], check=True, env=variables, timeout=200)
+    assert len(list(Path("outputs").glob("*/policy.safetensors"))) == 2
+
+
+@pytest.mark.ray
 def test_a_cluster_of_our_own_listens_on_loopback_saves_on_a_signal_and_goes_away(cluster):
     with background(
         "train", *overrides(tiny(**SLOW | {"steps": 10**6}, runtime="ray", run_dir="run"))

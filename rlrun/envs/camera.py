@@ -9,6 +9,8 @@ from rlrun.core.errors import InputError
 from rlrun.envs import gl
 from rlrun.envs.control_suite import ControlTask
 
+_FREE = -1  # MuJoCo's camera that belongs to no model.
+
 
 class Camera:
     """Takes RGB frames of `width`; with no `height`, in the simulator's own proportions."""
@@ -37,8 +39,11 @@ class Camera:
         buffer = renderer.model.vis.global_
         buffer.offwidth = max(buffer.offwidth, self._width)
         buffer.offheight = max(buffer.offheight, height)
+        names = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
+        if view is None and renderer.camera_id == _FREE and "track" in names:
+            view = "track"  # gymnasium's choice stands still, and the body soon leaves it.
         if view is not None:
-            renderer.camera_id = view if view == -1 else renderer.model.camera(view).id
+            renderer.camera_id = view if view == _FREE else renderer.model.camera(view).id
 
     def frame(self) -> np.ndarray:
         if self._renderer and self._renderer.viewer:

@@ -48,7 +48,7 @@ def cluster(config: Config) -> Iterator[Callable[..., Worker]]:
                 if config.ray_address:
                     ray.init(config.ray_address, logging_level=logging.ERROR)
                 else:
-                    _start_local(config, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                    _start_local(config, Path(_home().name))
             except (ConnectionError, ValueError) as error:
                 raise RunError(f"Cannot reach Ray at {config.ray_address}: {error}") from None
             stack.callback(ray.shutdown)
@@ -62,6 +62,12 @@ def cluster(config: Config) -> Iterator[Callable[..., Worker]]:
         yield functools.partial(
             RayActor, remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         )
+
+
+@functools.cache
+def _home() -> tempfile.TemporaryDirectory[str]:
+    """One for the process: Ray writes its token there once, and later clusters need it too."""
+    return tempfile.TemporaryDirectory()
 
 
 def _start_local(config: Config, home: Path) -> None:
