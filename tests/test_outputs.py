@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from helpers import (
     ENVS,
     TASKS,
@@ -34,6 +35,7 @@ from rlrun.cli import export, plot, render
 from rlrun.runs.curves import estimate
 from rlrun.runtime.accounting import account_for_time
 from rlrun.runtime.plan import plan_new
+from rlrun.workers.evaluator import Evaluator
 
 
 def frames_of(path):
@@ -163,6 +165,17 @@ def test_eval_agrees_with_training_and_saves_episodes_that_a_run_can_start_on(ca
     assert last_checkpoint(train("td3", replay__load=student.path)).progress.loaded_steps == 310
     with pytest.raises(rlrun.InputError, match="observation is float32"):
         train(env="MountainCarContinuous-v0", replay__load="demos/played")
+
+
+def test_an_evaluator_traces_once_and_still_plays_each_policy(monkeypatch):
+    runs, traces, trace = [train(seed=seed) for seed in (0, 1)], [], torch.jit.trace
+    monkeypatch.setattr(torch.jit, "trace", lambda *a, **k: traces.append(1) or trace(*a, **k))
+    evaluator = Evaluator(None, plan_new(tiny()).task)
+    scores = [
+        evaluator.evaluate(weights(run), 1, seed).summary()["mean_return"]
+        for seed, run in enumerate(runs)
+    ]
+    assert scores == [run.score for run in runs] and len(traces) == 1
 
 
 def test_init_from_takes_weights_and_normalizer_and_names_a_mismatch():

@@ -40,6 +40,7 @@ class Evaluator:
         self._task, self._pulse = task, pulse or nullcontext()
         self._env = Environment(task, derive(task.config.seed, Role.EVALUATION, 1), pulse, render)
         self._network = Network(task.config, task.spec)
+        self._player = Player(self._network, 1)  # Only one, since torch never frees a trace.
         self.rows: list[Row] | None = None  # Set it to a list to have every row kept there.
 
     def evaluate(
@@ -82,7 +83,7 @@ class Evaluator:
     def _play(self, weights: Arrays, episodes: int, seed: int, sample: bool) -> Iterator[None]:
         """Yields at each state reached."""
         load_arrays(self._network, weights)
-        player, env, limit = Player(self._network, 1), self._env, self._task.config.eval.max_steps
+        player, env, limit = self._player, self._env, self._task.config.eval.max_steps
         for episode in range(episodes):
             rng = generator(seed, Role.EVALUATION, 2, episode) if sample else None
             row = env.reset(derive(seed, Role.EVALUATION, 0, episode))
