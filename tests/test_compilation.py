@@ -20,7 +20,7 @@ CASES = {
     "ddpg": tiny("ddpg"),
     "drq": tiny("drq", env=f"{TASKS}:Spot", env_args={"discrete": False}),
     "dqn": tiny("dqn", env="Taxi-v4", algo__target_every=2, replay__n_step=3),
-    "ppo": tiny("ppo", actors__lag=1),  # Or one learner would overwrite what the other reads.
+    "ppo": tiny("ppo"),
     "own": tiny(f"{ROOT}/examples/tqc.py:TQC"),
 }
 
@@ -37,7 +37,11 @@ def test_compiled_and_uncompiled_updates_agree(name):
     for round_ in range(3):
         collected = actor.step(round_).state
         new = Window(heads, heads := np.array(collected.heads))
-        turns = [learner.step(round_, new, collected.carry) for learner in (plain, compiled)]
+        version, turns = schedule.version(round_), []
+        behaviour = {name: values.copy() for name, values in exchange.weights(version).items()}
+        for learner in (plain, compiled):
+            exchange.publish(version, behaviour)  # A turn's new weights take their place.
+            turns.append(learner.step(round_, new, collected.carry))
         assert turns[1].totals == pytest.approx(turns[0].totals, rel=1e-3, abs=1e-4)
     assert turns[0].updates >= 4
     before, after = state.learner, plain.state(3)

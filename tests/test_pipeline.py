@@ -132,6 +132,7 @@ def test_the_first_ratio_of_ppo_is_one(kind):
         "algo__batch_size": 1000,
         "algo__prev_actions": 2,
         "algo__lr": 0.05,
+        "actors__lag": 0,
     }
     run = train(
         "ppo", algo__recurrent=kind, obs__frame_stack=2, actors__envs=3, steps=600, **settings
