@@ -112,7 +112,7 @@ def schedule_of(config: Config, loaded_steps: int = 0) -> Schedule:
 
 
 def suits_compiling(config: Config, spec: Spec) -> bool:
-    """Convolutions gain little, and an unrolled recurrence takes long to build."""
+    """Convolutions are library calls either way, and a recurrence unrolls into a large graph."""
     return not (spec.image_shapes or getattr(config.algo, "recurrent", False))
 
 
