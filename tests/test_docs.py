@@ -1,4 +1,4 @@
-"""The manual's examples run, in order, each page in a folder of its own."""
+"""Examples run in order, each page in a folder of its own: today's, and those of each release."""
 
 import os
 import re
@@ -10,13 +10,16 @@ import pytest
 from helpers import ROOT
 
 BLOCK = re.compile(r"^```(bash|python|yaml)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if BLOCK.search(page.read_text())]
+PAGES = [*sorted(ROOT.glob("tests/released/*/*.md")), *sorted(ROOT.glob("docs/*.md"))]
+# By content, so that examples which a release shares with today run once.
+EXAMPLES = {tuple(BLOCK.findall(page.read_text())): page for page in PAGES}
+del EXAMPLES[()]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_examples(page):
+@pytest.mark.parametrize("blocks", EXAMPLES, ids=lambda b: "/".join(EXAMPLES[b].parts[-2:]))
+def test_examples(blocks):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for language, file, code in BLOCK.findall(page.read_text()):
+    for language, file, code in blocks:
         if file:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             Path(file).write_text(code)

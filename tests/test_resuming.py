@@ -1,6 +1,5 @@
 """Whatever stops a run, it ends with the same bits."""
 
-import json
 import os
 import resource
 import shutil
@@ -304,18 +303,3 @@ def test_chaos():
     assert (
         "identical" in subprocess.run(chaos, check=True, stdout=subprocess.PIPE, text=True).stdout
     )
-
-
-@pytest.mark.parametrize("version", range(1, storage.FORMAT_VERSION + 1))
-def test_what_every_format_version_stored_still_opens(version):
-    stored = shutil.copytree(ROOT / "tests" / "stored" / f"v{version}", Path("stored"))
-    expected = json.loads((stored / "expected.json").read_text())
-    for name in ("sac", "td3", "dqn", "ppo"):
-        action = rlrun.load_policy(stored / name).act(expected[name]["observation"])
-        assert action == pytest.approx(expected[name]["action"], abs=1e-5)
-        assert rlrun.resume(stored / name, steps=120).steps == 120
-    assert (
-        rlrun.Replay.load(stored / "replay.safetensors").all()["reward"].tolist()
-        == expected["rewards"]
-    )
-    assert rlrun.Normalizer.load(stored / "normalizer.safetensors").mean.tolist() == [2]

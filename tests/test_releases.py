@@ -1,0 +1,107 @@
+"""Programs written against a release keep working, and what it stored opens whole.
+
+tests/released/ and tests/stored/ were written by those releases, and are never rewritten.
+"""
+
+import inspect
+import json
+import pkgutil
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from helpers import ROOT, train, weights
+
+import rlrun
+
+RELEASES = sorted(ROOT.glob("tests/released/*"))
+STORED = sorted(path for path in ROOT.glob("tests/stored/v*") if path.name != "v1")
+RUNS = [config.parent for folder in STORED for config in sorted(folder.glob("*/config.yaml"))]
+
+
+def named(path):
+    return str(path.relative_to(ROOT / "tests"))
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def copy(folder):
+    return shutil.copytree(folder, Path("stored"))
+
+
+def assert_nearly_the_same(found, expected):
+    """Another processor rounds otherwise, which Adam magnifies where a gradient is nearly zero."""
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        assert np.isclose(found[name], values, rtol=1e-3, atol=1e-4).mean() > 0.9, name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=named)
+def test_every_public_name_takes_its_parameters_in_their_order(release):
+    for name, parameters in read_json(release / "parameters.json").items():
+        found = pkgutil.resolve_name(name)
+        if parameters:
+            today = inspect.signature(found).parameters
+            assert [each for each in today if each in parameters] == parameters, name
+            added = [today[each] for each in today.keys() - set(parameters)]
+            assert all(each.default is not each.empty for each in added), name
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=named)
+def test_every_key_takes_its_value(release):
+    for settings in read_json(release / "settings.json").values():
+        settings |= {"steps": 1, "compile": False, "threads": 1, "device": "cpu"}
+        settings["gif"]["enabled"], settings["obs"]["frame_stack"] = False, 1
+        run = rlrun.train(**settings | {"runtime": "inline"})
+        stored = yaml.safe_load((run.path / "config.yaml").read_text())
+        for key in settings.keys() - {"run_dir", "runtime"}:
+            value = settings[key]
+            assert stored[key] == (stored[key] | value if isinstance(value, dict) else value), key
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=named)
+def test_an_algorithm_written_for_it_trains_and_loads(release):
+    assert rlrun.load_policy(train(f"{release}/tqc.py:TQC")).step == 160
+
+
+def test_the_first_stored_files_open():
+    stored = copy(ROOT / "tests" / "stored" / "v1")
+    expected = read_json(stored / "expected.json")
+    for name in ("sac", "td3", "dqn", "ppo"):
+        action = rlrun.load_policy(stored / name).act(expected[name]["observation"])
+        assert action == pytest.approx(expected[name]["action"], abs=1e-5)
+        assert rlrun.resume(stored / name, steps=120).steps == 120
+    rewards = rlrun.Replay.load(stored / "replay.safetensors").all()["reward"]
+    assert rewards.tolist() == expected["rewards"]
+    assert rlrun.Normalizer.load(stored / "normalizer.safetensors").mean.tolist() == [2]
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=named)
+def test_a_stored_run_carries_on_to_the_policy_that_its_release_reached(folder):
+    run = copy(folder)
+    assert rlrun.load_policy(run).step == 120 and rlrun.load_policy(run, 60).step == 60
+    assert rlrun.resume(run).steps == 120
+    assert_nearly_the_same(weights(run), weights(folder))
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=named)
+def test_the_command_that_began_a_stored_run_carries_it_on_with_its_own_settings(folder):
+    run, settings = copy(folder), read_json(folder.parent / "expected.json")["runs"][folder.name]
+    for _ in range(2):  # The first time brings config.yaml up to date.
+        assert rlrun.train(**settings, run_dir=run).steps == 120
+    assert_nearly_the_same(weights(run), weights(folder))
+    with pytest.raises(rlrun.InputError, match=r"eval\.every=10000 there, 7 here"):
+        rlrun.train(**settings | {"eval.every": 7}, run_dir=run)
+
+
+@pytest.mark.parametrize("folder", STORED, ids=named)
+def test_a_stored_replay_samples_as_it_did(folder):
+    batch = rlrun.Replay.load(folder / "replay.safetensors").sample(6, seed=0)
+    expected = read_json(folder / "expected.json")["replay"]
+    assert batch["observation"]["picture"].tolist() == expected["picture"]
+    assert batch["reward"].tolist() == expected["reward"]
+    assert batch["weight"].tolist() == pytest.approx(expected["weight"])
