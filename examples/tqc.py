@@ -85,5 +85,5 @@ class TQC(nn.Module):
         actor_loss = temperature * log_prob.mean() - value
         self.actor_optimizer.step(actor_loss + self.log_temperature[0] * excess_entropy)
 
-        parts.track(self.target_critics, self.critics, config.tau)
+        parts.polyak_update(self.target_critics, self.critics, config.tau)
         return {"critic_loss": critic_loss, "value": value, "priority": losses}

@@ -8,9 +8,9 @@ from rlrun.core.errors import InputError, RunError, Stopped
 if TYPE_CHECKING:
     from rlrun.api import load_policy, resume, train
     from rlrun.nets.normalizer import Normalizer
+    from rlrun.policy.policy import Policy
     from rlrun.replay.standalone import Replay
-    from rlrun.runs.policy import Policy
-    from rlrun.runtime.launch import Run
+    from rlrun.training.launch import Run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,8 +33,8 @@ _HOMES = {
     "load_policy": "api",
     "Normalizer": "nets.normalizer",
     "Replay": "replay.standalone",
-    "Policy": "runs.policy",
-    "Run": "runtime.launch",
+    "Policy": "policy.policy",
+    "Run": "training.launch",
 }
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from rlrun.config.configuration import canonical
+from rlrun.config.fields import Tree
 from rlrun.core.errors import InputError
-from rlrun.core.settings import Tree
-from rlrun.runs.configuration import canonical
-from rlrun.runs.folder import PathLike, policy_file
-from rlrun.runs.policy import Policy, read_policy
-from rlrun.runtime import launch
-from rlrun.runtime.plan import Factory
+from rlrun.policy.policy import Policy, read_policy
+from rlrun.store.folder import PathLike, policy_file
+from rlrun.training import launch
+from rlrun.training.plan import Factory
 
 
 def train(**settings: Any) -> launch.Run:

@@ -1,14 +1,16 @@
 """What an algorithm or encoder of your own is made from. See docs/extending.md."""
 
+from rlrun.config.fields import setting
+from rlrun.config.schema import OffPolicyConfig, OnPolicyConfig
 from rlrun.core.batches import Batch, Observation, Rollout
-from rlrun.core.config import OffPolicyConfig, OnPolicyConfig
-from rlrun.core.settings import setting
 from rlrun.core.spec import Spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import frozen_copy, mlp, track
+from rlrun.nets.layers import frozen_copy, mlp, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
+
+track = polyak_update  # Its first name.
 
 __all__ = [
     "Adam",
@@ -24,6 +26,7 @@ __all__ = [
     "Spec",
     "frozen_copy",
     "mlp",
+    "polyak_update",
     "setting",
     "track",
 ]

@@ -14,7 +14,7 @@ from work import WORK
 
 import rlrun
 from rlrun.core.machine import cpu_allowance
-from rlrun.runs.metrics import read_metrics
+from rlrun.store.metrics import read_metrics
 
 
 def time_rlrun(name: str) -> float:

@@ -16,7 +16,7 @@ from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 import rlrun
-from rlrun.core.config import Config
+from rlrun.config.schema import Config
 from rlrun.envs import simulators
 from rlrun.envs.camera import Camera
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from rlrun.runs.metrics import read_metrics
+from rlrun.store.metrics import read_metrics
 
 TASKS = Path(__file__).resolve().parents[1] / "examples" / "tasks.py"
 COMMON = "preset=none compile=false threads=1 algo.hidden=[32] algo.batch_size=32 steps=10000"

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from rlrun.runs import checkpoints
-from rlrun.runs.metrics import read_metrics
+from rlrun.store import checkpoints
+from rlrun.store.metrics import read_metrics
 
 QUIET = "preset=none gif.enabled=false eval.episodes=1"
 

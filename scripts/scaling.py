@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 import rlrun
-from rlrun.runs.metrics import read_metrics
+from rlrun.store.metrics import read_metrics
 
 ROUND = 50
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import yaml
 
-from rlrun.runs.metrics import read_metrics
+from rlrun.store.metrics import read_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 QUIET = ("gif.enabled=false", "threads=1")

@@ -20,10 +20,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from rlrun.core.config import Config
+from rlrun.config.schema import Config
 from rlrun.core.machine import cpu_allowance
 from rlrun.envs import simulators
-from rlrun.runs.metrics import read_metrics
+from rlrun.store.metrics import read_metrics
 
 
 class Race(NamedTuple):

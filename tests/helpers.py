@@ -10,12 +10,12 @@ import numpy as np
 import psutil
 
 import rlrun
+from rlrun.config.configuration import canonical
+from rlrun.config.fields import flatten, merge
 from rlrun.core import storage
-from rlrun.core.settings import flatten, merge
 from rlrun.replay.chunks import Chunk
-from rlrun.runs import checkpoints
-from rlrun.runs.configuration import canonical
-from rlrun.runs.folder import RunFolder
+from rlrun.store import checkpoints
+from rlrun.store.folder import RunFolder
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVS, TASKS = ROOT / "tests" / "envs.py", ROOT / "examples" / "tasks.py"

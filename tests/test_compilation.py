@@ -5,11 +5,11 @@ from helpers import ROOT, TASKS, policy_bytes, tiny, train
 from torch import nn
 
 import rlrun
-from rlrun.core.pulse import Pulse
-from rlrun.nets.updater import Updater
+from rlrun.compile.updater import Updater
+from rlrun.core.heartbeat import Heartbeat
 from rlrun.replay.rings import Window
-from rlrun.runtime.plan import plan_new, schedule_of
-from rlrun.runtime.start import start_fresh
+from rlrun.training.plan import plan_new, schedule_of
+from rlrun.training.start import start_fresh
 from rlrun.workers.actor import Actor
 from rlrun.workers.learner import Learner
 
@@ -30,10 +30,13 @@ def test_compiled_and_uncompiled_updates_agree(name):
     plan = plan_new(CASES[name])
     (state, exchange), schedule = start_fresh(plan), schedule_of(plan.config)
     plain, compiled = (
-        Learner(Pulse(), exchange, plan.task, schedule, state.learner) for _ in range(2)
+        Learner(Heartbeat(), exchange, plan.task, schedule, state.learner) for _ in range(2)
     )
     assert compiled.compile() is None
-    actor, heads = Actor(Pulse(), exchange, plan.task, schedule, 0, state.actors[0]), state.heads
+    actor, heads = (
+        Actor(Heartbeat(), exchange, plan.task, schedule, 0, state.actors[0]),
+        state.heads,
+    )
     for round_ in range(3):
         collected = actor.step(round_).state
         new = Window(heads, heads := np.array(collected.heads))

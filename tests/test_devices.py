@@ -5,10 +5,10 @@ from helpers import TASKS, tiny, train
 
 import rlrun
 from rlrun.core.batches import map_tensors
-from rlrun.core.pulse import Pulse
+from rlrun.core.heartbeat import Heartbeat
 from rlrun.nets.noise import DrawnNoise
-from rlrun.runtime.plan import plan_new, schedule_of
-from rlrun.runtime.start import start_fresh
+from rlrun.training.plan import plan_new, schedule_of
+from rlrun.training.start import start_fresh
 from rlrun.workers.learner import Learner
 
 CASES = [
@@ -24,7 +24,7 @@ CASES = [
 def test_no_update_names_a_device(settings):
     plan = plan_new(settings | {"device": "cpu"})
     state, exchange = start_fresh(plan)
-    learner = Learner(Pulse(), exchange, plan.task, schedule_of(plan.config), state.learner)
+    learner = Learner(Heartbeat(), exchange, plan.task, schedule_of(plan.config), state.learner)
     inputs = (
         learner._feed.example(),
         tuple(learner._updater._noise.draw(np.random.default_rng(0))),

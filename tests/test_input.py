@@ -16,7 +16,7 @@ from helpers import ENVS, cli, last_checkpoint, overrides, policy_bytes, stored_
 import rlrun
 from rlrun.cli.hydra_bridge import CommandLine
 from rlrun.envs.diagnosis import misfits
-from rlrun.runtime.plan import plan_new
+from rlrun.training.plan import plan_new
 
 EXPERIMENT = """\
 # @package _global_

@@ -32,9 +32,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rlrun
 from rlrun.cli import eval as evaluate
 from rlrun.cli import export, plot, render
-from rlrun.runs.curves import estimate
-from rlrun.runtime.accounting import account_for_time
-from rlrun.runtime.plan import plan_new
+from rlrun.reporting.curves import estimate
+from rlrun.training.advice import account_for_time
+from rlrun.training.plan import plan_new
 from rlrun.workers.evaluator import Evaluator
 
 
@@ -84,7 +84,7 @@ def test_mujoco_is_filmed_with_no_display_and_no_back_end_named(env):
 
 def test_the_camera_follows_a_body_that_moves_away():
     code = """
-from rlrun.core.config import Config
+from rlrun.config.schema import Config
 from rlrun.envs import camera, simulators
 hopper = simulators.build(Config(env="Hopper-v5"), render=True).unwrapped
 hopper.reset(seed=0)
@@ -183,7 +183,7 @@ def test_init_from_takes_weights_and_normalizer_and_names_a_mismatch():
     tuned = train(init_from=source.path, seed=1, checkpoint__keep=9)
     start = tuned.path / "checkpoints" / "0"
     assert same_arrays(weights(start), weights(source))
-    key, fresh = "algorithm/critics.members.0.0.weight", rlrun.runs.checkpoints.load(start).learner
+    key, fresh = "algorithm/critics.members.0.0.weight", rlrun.store.checkpoints.load(start).learner
     assert (fresh[key] == last_checkpoint(source).learner[key]).all() and fresh[
         "algorithm/critic_optimizer.steps"
     ] == 0

@@ -7,7 +7,7 @@ import pytest
 from helpers import ENV_FOR, ENVS, metrics, policy_bytes, stored_rows, train, weights
 
 import rlrun
-from rlrun.core.seeds import Role, derive
+from rlrun.core.seeds import Stream, derive
 
 
 @pytest.mark.parametrize("algo", ENV_FOR)
@@ -39,7 +39,7 @@ def test_no_row_is_lost_repeated_or_torn():
     for ring, rows in enumerate(rings):
         expected = []
         for episode in itertools.count():
-            seed = derive(0, Role.EPISODE, ring, episode)
+            seed = derive(0, Stream.EPISODE, ring, episode)
             length = seed % 9 + 1
             expected += [
                 (seed, t, t == length, t == length and seed % 2 == 0) for t in range(length + 1)

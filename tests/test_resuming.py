@@ -31,9 +31,9 @@ from helpers import (
 )
 
 import rlrun
+from rlrun.config.schema import Config
 from rlrun.core import machine, shared, storage
-from rlrun.core.config import Config
-from rlrun.runs.folder import RunFolder
+from rlrun.store.folder import RunFolder
 
 FEATURES = {
     "sac": tiny("sac", actors__count=2, actors__lag=2, replay__capacity=100, replay__n_step=3),

@@ -26,8 +26,8 @@ from helpers import (
 )
 
 import rlrun
-from rlrun.runtime.parcel import Parcel
-from rlrun.runtime.plan import plan_new
+from rlrun.training.plan import plan_new
+from rlrun.workers.code_bundle import CodeBundle
 
 RUNTIMES = ["inline", "processes", pytest.param("ray", marks=pytest.mark.ray)]
 SLOW = {
@@ -83,7 +83,7 @@ def test_a_parcel_brings_the_users_files_with_it(tmp_path):
     Path("code").mkdir()
     shutil.copy(ENVS, "code/travelling_sibling.py")
     Path("code/mine.py").write_text("from travelling_sibling import Counting")
-    parcel = Parcel.pack(plan_new(tiny(env="code/mine.py:Counting")).task)
+    parcel = CodeBundle.pack(plan_new(tiny(env="code/mine.py:Counting")).task)
     shutil.rmtree("code")
     env = parcel.open(tmp_path / "node").config.env
     subprocess.run(

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlrun
-from rlrun.core.config import ObsConfig
+from rlrun.config.schema import ObsConfig
 from rlrun.core.spec import Spec
 from rlrun.envs.spaces import action_spec, observation_leaves
 from rlrun.nets.features import Features

@@ -11,8 +11,8 @@ from rlrun.algos.drq import DrQ
 from rlrun.algos.ppo import PPO
 from rlrun.algos.sac import SAC
 from rlrun.algos.td3 import TD3
+from rlrun.config.schema import AlgoConfig, OffPolicyConfig, OnPolicyConfig
 from rlrun.core import userfiles
-from rlrun.core.config import AlgoConfig, OffPolicyConfig, OnPolicyConfig
 from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.core.spec import Spec
 from rlrun.nets.noise import Noise

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rlrun.config.fields import setting
+from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, Observation
-from rlrun.core.config import OffPolicyConfig
-from rlrun.core.settings import setting
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import masked, pick
 from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import frozen_copy, network, track
+from rlrun.nets.layers import feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 
@@ -43,7 +43,7 @@ class QNetwork(nn.Module):
         self.dueling, self.heads = config.dueling, spec.reward_size if config.heads else 1
         self.encoder = Encoder(spec, config)
         outputs = self.heads * (spec.action.counts[0] + config.dueling)
-        self.head = network(self.encoder.size, config.hidden, outputs, config.residual)
+        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config.residual)
 
     def forward(self, observation: Observation) -> Tensor:
         """Values [batch, heads, actions]."""
@@ -54,7 +54,7 @@ class QNetwork(nn.Module):
         return value + advantages - advantages.mean(-1, keepdim=True)
 
 
-class Actor(nn.Module):
+class ActorNetwork(nn.Module):
     epsilon: Tensor
 
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
@@ -79,7 +79,7 @@ class DQN(nn.Module):
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
         super().__init__()
         self.config = config
-        self.actor = Actor(config, spec)
+        self.actor = ActorNetwork(config, spec)
         self.target_values = frozen_copy(self.actor.values)
         self.optimizer = Adam(
             self.actor,
@@ -97,7 +97,7 @@ class DQN(nn.Module):
         self.optimizer.step(loss, lr_scale=1 - progress if config.anneal_lr else 1.0)
 
         due = self.optimizer.steps % config.target_every == 0
-        track(self.target_values, self.actor.values, due * config.tau)
+        polyak_update(self.target_values, self.actor.values, due * config.tau)
         fallen = (progress / config.epsilon_fraction).clamp(max=1)
         self.actor.epsilon.copy_(1 + (config.epsilon - 1) * fallen)
         return {

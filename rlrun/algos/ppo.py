@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.config.fields import setting
+from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
-from rlrun.core.config import OnPolicyConfig
-from rlrun.core.settings import setting
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.encoders import Encoder
@@ -28,7 +28,7 @@ class PPOConfig(OnPolicyConfig):
     max_grad_norm: float = setting(0.5, "Limit of the gradient's norm", above=0)
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
     anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run")
-    log_std: float = setting(-0.5, "Log of the first spread of continuous actions in [-1, 1]")
+    log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
     recurrent: bool | Literal["gru", "lstm"] = setting(False, "Memory: gru (or true), or lstm")
     memory_size: int = setting(64, "Its width", at_least=1)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rlrun.config.fields import setting
+from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, Observation
-from rlrun.core.config import OffPolicyConfig
-from rlrun.core.settings import setting
 from rlrun.core.spec import Spec
 from rlrun.nets.distributions import Gaussian
 from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import Critics, frozen_copy, network, track
+from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 
@@ -34,11 +34,13 @@ class SACConfig(OffPolicyConfig):
     target_entropy: float = setting(-1.0, "Entropy target for each action dimension")
 
 
-class Actor(nn.Module):
+class ActorNetwork(nn.Module):
     def __init__(self, config: SACConfig, spec: Spec) -> None:
         super().__init__()
         self.encoder = Encoder(spec, config)
-        self.head = network(self.encoder.size, config.hidden, 2 * spec.action.size, config.residual)
+        self.head = feed_forward(
+            self.encoder.size, config.hidden, 2 * spec.action.size, config.residual
+        )
 
     def distribution(self, features: Tensor) -> Gaussian:
         mean, log_std = self.head(features).chunk(2, dim=-1)
@@ -64,7 +66,7 @@ class SAC(nn.Module):
         super().__init__()
         self.config = config
         self.target_entropy = config.target_entropy * spec.action.size
-        self.actor = Actor(config, spec)
+        self.actor = ActorNetwork(config, spec)
         inputs = self.actor.encoder.size + spec.action.size
         hidden = config.critic_hidden or config.hidden
         self.critics = Critics(config.critics, inputs, hidden, config.residual)
@@ -96,7 +98,7 @@ class SAC(nn.Module):
             excess = entropy - self.target_entropy
             self.temperature_optimizer.step(self.temperature.log_value * excess)
 
-        track(self.target_critics, self.critics, self.config.tau)
+        polyak_update(self.target_critics, self.critics, self.config.tau)
         return {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,

@@ -6,12 +6,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from rlrun.config.fields import setting
+from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, Observation
-from rlrun.core.config import OffPolicyConfig
-from rlrun.core.settings import setting
 from rlrun.core.spec import Spec
 from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import Critics, frozen_copy, network, track
+from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 
@@ -34,13 +34,13 @@ class TD3Config(OffPolicyConfig):
     target_noise_clip: float = setting(0.5, "Its limit", at_least=0)
 
 
-class Actor(nn.Module):
+class ActorNetwork(nn.Module):
     noise_std: Tensor
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__()
         self.encoder = Encoder(spec, config)
-        layers = network(self.encoder.size, config.hidden, spec.action.size, config.residual)
+        layers = feed_forward(self.encoder.size, config.hidden, spec.action.size, config.residual)
         self.head = layers.append(nn.Tanh())
         self.register_buffer("noise_std", torch.tensor(config.noise_std))
         # Ornstein-Uhlenbeck noise remembers its last value, which is the carry.
@@ -66,7 +66,7 @@ class TD3(nn.Module):
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__()
         self.config = config
-        self.actor = Actor(config, spec)
+        self.actor = ActorNetwork(config, spec)
         inputs = self.actor.encoder.size + spec.action.size
         hidden = config.critic_hidden or config.hidden
         self.critics = Critics(config.critics, inputs, hidden, config.residual)
@@ -90,8 +90,8 @@ class TD3(nn.Module):
         actor_loss = -self.policy_value(features.detach(), noise).mean()
         self.actor_optimizer.step(actor_loss, lr_scale, when=due)
 
-        track(self.target_critics, self.critics, due * self.config.tau)
-        track(self.target_head, self.actor.head, due * self.config.tau)
+        polyak_update(self.target_critics, self.critics, due * self.config.tau)
+        polyak_update(self.target_head, self.actor.head, due * self.config.tau)
         return {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,

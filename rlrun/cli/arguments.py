@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.cli.hydra_bridge import parse_value
+from rlrun.config.configuration import canonical
+from rlrun.config.fields import Tree, describe, to_tree
 from rlrun.core.errors import InputError
-from rlrun.core.settings import Tree, describe, to_tree
-from rlrun.runs.configuration import canonical
-from rlrun.runs.folder import CHECKPOINTS
+from rlrun.store.folder import CHECKPOINTS
 
 
 def split(arguments: list[str], several: bool = False) -> tuple[list[str], Tree]:

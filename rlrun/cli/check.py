@@ -4,14 +4,14 @@ from statistics import fmean
 
 from rlrun import algos
 from rlrun.cli.hydra_bridge import CommandLine
+from rlrun.config.configuration import algo_name
+from rlrun.config.fields import Tree, merge
 from rlrun.core.errors import InputError
 from rlrun.core.machine import format_bytes, free_memory
-from rlrun.core.settings import Tree, merge
 from rlrun.core.spec import ActionSpec, Spec
 from rlrun.envs import diagnosis
-from rlrun.runs.configuration import algo_name
-from rlrun.runtime.plan import Plan, plan_new
-from rlrun.runtime.start import replay_bytes
+from rlrun.training.plan import Plan, plan_new
+from rlrun.training.start import replay_bytes
 
 
 def usage(arguments: list[str]) -> str:

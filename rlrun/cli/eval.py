@@ -8,7 +8,7 @@ import numpy as np
 
 from rlrun.cli.arguments import help_text, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
-from rlrun.core.settings import parse, setting
+from rlrun.config.fields import parse, setting
 from rlrun.core.spec import Spec
 from rlrun.envs.environment import Row
 from rlrun.replay.standalone import save_episodes

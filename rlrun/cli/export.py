@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from rlrun.cli.arguments import beside, help_text, output_path, split
-from rlrun.core.settings import parse, setting
-from rlrun.runs.folder import policy_file
-from rlrun.runs.onnx_files import export
-from rlrun.runs.policy import read_policy
+from rlrun.config.fields import parse, setting
+from rlrun.policy.onnx import export
+from rlrun.policy.policy import read_policy
+from rlrun.store.folder import policy_file
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import signal
 import sys
 import threading
 
+from rlrun.backends import forkserver
 from rlrun.cli.main import exit_after
-from rlrun.runtime import forkserver
 
 
 def _stop_with_sweep() -> None:
@@ -18,7 +18,7 @@ def _stop_with_sweep() -> None:
 def _run() -> None:
     forkserver.warm_up()
     threading.Thread(target=_stop_with_sweep, daemon=True).start()
-    from rlrun.runtime import launch
+    from rlrun.training import launch
 
     print(json.dumps({"score": launch.train(json.loads(sys.argv[1])).score}))
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import rlrun
+from rlrun.backends import forkserver
 from rlrun.core.errors import InputError, RunError, Stopped, suggest
 from rlrun.core.imports import import_for_good
-from rlrun.runtime import forkserver
-from rlrun.runtime.signals import STOP_SIGNALS
+from rlrun.core.signals import STOP_SIGNALS
 
 COMMANDS = {
     "train": "Train a policy, or with -m a sweep of them",

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from rlrun.config.fields import setting
 from rlrun.core import machine, userfiles
 from rlrun.core.errors import InputError, RunError
-from rlrun.core.settings import setting
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Task
 from rlrun.envs.probe import probe
-from rlrun.runs.folder import policy_file
-from rlrun.runs.policy import read_policy, to_arrays
+from rlrun.policy.policy import read_policy, to_arrays
+from rlrun.store.folder import policy_file
 from rlrun.workers.evaluator import Evaluation, Evaluator
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlrun.cli.arguments import help_text, output_path, split
-from rlrun.core.settings import parse, setting
-from rlrun.runs.curves import draw, find_runs, group_runs
-from rlrun.runs.folder import short_name
+from rlrun.config.fields import parse, setting
+from rlrun.reporting.curves import draw, find_runs, group_runs
+from rlrun.store.folder import short_name
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rlrun.cli.arguments import beside, help_text, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
-from rlrun.core.settings import parse, setting
-from rlrun.runs.video import FORMATS
+from rlrun.config.fields import parse, setting
+from rlrun.reporting.video import FORMATS
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Carry a run on from its latest checkpoint, or from the checkpoint named."""
 
 from rlrun.cli.arguments import split
-from rlrun.runtime import launch
-from rlrun.runtime.changes import CHANGEABLE
+from rlrun.training import launch
+from rlrun.training.changes import CHANGEABLE
 
 
 def usage(arguments: list[str]) -> str:

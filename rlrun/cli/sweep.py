@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlrun.cli.hydra_bridge import CommandLine, Job
+from rlrun.config.fields import Tree
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.machine import cpu_allowance
-from rlrun.core.settings import Tree
-from rlrun.runs.folder import OUTPUTS
-from rlrun.runtime import launch
-from rlrun.runtime.plan import plan_new
-from rlrun.runtime.signals import heeding_stops
+from rlrun.core.signals import heeding_stops
+from rlrun.store.folder import OUTPUTS
+from rlrun.training import launch
+from rlrun.training.plan import plan_new
 
 _LONGEST_NAME = 120
 Outcome = float | Exception

@@ -4,12 +4,12 @@ from rlrun import algos
 from rlrun.cli import sweep
 from rlrun.cli.arguments import list_keys
 from rlrun.cli.hydra_bridge import CommandLine
-from rlrun.core.config import AlgoConfig, Config
-from rlrun.core.settings import describe, flatten, to_tree
-from rlrun.runs import yaml_files
-from rlrun.runs.configuration import algorithm_defaults
-from rlrun.runtime import launch
-from rlrun.runtime.plan import plan_new
+from rlrun.config import yaml_files
+from rlrun.config.configuration import algorithm_defaults
+from rlrun.config.fields import describe, flatten, to_tree
+from rlrun.config.schema import AlgoConfig, Config
+from rlrun.training import launch
+from rlrun.training.plan import plan_new
 
 _FLAGS = """\
   -m, --multirun                   Sweep, as in algo=sac,td3 seed=0,1,2

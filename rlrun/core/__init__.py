@@ -1,1 +1,1 @@
-"""Settings, specs, seeds, the schedule and the other things that every layer shares."""
+"""Specs, batches, seeds, errors, shared memory and the file format: what every layer shares."""

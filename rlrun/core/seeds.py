@@ -1,4 +1,4 @@
-"""Every random stream is a function of (seed, role, index, round or episode), so none has state."""
+"""Random numbers are a function of (seed, stream, index, round or episode), and have no state."""
 
 import random
 from enum import IntEnum
@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 
-class Role(IntEnum):
+class Stream(IntEnum):
     WEIGHTS = 0
     CONSTRUCTION = 1
     EPISODE = 2
@@ -17,14 +17,14 @@ class Role(IntEnum):
     PROBE = 6
 
 
-def derive(seed: int, role: Role, index: int = 0, counter: int = 0) -> int:
+def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:
     """A 31-bit seed, which every simulator accepts."""
-    sequence = np.random.SeedSequence(seed, spawn_key=(role, index, counter))
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, index, counter))
     return int(sequence.generate_state(1)[0]) >> 1
 
 
-def generator(seed: int, role: Role, index: int = 0, counter: int = 0) -> np.random.Generator:
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(role, index, counter)))
+def generator(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, index, counter)))
 
 
 def seed_globals(seed: int) -> None:

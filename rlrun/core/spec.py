@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rlrun.core.settings import flatten, to_tree
+from rlrun.config.fields import flatten, to_tree
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"

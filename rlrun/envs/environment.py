@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from rlrun.core.config import Config
+from rlrun.config.schema import Config
 from rlrun.core.errors import RunError
 from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, PIXELS, Spec
@@ -46,7 +46,7 @@ class Environment:
         self,
         task: Task,
         seed: int,
-        pulse: AbstractContextManager[None] | None = None,
+        heartbeat: AbstractContextManager[None] | None = None,
         render: bool = False,
         simulator: Any = None,
     ) -> None:
@@ -55,8 +55,8 @@ class Environment:
         render = render or bool(config.obs.pixels)
         self.simulator = simulator or simulators.build(config, task.factory, render)
         # The first reset counts as start-up, which may take any time.
-        self._pulse: AbstractContextManager[None] = nullcontext()
-        self._pulse_once_started = pulse or self._pulse
+        self._heartbeat: AbstractContextManager[None] = nullcontext()
+        self._heartbeat_once_started = heartbeat or self._heartbeat
         self._repeat, self._limit = config.action_repeat, config.max_episode_steps or math.inf
         self._pixels, side = config.obs.pixels, config.obs.size
         self._camera = (
@@ -68,21 +68,21 @@ class Environment:
 
     def reset(self, seed: int) -> Row:
         seed_globals(seed)
-        with self._pulse:
+        with self._heartbeat:
             observation, info = self.simulator.reset(seed=seed)
         self._t, self._info, self._started = 0, dict(info), time.time()
         self._return = nothing = (
             0.0 if self._spec.reward_size == 1 else np.zeros(self._spec.reward_size)
         )
         row = self._row(observation, info, self._spec.action.blank, nothing, False, False)
-        self._pulse = self._pulse_once_started
+        self._heartbeat = self._heartbeat_once_started
         return row
 
     def step(self, action: np.ndarray, decoded: Any) -> Row:
         """Take `decoded`, which is the algorithm's `action` in the simulator's own terms."""
         total: Any = 0.0
         for _ in range(self._repeat):
-            with self._pulse:
+            with self._heartbeat:
                 observation, reward, terminated, truncated, info = self.simulator.step(decoded)
             total = total + (float(reward) if isinstance(reward, float) else self._parts(reward))
             if info:
@@ -117,7 +117,7 @@ class Environment:
     ) -> Row:
         beside = {MASK: read_mask(info.get(MASK), self._spec)} if self._masked else {}
         if self._camera:
-            with self._pulse:
+            with self._heartbeat:
                 beside[PIXELS] = self._camera.frame()
             observation = beside[PIXELS] if self._pixels is True else observation
         row: Row = {

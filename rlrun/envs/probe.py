@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.core.config import Config
+from rlrun.config.schema import Config
 from rlrun.core.errors import InputError, RunError, summarize
-from rlrun.core.seeds import Role, derive, generator, seed_globals
+from rlrun.core.seeds import Stream, derive, generator, seed_globals
 from rlrun.core.spec import MASK, PIXELS, ActionSpec, Leaf, Spec
 from rlrun.envs import simulators, spaces
 from rlrun.envs.environment import Environment, Row, Task, read_mask
@@ -29,7 +29,7 @@ class Probe(NamedTuple):
 @contextmanager
 def trying(config: Config, factory: Callable[..., Any] | None, render: bool) -> Iterator[Any]:
     """A simulator, whose failures at this stage count as bad input."""
-    seed_globals(derive(config.seed, Role.PROBE))
+    seed_globals(derive(config.seed, Stream.PROBE))
     simulator = simulators.build(config, factory, render)
     try:
         yield simulator
@@ -51,7 +51,7 @@ def probe_actions(config: Config, factory: Callable[..., Any] | None) -> ActionS
 
 
 def probe(config: Config, factory: Callable[..., Any] | None, render: bool = False) -> Probe:
-    seed = derive(config.seed, Role.PROBE)
+    seed = derive(config.seed, Stream.PROBE)
     with trying(config, factory, render or bool(config.obs.pixels)) as simulator:
         action = spaces.action_spec(simulator.action_space, config.action_bounds)
         leaves, notices = _leaves(config, simulator)
@@ -64,7 +64,7 @@ def probe(config: Config, factory: Callable[..., Any] | None, render: bool = Fal
                 )
             mask = read_mask(info[MASK], Spec(leaves, action))[None]
             leaves += (Leaf(MASK, "mask", mask.shape[1:], "bool"),)
-        (decoded,) = action.decode(action.sample(generator(seed, Role.PROBE), 1, mask))
+        (decoded,) = action.decode(action.sample(generator(seed, Stream.PROBE), 1, mask))
         _, reward, _, _, _ = simulator.step(decoded)
         if config.reward_weights and len(config.reward_weights) != np.size(reward):
             raise InputError(

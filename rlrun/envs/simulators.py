@@ -16,8 +16,8 @@ from typing import Any
 import gymnasium as gym
 
 import rlrun.envs.bundled  # noqa: F401  (registers its environments)
+from rlrun.config.schema import Config
 from rlrun.core import userfiles
-from rlrun.core.config import Config
 from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.envs import gl
 from rlrun.envs.control_suite import ControlTask

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from rlrun.config.schema import AlgoConfig
 from rlrun.core import userfiles
 from rlrun.core.batches import Observation
-from rlrun.core.config import AlgoConfig
 from rlrun.core.spec import Spec
 
 _IMAGE_FEATURES = 128

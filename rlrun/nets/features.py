@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.config.schema import ObsConfig
 from rlrun.core.batches import Observation
-from rlrun.core.config import ObsConfig
 from rlrun.core.spec import MASK, Arrays, Leaf, Spec
 from rlrun.nets.normalizer import Normalizer
 

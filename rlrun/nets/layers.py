@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-Network = TypeVar("Network", bound=nn.Module)
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def mlp(
@@ -40,7 +40,7 @@ def residual_mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequent
     )
 
 
-def network(inputs: int, hidden: Sequence[int], outputs: int, residual: bool) -> nn.Sequential:
+def feed_forward(inputs: int, hidden: Sequence[int], outputs: int, residual: bool) -> nn.Sequential:
     return (residual_mlp if residual and hidden else mlp)(inputs, hidden, outputs)
 
 
@@ -49,7 +49,9 @@ class Critics(nn.Module):
 
     def __init__(self, count: int, inputs: int, hidden: Sequence[int], residual: bool) -> None:
         super().__init__()
-        self.members = nn.ModuleList(network(inputs, hidden, 1, residual) for _ in range(count))
+        self.members = nn.ModuleList(
+            feed_forward(inputs, hidden, 1, residual) for _ in range(count)
+        )
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         inputs = torch.cat([features, action], dim=-1)
@@ -64,13 +66,13 @@ def initialize_orthogonally(layers: nn.Sequential, output_gain: float) -> nn.Seq
     return layers
 
 
-def frozen_copy(online: Network) -> Network:
+def frozen_copy(online: Module) -> Module:
     """A target network."""
     return copy.deepcopy(online).requires_grad_(False)
 
 
 @torch.no_grad()
-def track(target: nn.Module, online: nn.Module, rate: Tensor | float) -> None:
+def polyak_update(target: nn.Module, online: nn.Module, rate: Tensor | float) -> None:
     """Move a target network the fraction `rate` of the way to its online network."""
     for behind, ahead in zip(target.parameters(), online.parameters(), strict=True):
         behind.lerp_(ahead, rate)

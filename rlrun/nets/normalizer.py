@@ -12,7 +12,7 @@ from rlrun.core import storage
 from rlrun.core.errors import InputError
 
 Values = TypeVar("Values", Tensor, np.ndarray)
-_SMALLEST_SPREAD = 1e-8
+_SMALLEST_STD = 1e-8
 
 
 class Normalizer(nn.Module):
@@ -53,7 +53,7 @@ class Normalizer(nn.Module):
         self.count.fill_(count)
         self.mean.add_(torch.as_tensor(share * shift, device=self.mean.device))
         self.variance.copy_(torch.as_tensor(variance))
-        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance), _SMALLEST_SPREAD)))
+        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance), _SMALLEST_STD)))
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.scale).float().clamp(-self.clip, self.clip)

@@ -52,11 +52,9 @@ class Adam(nn.Module):
             self.square.lerp_(gradient.square(), active * (1 - beta2))
             self.mean_weight += active * (1 - beta1) * (1 - self.mean_weight)
             self.square_weight += active * (1 - beta2) * (1 - self.square_weight)
-            spread = (
-                self.square * self.square_weight.clamp(min=_TINY).reciprocal()
-            ).sqrt() + self.eps
+            std = (self.square * self.square_weight.clamp(min=_TINY).reciprocal()).sqrt() + self.eps
             lr = self.lr * lr_scale * active
-            change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / spread
+            change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
             for parameter, part in zip(
                 parameters, change.split([p.numel() for p in parameters]), strict=True
             ):

@@ -66,7 +66,7 @@ class Chunk(NamedTuple):
                 rings.restart(ring, start)
             rings.append(ring, rows)
 
-    def pour(self, rings: Rings) -> None:
+    def append_to(self, rings: Rings) -> None:
         """Append the episodes to rings of any number and size, oldest first."""
         for name, wanted in rings.fields.items():
             held = self.fields.get(name)

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rlrun.core.config import Strategy
+from rlrun.config.schema import Strategy
 from rlrun.core.errors import InputError
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
 from rlrun.replay.rings import Rings, Window

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.config.fields import flatten
 from rlrun.core.errors import InputError, suggest
-from rlrun.core.settings import flatten
 from rlrun.core.spec import Arrays, Field
 from rlrun.replay.rings import BOOKKEEPING
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.config.fields import nest, parse, setting, to_tree
+from rlrun.config.schema import ReplayConfig, Strategy
 from rlrun.core import storage
-from rlrun.core.config import ReplayConfig, Strategy
 from rlrun.core.errors import InputError
-from rlrun.core.settings import nest, parse, setting, to_tree
 from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Arrays, Field
 from rlrun.replay.chunks import Chunk
@@ -200,7 +200,7 @@ class Replay:
         if self._layout is None and layout is not None:
             self._allocate(layout)
         with self._rings.lock:
-            chunk.pour(self._rings)
+            chunk.append_to(self._rings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows that are held, with their priorities, to one safetensors file."""
@@ -222,7 +222,7 @@ class Replay:
         fields = {name: field for name, field in chunk.fields.items() if name not in BOOKKEEPING}
         replay._allocate(Layout(fields, tuple(header["observed"])))
         if any(options.get(key, saved[key]) != saved[key] for key in ("capacity", "writers")):
-            chunk.pour(replay._rings)
+            chunk.append_to(replay._rings)
             return replay
         chunk.restore(replay._rings)
         comparable = not options.keys() & {"frame_stack", "alpha"}

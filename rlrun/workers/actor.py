@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlrun.config.schedule import Schedule
 from rlrun.core.errors import RunError
-from rlrun.core.pulse import Pulse
-from rlrun.core.schedule import Schedule
-from rlrun.core.seeds import Role, derive, generator
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
 from rlrun.envs.environment import Environment, Row, Task
+from rlrun.policy.policy import Player, PolicyNetwork, to_arrays
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING
-from rlrun.runs.actor_state import LONGEST_RECORD, ActorState
-from rlrun.runs.policy import Network, Player, to_arrays
+from rlrun.store.actor_state import LONGEST_RECORD, ActorState
 from rlrun.workers.exchange import Link
 
 
@@ -31,7 +31,7 @@ class Actor:
 
     def __init__(
         self,
-        pulse: Pulse,
+        heartbeat: Heartbeat,
         link: Link,
         task: Task,
         schedule: Schedule,
@@ -42,9 +42,9 @@ class Actor:
         self._config, self._spec = config, spec = task.config, task.spec
         count = config.actors.envs
         self._rings = range(index * count, (index + 1) * count)
-        seeds = (derive(config.seed, Role.CONSTRUCTION, ring) for ring in self._rings)
-        self._envs = [Environment(task, seed, pulse) for seed in seeds]
-        network = Network(config, spec)
+        seeds = (derive(config.seed, Stream.CONSTRUCTION, ring) for ring in self._rings)
+        self._envs = [Environment(task, seed, heartbeat) for seed in seeds]
+        network = PolicyNetwork(config, spec)
         self._player, self._weights = Player(network, count), to_arrays(network)
         self._heads, self._episodes = list(state.heads), list(state.episodes)
         self._latest: list[Row] = [{} for _ in self._envs]
@@ -60,7 +60,7 @@ class Actor:
         started, inference = time.perf_counter(), 0.0
         for name, values in self._link.weights(self._schedule.version(round_)).items():
             self._weights[name][...] = values
-        rng = generator(self._config.seed, Role.ACTOR, self._index, round_)
+        rng = generator(self._config.seed, Stream.ACTOR, self._index, round_)
         player, action_spec = self._player, self._spec.action
         # A policy that starts from another run's weights explores better than chance does.
         at_random = self._schedule.is_warmup(round_) and not self._config.init_from
@@ -102,7 +102,7 @@ class Actor:
         self._record(env, self._reset(env))
 
     def _reset(self, env: int) -> Row:
-        seed = derive(self._config.seed, Role.EPISODE, self._rings[env], self._episodes[env])
+        seed = derive(self._config.seed, Stream.EPISODE, self._rings[env], self._episodes[env])
         return self._envs[env].reset(seed)
 
     def _record(self, env: int, row: Row) -> None:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.core.pulse import Pulse
-from rlrun.core.seeds import Role, derive, generator
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import Arrays
 from rlrun.envs.camera import Camera
 from rlrun.envs.environment import Environment, Row, Task
-from rlrun.runs.policy import Network, Player, load_arrays
-from rlrun.runs.video import HIGHEST_FPS, write_video
+from rlrun.policy.policy import Player, PolicyNetwork, load_arrays
+from rlrun.reporting.video import HIGHEST_FPS, write_video
 
 
 class Evaluation(NamedTuple):
@@ -36,10 +36,12 @@ class Evaluation(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, pulse: Pulse | None, task: Task, render: bool = False) -> None:
-        self._task, self._pulse = task, pulse or nullcontext()
-        self._env = Environment(task, derive(task.config.seed, Role.EVALUATION, 1), pulse, render)
-        self._network = Network(task.config, task.spec)
+    def __init__(self, heartbeat: Heartbeat | None, task: Task, render: bool = False) -> None:
+        self._task, self._heartbeat = task, heartbeat or nullcontext()
+        self._env = Environment(
+            task, derive(task.config.seed, Stream.EVALUATION, 1), heartbeat, render
+        )
+        self._network = PolicyNetwork(task.config, task.spec)
         self._player = Player(self._network, 1)  # Only one, since torch never frees a trace.
         self.rows: list[Row] | None = None  # Set it to a list to have every row kept there.
 
@@ -68,7 +70,7 @@ class Evaluator:
         camera = Camera(simulator, width, view=config.obs.camera)
 
         def frame() -> np.ndarray:
-            with self._pulse:
+            with self._heartbeat:
                 return camera.frame()
 
         steps = enumerate(self._play(weights, episodes, seed, sample))
@@ -85,8 +87,8 @@ class Evaluator:
         load_arrays(self._network, weights)
         player, env, limit = self._player, self._env, self._task.config.eval.max_steps
         for episode in range(episodes):
-            rng = generator(seed, Role.EVALUATION, 2, episode) if sample else None
-            row = env.reset(derive(seed, Role.EVALUATION, 0, episode))
+            rng = generator(seed, Stream.EVALUATION, 2, episode) if sample else None
+            row = env.reset(derive(seed, Stream.EVALUATION, 0, episode))
             while True:
                 if self.rows is not None:
                     self.rows.append(row)

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 from rlrun import algos
-from rlrun.core.config import OnPolicyConfig
+from rlrun.compile.updater import Updater
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
-from rlrun.core.pulse import Pulse
-from rlrun.core.schedule import Schedule
-from rlrun.core.seeds import Role, generator
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
 from rlrun.envs.environment import Task
 from rlrun.nets.features import Features
-from rlrun.nets.updater import Updater
+from rlrun.policy.policy import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window
-from rlrun.runs.policy import Network, load_arrays, to_arrays
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
@@ -41,12 +41,17 @@ class Learner:
     """Learns from a round at a time, from a checkpoint's `state` on."""
 
     def __init__(
-        self, pulse: Pulse, exchange: Exchange, task: Task, schedule: Schedule, state: Arrays
+        self,
+        heartbeat: Heartbeat,
+        exchange: Exchange,
+        task: Task,
+        schedule: Schedule,
+        state: Arrays,
     ) -> None:
         self._exchange, self._schedule, self._task = exchange, schedule, task
         self._config = config = task.config
         self._algorithm = algos.build(config.algo, task.spec, config.seed)
-        self._network = Network(config, task.spec, self._algorithm.actor)
+        self._network = PolicyNetwork(config, task.spec, self._algorithm.actor)
         load_arrays(self._algorithm, under_prefix("algorithm", state))
         load_arrays(self._network.features, under_prefix("features", state))
         self._algorithm.to(config.device)
@@ -81,7 +86,7 @@ class Learner:
     def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
         """Make the updates that the rows `new` earn, and publish the next weights."""
         started, updating = time.perf_counter(), 0.0
-        rng = generator(self._config.seed, Role.LEARNER, 0, round_)
+        rng = generator(self._config.seed, Stream.LEARNER, 0, round_)
         names, progress = self._updater.metric_names, self._schedule.progress(round_)
         updates, totals, priorities = 0, np.zeros(max(1, len(names))), None
         with self._computing():

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from rlrun.compile.updater import Update
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, list_tensors, map_tensors
-from rlrun.core.config import OffPolicyConfig
-from rlrun.core.schedule import Schedule
-from rlrun.core.seeds import Role, derive
+from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Environment, Task
 from rlrun.nets.features import Features
-from rlrun.nets.updater import Update
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
@@ -32,7 +32,7 @@ class ReplayFeed:
         self.update: Any = Update(algorithm, features)
         hindsight = None
         if replay.her:
-            goal_env = Environment(task, seed := derive(task.config.seed, Role.PROBE))
+            goal_env = Environment(task, seed := derive(task.config.seed, Stream.PROBE))
             goal_env.reset(seed)  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.compile.updater import Update
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Rollout, list_tensors, map_tensors
-from rlrun.core.config import OnPolicyConfig
-from rlrun.core.schedule import Schedule
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Task
 from rlrun.nets.normalizer import Normalizer
-from rlrun.nets.updater import Update
+from rlrun.policy.policy import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
-from rlrun.runs.policy import Network, load_arrays, to_arrays
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, blank_observations, to_tensors
 
@@ -23,7 +23,7 @@ _REWARD_LIMIT = 10.0
 
 
 class RewardScaler(nn.Module):
-    """Divides rewards by the running spread of the discounted return."""
+    """Divides rewards by the running std of the discounted return."""
 
     running: Tensor
 
@@ -54,7 +54,7 @@ class RolloutFeed:
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scaler = RewardScaler(schedule.envs, self._algo.gamma)
         # The actor and the statistics that collected a round, however far learning has got since.
-        self._behaviour = Network(task.config, task.spec).to(self._device)
+        self._behaviour = PolicyNetwork(task.config, task.spec).to(self._device)
         self._behaviour_weights = self._behaviour.state_dict()
 
     def example(self) -> Any:

@@ -20,8 +20,8 @@ from omegaconf.errors import OmegaConfBaseException
 from rlrun.cli.hydra_bridge.files import FileConfigSource, UserFiles
 from rlrun.cli.hydra_bridge.jobs import Job, SweepTask, install_launcher, to_settings
 from rlrun.cli.hydra_bridge.overrides import quoted, translate, unswept_keys
+from rlrun.config.fields import Tree
 from rlrun.core.errors import InputError
-from rlrun.core.settings import Tree
 
 _EMPTY = "rlrun_empty"
 # A run keeps its own folder and log.

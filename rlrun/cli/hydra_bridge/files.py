@@ -7,10 +7,10 @@ from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
+from rlrun.config import yaml_files
+from rlrun.config.configuration import canonical
 from rlrun.core.errors import InputError
-from rlrun.runs import yaml_files
-from rlrun.runs.configuration import canonical
-from rlrun.runs.folder import VERSION_KEY
+from rlrun.store.folder import VERSION_KEY
 
 
 class FileConfigSource(file_config_source.FileConfigSource):

@@ -12,8 +12,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from omegaconf import DictConfig, OmegaConf
 
-from rlrun.core.settings import Tree
-from rlrun.runs.configuration import canonical
+from rlrun.config.configuration import canonical
+from rlrun.config.fields import Tree
 
 
 class Job(NamedTuple):

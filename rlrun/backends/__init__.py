@@ -1,0 +1,1 @@
+"""Placing workers and carrying calls to them. Nothing here knows of learning."""

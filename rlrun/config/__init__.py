@@ -1,0 +1,1 @@
+"""Settings: their schema, composing them with Hydra, checking and comparing them."""

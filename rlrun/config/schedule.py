@@ -1,0 +1,60 @@
+"""The fixed schedule of rounds that makes a parallel run repeatable."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from rlrun.config.schema import ActorsConfig
+
+
+@dataclass(frozen=True)
+class Schedule:
+    actors: ActorsConfig
+    steps: int
+    warmup_steps: int
+    kept_rows: int  # How many of each ring's newest rows later turns may read.
+
+    @property
+    def envs(self) -> int:
+        return self.actors.count * self.actors.envs
+
+    @property
+    def round_steps(self) -> int:
+        return self.envs * self.actors.steps
+
+    @property
+    def rounds(self) -> int:
+        return math.ceil(self.steps / self.round_steps)
+
+    @property
+    def slack_rows(self) -> int:
+        """The most rows that one environment can write while the learner reads a round.
+
+        A step adds two rows when it ends an episode, and so may a fresh start.
+        """
+        return 2 * (self.actors.lag + 1) * (self.actors.steps + 1)
+
+    def version(self, round_: int) -> int:
+        """The weights that collect this round."""
+        return max(0, round_ - self.actors.lag)
+
+    def is_warmup(self, round_: int) -> bool:
+        return round_ * self.round_steps < self.warmup_steps
+
+    def progress(self, round_: int) -> float:
+        """The fraction of the run that lies before this round."""
+        return round_ / self.rounds
+
+    def updates_owed(self, round_: int, updates_per_step: float) -> int:
+        """Updates that this round's steps earn. Fractions carry over to later rounds."""
+        ratio = Fraction(updates_per_step).limit_denominator(10**6)
+        before, after = (
+            math.floor(max(0, rounds * self.round_steps - self.warmup_steps) * ratio)
+            for rounds in (round_, round_ + 1)
+        )
+        return after - before
+
+
+def is_due(every: int, last_step: int, step: int) -> bool:
+    """Whether a multiple of `every` lies in (last_step, step]. Zero means never."""
+    return every > 0 and step // every > last_step // every

@@ -1,0 +1,1 @@
+"""The network that acts, its file, and its ONNX graph."""

@@ -1,0 +1,126 @@
+"""A policy as an ONNX graph: a batch of raw observations in, the environment's actions out."""
+
+import contextlib
+import importlib.util
+import io
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.errors import InputError, RunError
+from rlrun.core.spec import Arrays, Leaf
+from rlrun.core.storage import replacing
+from rlrun.policy.policy import Policy, PolicyNetwork
+
+_CHECKED_OBSERVATIONS = 64
+
+
+class _Deployed(nn.Module):
+    def __init__(self, network: PolicyNetwork) -> None:
+        super().__init__()
+        self.network, self.action = network, network.spec.action
+        self.centre, self.half_range, self.low, self.high = map(torch.tensor, self.action.scaling)
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        pairs = zip(self.network.spec.depths.items(), inputs, strict=True)
+        raw = {
+            name: values if depth > 1 else values.unsqueeze(1) for (name, depth), values in pairs
+        }
+        actions, _ = self.network(
+            raw, None, torch.zeros(inputs[0].shape[0], self.network.carry_size)
+        )
+        if self.action.continuous:
+            values = torch.minimum(
+                torch.maximum(self.centre + self.half_range * actions, self.low), self.high
+            )
+            values = values if self.action.dtype.startswith("float") else values.round()
+        else:
+            values = actions + self.low
+        return values.to(getattr(torch, self.action.dtype)).reshape(-1, *self.action.shape)
+
+
+def export(policy: Policy, path: Path) -> list[str]:
+    """Write the file once it has been checked, and return a line for each input and output."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise InputError(
+            "export needs onnx, onnxscript and onnxruntime. Install rlrun's export extra."
+        )
+    if getattr(policy.config.algo, "recurrent", False) or policy.spec.prev_actions:
+        raise InputError(
+            "export is for feed-forward policies, and this one has memory. Use rlrun.load_policy."
+        )
+    import onnxruntime
+
+    inputs = _plausible_inputs(policy)
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            program = torch.onnx.export(
+                _Deployed(policy.network).eval(),
+                ([torch.from_numpy(values[:2]) for values in inputs.values()],),
+                input_names=list(inputs),
+                output_names=["action"],
+                dynamic_shapes=([{0: "batch"}] * len(inputs),),
+            )
+    finally:
+        logging.disable(logging.NOTSET)
+    assert program is not None
+    with replacing(path) as scratch:
+        program.save(scratch, external_data=False)
+        session = onnxruntime.InferenceSession(scratch)
+        _compare(policy, inputs, session.run(None, inputs)[0])
+    ports = [("in ", port) for port in session.get_inputs()] + [
+        ("out", port) for port in session.get_outputs()
+    ]
+    return [f"{side} {port.name}: {port.type} {port.shape}" for side, port in ports]
+
+
+def _compare(policy: Policy, inputs: Arrays, exported: np.ndarray) -> None:
+    spec, count = policy.spec, len(exported)
+    raw = {
+        k: torch.from_numpy(v).reshape(count, spec.depths[k], *spec.fields[k].shape)
+        for k, v in inputs.items()
+    }
+    with torch.no_grad():
+        actions, _ = policy.network(raw, None, torch.zeros(count, policy.network.carry_size))
+    expected = np.array(spec.action.decode(actions.numpy()), "float64").reshape(count, -1)
+    close = np.isclose(
+        exported.reshape(count, -1), expected, rtol=1e-6, atol=1e-3 * spec.action.scaling[1]
+    )
+    # Rounding may tip a near tie between two discrete actions.
+    if (wrong := int((~close.all(axis=1)).sum())) > (
+        0 if spec.action.dtype.startswith("float") else 1
+    ):
+        raise RunError(
+            f"The ONNX graph is wrong on {wrong} of {count} observations, and was not kept."
+        )
+
+
+def _plausible_inputs(policy: Policy) -> Arrays:
+    """Random observations, spread as those that the policy was trained on."""
+    spec, rng = policy.spec, np.random.default_rng(0)
+    batch = (_CHECKED_OBSERVATIONS, spec.frame_stack)
+    continuous = spec.of_kind("continuous")
+    vectors = rng.standard_normal((*batch, sum(leaf.size for leaf in continuous)))
+    if normalizer := policy.network.features.normalizer:
+        vectors = normalizer.inverse(vectors)
+    parts = np.split(vectors, np.cumsum([leaf.size for leaf in continuous]), axis=-1)
+    drawn = dict(zip(continuous, parts, strict=False))
+
+    def draw(leaf: Leaf) -> np.ndarray:
+        values: np.ndarray = rng.random((*batch, leaf.size))
+        if leaf.kind == "categorical":
+            values = np.floor(values * leaf.counts) + leaf.starts
+        values = drawn.get(leaf, values * leaf.brightest if leaf.kind == "image" else values)
+        values = (values < 0.7 if leaf.kind in ("binary", "mask") else values).reshape(
+            *batch, *leaf.shape
+        )
+        return np.ascontiguousarray(
+            values if spec.depths[leaf.name] > 1 else values[:, 0], leaf.dtype
+        )
+
+    return {leaf.name: draw(leaf) for leaf in spec.leaves if leaf.name in spec.depths}

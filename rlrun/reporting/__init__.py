@@ -1,0 +1,1 @@
+"""What people look at: the console, curves and videos."""

@@ -1,1 +1,0 @@
-"""The orchestrator, and the places where workers can run."""

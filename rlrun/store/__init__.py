@@ -1,0 +1,1 @@
+"""The run folder, and the checkpoints and metrics in it."""

@@ -1,0 +1,208 @@
+"""Checkpoints: the whole state of a run between two turns.
+
+checkpoints/STEP/ holds state.safetensors, the policies, and the replay as chunk files. A chunk
+never changes, so each checkpoint writes only the new rows and hard-links the rest.
+"""
+
+import dataclasses
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.config.fields import to_tree
+from rlrun.core import storage
+from rlrun.core.errors import DamagedFileError
+from rlrun.core.spec import Arrays, Spec
+from rlrun.replay.chunks import Chunk
+from rlrun.replay.rings import Rings, Window
+from rlrun.store.actor_state import ActorState
+from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
+
+STATE = "state.safetensors"
+_CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
+
+
+@dataclass
+class Progress:
+    round: int = 0  # The next one.
+    step: int = 0
+    updates: int = 0
+    seconds: float = 0.0
+    evaluated_step: int = 0
+    filmed_step: int = 0
+    score: float | None = None
+    best_score: float | None = None
+    solved: bool = False  # An evaluation reached `eval.stop_at`.
+    exact: bool = True
+    restarts: int = 0
+    loaded_steps: int = 0  # From `replay.load`.
+    metrics_bytes: int = 0
+    spent: dict[str, float] = field(default_factory=dict)  # Seconds by activity.
+
+
+@dataclass
+class Checkpoint:
+    progress: Progress
+    spec: Spec
+    learner: Arrays
+    versions: Arrays  # The last lag + 1 versions of the weights.
+    actors: list[ActorState]
+    policy: bytes = b""
+    best: bytes = b""
+    path: Path | None = None  # Where it was last saved or loaded.
+    chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
+
+    @property
+    def heads(self) -> np.ndarray:
+        return np.array([head for actor in self.actors for head in actor.heads])
+
+    def read_rows(self) -> Iterator[Chunk]:
+        for name in self.chunks:
+            assert self.path is not None
+            yield Chunk.from_arrays(*storage.read(self.path / name, "chunk"))
+
+
+def saved(folder: RunFolder) -> list[Path]:
+    """Oldest first."""
+    paths = (path for path in folder.path.glob(f"{CHECKPOINTS}/*") if path.name.isdigit())
+    return sorted(paths, key=lambda path: int(path.name))
+
+
+def save(
+    folder: RunFolder, checkpoint: Checkpoint, rings: Rings, kept_rows: int, keep: int
+) -> None:
+    """Write a checkpoint beside the older ones, and drop those only once it is whole."""
+    final = folder.path / CHECKPOINTS / str(checkpoint.progress.step)
+    if final == checkpoint.path:  # No step has been taken since.
+        _write_state(final, checkpoint, checkpoint.chunks)
+        return
+    staging = final.with_name(f".partial-{final.name}")
+    staging.mkdir(parents=True)
+    try:
+        chunks = _write_rows(staging, checkpoint, rings, Window.newest(checkpoint.heads, kept_rows))
+        _write_state(staging, checkpoint, chunks)
+        staging.rename(final)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    storage.sync(final.parent)
+    checkpoint.path, checkpoint.chunks = final, chunks
+    for old in saved(folder)[:-keep]:
+        shutil.rmtree(old.rename(old.with_name(f".partial-{old.name}")))
+
+
+def _write_rows(
+    staging: Path, checkpoint: Checkpoint, rings: Rings, window: Window
+) -> dict[str, list[int]]:
+    chunks, starts = {}, window.tails
+    for name, heads in checkpoint.chunks.items():
+        assert checkpoint.path is not None
+        if (heads > window.tails).any():
+            if not _link(checkpoint.path / name, staging / name):
+                break  # Someone removed it; its rows are still in memory.
+            chunks[name], starts = heads, np.maximum(starts, heads)
+    rows = max(
+        1, _CHUNK_BYTES // sum(field.nbytes for field in rings.fields.values()) // rings.count
+    )
+    while (starts < window.heads).any():
+        stops = np.minimum(starts + rows, window.heads)
+        name = f"rows-{starts.sum()}-{stops.sum()}.safetensors"
+        storage.write(
+            staging / name, "chunk", *Chunk.read(rings, Window(starts, stops)).to_arrays()
+        )
+        chunks[name], starts = stops.tolist(), stops
+    return chunks
+
+
+def _link(source: Path, target: Path) -> bool:
+    try:
+        os.link(source, target)
+    except FileNotFoundError:
+        return False
+    except OSError:  # This file system has no hard links.
+        shutil.copyfile(source, target)
+        storage.sync(target)
+    return True
+
+
+def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]]) -> None:
+    for name, content in ((POLICY, checkpoint.policy), (BEST, checkpoint.best)):
+        if content:
+            storage.write_bytes(path / name, content)
+    arrays = storage.with_prefix("learner", checkpoint.learner)
+    arrays |= storage.with_prefix("versions", checkpoint.versions)
+    for index, actor in enumerate(checkpoint.actors):
+        arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
+    header: dict[str, Any] = {
+        "progress": dataclasses.asdict(checkpoint.progress),
+        "spec": to_tree(checkpoint.spec),
+    }
+    storage.write(
+        path / STATE,
+        "checkpoint",
+        arrays,
+        header | {"chunks": chunks, "actors": len(checkpoint.actors)},
+    )
+
+
+def load(path: Path) -> Checkpoint:
+    """A checkpoint, every file of which has been checked."""
+    arrays, header = storage.read(path / STATE, "checkpoint")
+    progress = Progress(**header["progress"])
+
+    def policy(name: str) -> bytes:
+        storage.read(path / name, "policy")
+        return (path / name).read_bytes()
+
+    for name in header["chunks"]:
+        storage.read(path / name, "chunk")
+    actors = (storage.under_prefix(f"actor{index}", arrays) for index in range(header["actors"]))
+    return Checkpoint(
+        progress=progress,
+        spec=Spec.from_tree(header["spec"]),
+        learner=storage.under_prefix("learner", arrays),
+        versions=storage.under_prefix("versions", arrays),
+        actors=[ActorState.from_arrays(actor) for actor in actors],
+        policy=policy(POLICY),
+        best=b"" if progress.best_score is None else policy(BEST),
+        path=path,
+        chunks=header["chunks"],
+    )
+
+
+def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
+    """The newest whole checkpoint, if the run has saved any, and what is wrong with newer ones."""
+    problems: list[str] = []
+    for path in reversed(saved(folder)):
+        try:
+            return load(path), problems
+        except DamagedFileError as error:
+            problems.append(str(error))
+    metrics = folder.path / METRICS
+    if problems or (metrics.exists() and metrics.stat().st_size):
+        raise DamagedFileError(" ".join([*problems, f"{folder.path} has no whole checkpoint."]))
+    return None, []
+
+
+def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:
+    """Make a checkpoint the run's latest state. Newer ones are moved to the folder returned."""
+    newer = [path for path in saved(folder) if int(path.name) > checkpoint.progress.step]
+    aside = folder.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    if newer:
+        aside.mkdir(parents=True, exist_ok=True)
+        for name in (METRICS, POLICY, BEST):
+            if (folder.path / name).exists():
+                shutil.copyfile(folder.path / name, aside / name)
+        for path in reversed(newer):
+            path.rename(aside / path.name)
+    storage.write_bytes(folder.path / POLICY, checkpoint.policy)
+    if checkpoint.best:
+        storage.write_bytes(folder.path / BEST, checkpoint.best)
+    else:
+        (folder.path / BEST).unlink(missing_ok=True)
+    return aside if newer else None

@@ -1,0 +1,176 @@
+"""A run's folder: its layout, its settings, and the lock that keeps it to one writer."""
+
+import fcntl
+import itertools
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlrun.config import yaml_files
+from rlrun.config.fields import Tree, to_tree
+from rlrun.config.schema import Config
+from rlrun.core import storage
+from rlrun.core.errors import InputError
+
+CONFIG, METRICS, POLICY, BEST = (
+    "config.yaml",
+    "metrics.jsonl",
+    "policy.safetensors",
+    "best.safetensors",
+)
+CHECKPOINTS = "checkpoints"
+OUTPUTS = Path("outputs")
+VERSION_KEY = "format_version"
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, config: Config) -> "RunFolder":
+        """The folder that `run_dir` names, or a new one under outputs/."""
+        try:
+            if config.run_dir:
+                Path(config.run_dir).mkdir(parents=True, exist_ok=True)
+                return cls(Path(config.run_dir))
+            return cls(new_folder(f"{short_name(config.env)}-{short_name(config.algo.name)}"))
+        except OSError as error:
+            raise InputError(
+                f"Cannot create {error.filename}: {error.strerror}. Set run_dir."
+            ) from None
+
+    @classmethod
+    def find(cls, run: PathLike) -> tuple["RunFolder", Path | None]:
+        """The run that a path names, and the checkpoint if it names one."""
+        path = Path(run).expanduser().resolve()
+        if (path / CONFIG).is_file():
+            return cls(path), None
+        if (
+            path.is_dir()
+            and path.parent.name == CHECKPOINTS
+            and (path.parents[1] / CONFIG).is_file()
+        ):
+            return cls(path.parents[1]), path
+        problem = (
+            f"it has no {CONFIG}"
+            if path.is_dir()
+            else "it is a file"
+            if path.exists()
+            else "it does not exist"
+        )
+        raise InputError(f"{run} is not a run folder or a checkpoint: {problem}.")
+
+    @property
+    def holds_run(self) -> bool:
+        if (self.path / CONFIG).is_file():
+            return True
+        if taken := [
+            name for name in (METRICS, POLICY, BEST, CHECKPOINTS) if (self.path / name).exists()
+        ]:
+            raise InputError(
+                f"{self.path} holds {taken[0]} but no {CONFIG}. Choose another run_dir."
+            )
+        return False
+
+    def gif(self, config: Config, step: int) -> Path:
+        return self.path / "gifs" / f"{short_name(config.env)}_{step}.gif"
+
+    def read_settings(self) -> Tree:
+        settings = yaml_files.read(self.path / CONFIG)
+        storage.check_version(settings.pop(VERSION_KEY, None), self.path / CONFIG)
+        return settings | {"run_dir": str(self.path)}  # It may have been moved.
+
+    def write_config(self, config: Config) -> None:
+        settings = (
+            {VERSION_KEY: storage.FORMAT_VERSION} | to_tree(config) | {"run_dir": str(self.path)}
+        )
+        storage.write_bytes(self.path / CONFIG, yaml_files.dump(settings).encode())
+
+    def record_launch(self) -> None:
+        """Note the command and the versions of everything installed."""
+        # From the names of the metadata folders, as reading each one would slow every start.
+        folders = (name for entry in sys.path if os.path.isdir(entry) for name in os.listdir(entry))
+        found = (
+            name.removesuffix(".dist-info").split("-", 1)
+            for name in folders
+            if name.endswith(".dist-info")
+        )
+        launch = {
+            "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+            "command": sys.orig_argv,
+            "python": platform.python_version(),
+            "platform": platform.platform(),
+            "packages": dict(sorted(pair for pair in found if len(pair) == 2)),
+        }
+        with (self.path / "launches.jsonl").open("a") as file:
+            file.write(json.dumps(launch) + "\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The kernel frees the lock if we die."""
+        try:
+            file = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"Another process is training in {self.path}. Choose another run_dir."
+                ) from None
+            yield
+
+    def remove_partial_files(self) -> None:
+        for folder in (self.path, self.path / "gifs", self.path / CHECKPOINTS):
+            for path in folder.glob(".partial-*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def new_folder(label: str) -> Path:
+    """Create a folder under outputs/ that no other launch has, even in the same second."""
+    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for attempt in itertools.count(1):
+        path = OUTPUTS.resolve() / (stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        return path
+    raise AssertionError
+
+
+def short_name(reference: str) -> str:
+    """An environment or algorithm, as it appears in file names and legends."""
+    return re.sub(r"[^\w.-]+", "-", reference.rpartition(":")[2].removeprefix("<python>")).strip(
+        "-"
+    )
+
+
+def policy_file(run: PathLike, which: str | None = None) -> Path:
+    """The policy of a run, a checkpoint or a file. `which` is latest, best or a saved step."""
+    path = Path(run).expanduser()
+    if not path.exists():
+        raise InputError(f"There is no run, checkpoint or policy file at {run}.")
+    if path.is_file():
+        if which not in (None, "latest"):
+            raise InputError(f"policy={which} needs a run folder, and {run} is a file.")
+        return path
+    names = {None: POLICY, "latest": POLICY, "best": BEST}
+    file = path / names.get(which, f"{CHECKPOINTS}/{which}/{POLICY}")
+    if not file.is_file():
+        held = [name for name in ("latest", "best") if (path / names[name]).is_file()]
+        held += sorted((p.name for p in path.glob(f"{CHECKPOINTS}/*") if p.name.isdigit()), key=int)
+        advice = f"Choose policy= from {', '.join(held)}." if held else "It is not a run folder."
+        raise InputError(f"{run} holds no {which or 'saved'} policy. {advice}")
+    return file

@@ -1,0 +1,1 @@
+"""Planning a run, its starting state, and the loop of rounds with its callbacks."""

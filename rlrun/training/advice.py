@@ -1,0 +1,58 @@
+"""What a run says at its end: where the time went, and the setting most likely to save some."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from rlrun.compile.library import has_compiler
+from rlrun.core.machine import cpu_allowance
+from rlrun.envs.environment import Task
+from rlrun.training.plan import suits_compiling
+
+_LEARNER = ("start-up", "sampling", "update", "waiting", "evaluation", "checkpoints")
+_ACTOR = ("environment", "inference")
+_SECONDS_TO_COMPILE = 30
+
+
+def account_for_time(spent: Mapping[str, float], task: Task) -> str:
+    seconds = Counter(spent)
+
+    def listed(activities: tuple[str, ...]) -> str:
+        return ", ".join(f"{name} {seconds[name]:.1f} s" for name in activities)
+
+    largest = max(_LEARNER, key=seconds.__getitem__)
+    if largest == "waiting":  # For the actors.
+        largest = max(_ACTOR, key=seconds.__getitem__)
+    return (
+        f"Time of the learner: {listed(_LEARNER)}.\n"
+        f"Time of each actor: {listed(_ACTOR)}.\n"
+        f"What would make it faster: {_remedy(largest, seconds[largest], task)}."
+    )
+
+
+def _remedy(activity: str, seconds: float, task: Task) -> str:
+    config = task.config
+    match activity:
+        case "start-up" if config.compile:
+            return "a second run loads the compiled update at once"
+        case "start-up":
+            return "nothing, in a run this short"
+        case "sampling":
+            return "replay.compress=false" if config.replay.compress else "a lower algo.batch_size"
+        case "update" if config.compile or config.device != "cpu":
+            return "smaller algo.hidden, or fewer updates"
+        case "update" if suits_compiling(config, task.spec) and not has_compiler():
+            return "g++, which compiles the update"
+        case "update" if suits_compiling(config, task.spec):
+            pays = seconds > _SECONDS_TO_COMPILE
+            return "compile=true" if pays else "compile=true, if you run these settings often"
+        case "update":
+            return "a lower algo.batch_size, or fewer updates"
+        case "inference":
+            return "more actors.envs, which share each inference"
+        case "environment" if cpu_allowance() > config.actors.count + (config.actors.lag > 0):
+            return "more actors.count"
+        case "environment":
+            return "more CPUs" if config.actors.lag else "actors.lag=1"
+        case "evaluation":
+            return "a larger eval.every, or fewer eval.episodes"
+    return "a larger checkpoint.every"
