@@ -2,39 +2,40 @@
 
 from typing import Any
 
-from rlrun.config.configuration import canonical
-from rlrun.config.fields import Tree
-from rlrun.core.errors import InputError
+from rlrun import algos
+from rlrun.config.request import Request
+from rlrun.config.validation import canonical
+from rlrun.core.trees import Tree, merge
 from rlrun.policy.policy import Policy, read_policy
 from rlrun.store.folder import PathLike, policy_file
 from rlrun.training import launch
-from rlrun.training.plan import Factory
+from rlrun.training.plan import compose_run
 
 
 def train(**settings: Any) -> launch.Run:
     """Train to the end, with the command line's settings.
 
-    Groups are dicts, as in `algo={"name": "sac", "lr": 1e-3}`, or dotted keys. `env` may also be a
-    class or a factory. Raises InputError, RunError, or Stopped once a checkpoint is saved.
+    Groups are dicts, as in `algo={"name": "sac", "lr": 1e-3}`, or dotted keys. `env`, `algo` and
+    `algo.encoder` also take the class itself. Raises InputError, RunError, or Stopped once a
+    checkpoint is saved.
     """
-    return launch.train(*_split(settings))
+    return launch.train(compose_run(Request.from_python(_read(settings))))
 
 
 def resume(run: PathLike, /, **changes: Any) -> launch.Run:
     """Carry a run on from its latest checkpoint, or from the one named. `steps` extends it."""
-    return launch.resume(run, *_split(changes))
+    return launch.resume(run, merge(getattr(run, "_code", {}), _read(changes)))
 
 
 def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
     """The policy of a run, checkpoint or file. Of a run: "latest", "best" or a saved step."""
-    return read_policy(policy_file(run, None if policy is None else str(policy)))
+    file = policy_file(run, None if policy is None else str(policy))
+    return read_policy(file, getattr(run, "_code", {}))
 
 
-def _split(settings: dict[str, Any]) -> tuple[Tree, Factory]:
-    env = settings.get("env")
-    if hasattr(env, "step") and not callable(env):
-        raise InputError(
-            "Every worker builds its own environment: pass a class or a factory, not an instance."
-        )
-    factory = settings.pop("env") if callable(env) else None
-    return canonical(settings), factory
+def _read(settings: Tree) -> Tree:
+    """A built-in algorithm goes by its name, as its presets do."""
+    tree = canonical(settings)
+    given = tree.get("algo", {}).get("name")
+    name = next((name for name, algorithm in algos.BUILT_IN.items() if algorithm is given), None)
+    return merge(tree, {"algo": {"name": name}}) if name else tree

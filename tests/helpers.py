@@ -10,15 +10,18 @@ import numpy as np
 import psutil
 
 import rlrun
-from rlrun.config.configuration import canonical
-from rlrun.config.fields import flatten, merge
+from rlrun.config.command_line import CommandLine
+from rlrun.config.request import Request
+from rlrun.config.validation import canonical
 from rlrun.core import storage
+from rlrun.core.trees import flatten, merge
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
 from rlrun.store.folder import RunFolder
+from rlrun.training.plan import ALGORITHMS, compose_run, make_plan
 
 ROOT = Path(__file__).resolve().parents[1]
-ENVS, TASKS = ROOT / "tests" / "envs.py", ROOT / "examples" / "tasks.py"
+ENVS, TASKS = ROOT / "tests" / "toy_envs.py", ROOT / "examples" / "tasks.py"
 ENV_FOR = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "drq": "Pendulum-v1"}
 ENV_FOR |= {"dqn": "CartPole-v1", "ppo": "CartPole-v1"}
 
@@ -42,6 +45,21 @@ def tiny(algo="sac", **changes):
 
 def train(algo="sac", **changes):
     return rlrun.train(**tiny(algo, **changes))
+
+
+def plan_for(settings):
+    return make_plan(compose_run(Request.from_python(settings)).config)
+
+
+def config_of(*arguments):
+    """What `rlrun train` would run with."""
+    request = CommandLine(list(arguments), ALGORITHMS).request
+    return make_plan(compose_run(request).config).config
+
+
+def write(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 def overrides(settings):

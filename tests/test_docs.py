@@ -34,7 +34,15 @@ def test_examples(blocks):
             assert result.returncode == 0, code + result.stdout + result.stderr
 
 
+def test_the_tables_are_those_of_the_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    import tables
+
+    for page in tables.PAGES:
+        assert "<!-- table:" in page.read_text() and tables.with_tables(page) == page.read_text()
+
+
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"

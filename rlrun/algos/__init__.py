@@ -1,72 +1,54 @@
-"""The algorithms, and what the rest of rlrun asks of one."""
+"""The algorithms: finding one by its name, and building it."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from rlrun.algos.base import Algorithm
 from rlrun.algos.dqn import DQN
 from rlrun.algos.drq import DrQ
 from rlrun.algos.ppo import PPO
 from rlrun.algos.sac import SAC
 from rlrun.algos.td3 import TD3
-from rlrun.config.schema import AlgoConfig, OffPolicyConfig, OnPolicyConfig
-from rlrun.core import userfiles
+from rlrun.config.schema import AlgoConfig, Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.config.validation import parse
+from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.core.spec import Spec
-from rlrun.nets.noise import Noise
+from rlrun.core.trees import Tree
 
 BUILT_IN: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": TD3, "drq": DrQ, "dqn": DQN, "ppo": PPO}
 
 
-class Algorithm(Protocol):
-    """An `nn.Module` built as `Class(config, spec)`, all of whose state is parameters and buffers.
-
-    The class attribute `Config` is a frozen dataclass derived from `OffPolicyConfig` or
-    `OnPolicyConfig`. The optional `actions`, "continuous" or "discrete", limits what it serves.
-
-    `actor` is the part that plays: `actor(observation, noise, carry)` gives the action and the
-    next carry, and is deterministic when `noise` is None. A carry is [batch, actor.carry_size]
-    (default 0), and zero at an episode's start.
-
-    An on-policy algorithm also has `prepare(rollout, behaviour)`, which gives the tensors whose
-    rows make up its minibatches.
-    """
-
-    actor: nn.Module
-    prepare: Callable[..., Any]
-
-    def update(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        """Learn from one batch, in place, with fixed shapes and no branch on a tensor's value.
-
-        `progress` runs from 0 to 1 over the run. Scalars that are returned get logged;
-        "priority" [batch] goes to a prioritized replay.
-        """
+def to_config(settings: Tree) -> Config:
+    """From settings that name their algorithm, as stored ones do."""
+    named = parse(AlgoConfig, {"name": settings["algo"].get("name", "auto")}, "algo.")
+    return parse(Config, settings, algo=find(named.name).Config)
 
 
 def find(name: str) -> Any:
-    """The class of a built-in algorithm or of FILE.py:NAME."""
+    """The class of a built-in algorithm, or of a user's."""
     if name in BUILT_IN:
         return BUILT_IN[name]
-    if not userfiles.split(name):
+    if not usercode.is_code(name):
         raise InputError(f"There is no algorithm {name}. {suggest(name, BUILT_IN)}")
-    found = userfiles.load(name)
+    found = usercode.load(name)
     config = getattr(found, "Config", None)
     if not (isinstance(config, type) and issubclass(config, OffPolicyConfig | OnPolicyConfig)):
         raise InputError(f"{name} needs a Config class derived from Off- or OnPolicyConfig.")
-    if not (issubclass(found, nn.Module) and hasattr(found, "update")):
+    if not (isinstance(found, type) and issubclass(found, nn.Module) and hasattr(found, "update")):
         raise InputError(f"{name} must be a torch.nn.Module with an update method.")
     return found
 
 
-def build(config: AlgoConfig, spec: Spec, seed: int) -> Any:
+def build(config: AlgoConfig, spec: Spec, seed: int) -> Algorithm:
     """A new algorithm, whose weights depend on `seed` alone."""
     check_actions(config.name, spec)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         try:
-            algorithm = find(config.name)(config, spec)
+            algorithm: Algorithm = find(config.name)(config, spec)
         except InputError:
             raise
         except Exception as error:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rlrun.config.fields import setting
-from rlrun.config.schema import OffPolicyConfig
+from rlrun.algos.base import Algorithm, QLearningConfig
+from rlrun.config.fields import Role, setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import masked, pick
@@ -22,18 +22,15 @@ from rlrun.nets.optimizer import Adam
 
 
 @dataclass(frozen=True)
-class DQNConfig(OffPolicyConfig):
-    residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
-    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
-    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
+class DQNConfig(QLearningConfig):
     max_grad_norm: float = setting(10.0, "Limit of the gradient's norm", above=0)
     double: bool = setting(True, "Let the online network choose the target's action")
-    dueling: bool = setting(True, "Split values into a state's value and advantages")
+    dueling: bool = setting(True, "Learn a state's value and advantages", Role.SHAPING)
     target_every: int = setting(250, "Updates between moves of the target network", at_least=1)
     tau: float = setting(1.0, "How far each move goes", above=0, at_most=1)
     epsilon: float = setting(0.05, "Final chance of a random action", at_least=0, at_most=1)
     epsilon_fraction: float = setting(0.2, "Fraction of the run in which it falls from 1", above=0)
-    heads: bool = setting(True, "Learn each component of a vector reward in its own head")
+    heads: bool = setting(True, "A head for each component of a vector reward", Role.SHAPING)
     head_target: Literal["max", "mean"] = setting("max", "max or mean over the next actions")
 
 
@@ -72,7 +69,7 @@ class ActorNetwork(nn.Module):
         return masked(scores, observation.get(MASK)).argmax(-1, keepdim=True), carry
 
 
-class DQN(nn.Module):
+class DQN(Algorithm):
     Config = DQNConfig
     actions = "discrete"
 

@@ -14,6 +14,9 @@ from rlrun.nets.noise import Noise
 
 @dataclass(frozen=True)
 class DrQConfig(TD3Config):
+    target_noise: float | None = setting(  # type: ignore[assignment]
+        None, "Noise that smooths target actions; the exploration noise by default", at_least=0
+    )
     shift: float = setting(0.05, "Largest shift, as a fraction of the side", at_least=0, below=1)
     final_noise_std: float = setting(0.1, "Where noise_std ends", at_least=0)
     noise_fraction: float = setting(0.5, "Fraction of the run over which it falls", above=0)
@@ -34,6 +37,8 @@ def random_shift(images: Tensor, fraction: float, noise: Noise) -> Tensor:
 class DrQ(TD3):
     Config = DrQConfig
     config: DrQConfig
+    for_images = True
+    has_target_actor = False
 
     def __init__(self, config: DrQConfig, spec: Spec) -> None:
         super().__init__(config, spec)
@@ -54,7 +59,10 @@ class DrQ(TD3):
         return observation | {k: random_shift(observation[k], fraction, noise) for k in self.images}
 
     def target_action(self, features: Tensor, noise: Noise) -> Tensor:
-        return self.smoothed(self.actor.head(features), self.actor.noise_std, noise)
+        fixed = self.config.target_noise
+        std = self.actor.noise_std if fixed is None else fixed
+        return self.smoothed(self.actor.head(features), std, noise)
 
     def policy_value(self, features: Tensor, noise: Noise) -> Tensor:
-        return self.critics(features, self.target_action(features, noise)).amin(0)
+        action = self.smoothed(self.actor.head(features), self.actor.noise_std, noise)
+        return self.critics(features, action).amin(0)

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.config.fields import setting
+from rlrun.algos.base import Algorithm
+from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
 from rlrun.core.spec import MASK, Spec
@@ -29,8 +30,14 @@ class PPOConfig(OnPolicyConfig):
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
     anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run")
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
-    recurrent: bool | Literal["gru", "lstm"] = setting(False, "Memory: gru (or true), or lstm")
-    memory_size: int = setting(64, "Its width", at_least=1)
+    recurrent: bool | Literal["gru", "lstm"] = setting(
+        False, "gru (or true), or lstm", Role.SHAPING
+    )
+    memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1)
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.recurrent)
 
 
 class Minibatch(NamedTuple):
@@ -93,7 +100,7 @@ class ActorCritic(nn.Module):
         return self.distribution(features, observation), self.value(features).squeeze(-1), carries
 
 
-class PPO(nn.Module):
+class PPO(Algorithm):
     Config = PPOConfig
 
     def __init__(self, config: PPOConfig, spec: Spec) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from rlrun.algos.base import Algorithm, CriticsConfig
 from rlrun.config.fields import setting
-from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import Spec
 from rlrun.nets.distributions import Gaussian
@@ -20,15 +20,7 @@ LOG_STD_RANGE = (-10.0, 2.0)
 
 
 @dataclass(frozen=True)
-class SACConfig(OffPolicyConfig):
-    critic_hidden: tuple[int, ...] | None = setting(
-        None, "The critics' widths, if not hidden", at_least=1
-    )
-    residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
-    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
-    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
-    tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
-    critics: int = setting(2, "Critics, of which the lowest value counts", at_least=1)
+class SACConfig(CriticsConfig):
     temperature: float = setting(0.2, "Weight of the entropy at first; 0 for none", at_least=0)
     learn_temperature: bool = setting(True, "Adjust it to meet the entropy target")
     target_entropy: float = setting(-1.0, "Entropy target for each action dimension")
@@ -58,7 +50,7 @@ class Temperature(nn.Module):
         self.log_value = nn.Parameter(torch.tensor(math.log(max(initial, 1e-30))))
 
 
-class SAC(nn.Module):
+class SAC(Algorithm):
     Config = SACConfig
     actions = "continuous"
 

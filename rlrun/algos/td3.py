@@ -6,8 +6,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from rlrun.algos.base import Algorithm, CriticsConfig
 from rlrun.config.fields import setting
-from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import Spec
 from rlrun.nets.encoders import Encoder
@@ -17,15 +17,7 @@ from rlrun.nets.optimizer import Adam
 
 
 @dataclass(frozen=True)
-class TD3Config(OffPolicyConfig):
-    critic_hidden: tuple[int, ...] | None = setting(
-        None, "The critics' widths, if not hidden", at_least=1
-    )
-    residual: bool = setting(False, "Residual layer-norm networks, a block for each width")
-    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
-    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
-    tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
-    critics: int = setting(2, "Critics, of which the lowest value is the target", at_least=1)
+class TD3Config(CriticsConfig):
     policy_delay: int = setting(2, "Updates for each one of the actor and targets", at_least=1)
     noise: Literal["gaussian", "ou"] = setting("gaussian", "gaussian or ou (Ornstein-Uhlenbeck)")
     noise_std: float = setting(0.2, "Exploration noise, for actions in [-1, 1]", at_least=0)
@@ -59,9 +51,10 @@ class ActorNetwork(nn.Module):
         return (action + offset).clamp(-1, 1), carry
 
 
-class TD3(nn.Module):
+class TD3(Algorithm):
     Config = TD3Config
     actions = "continuous"
+    has_target_actor = True
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__()
@@ -70,7 +63,8 @@ class TD3(nn.Module):
         inputs = self.actor.encoder.size + spec.action.size
         hidden = config.critic_hidden or config.hidden
         self.critics = Critics(config.critics, inputs, hidden, config.residual)
-        self.target_head = frozen_copy(self.actor.head)
+        if self.has_target_actor:
+            self.target_head = frozen_copy(self.actor.head)
         self.target_critics = frozen_copy(self.critics)
         lr, decay = config.lr, config.weight_decay
         self.critic_optimizer = Adam(self.critics, self.actor.encoder, lr=lr, weight_decay=decay)
@@ -91,7 +85,8 @@ class TD3(nn.Module):
         self.actor_optimizer.step(actor_loss, lr_scale, when=due)
 
         polyak_update(self.target_critics, self.critics, due * self.config.tau)
-        polyak_update(self.target_head, self.actor.head, due * self.config.tau)
+        if self.has_target_actor:
+            polyak_update(self.target_head, self.actor.head, due * self.config.tau)
         return {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,

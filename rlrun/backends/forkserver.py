@@ -20,7 +20,12 @@ def starting() -> Iterator[None]:
     """Have the server running. Start processes inside this context."""
     # Children would run the user's script again, unless it had a `__main__` guard.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    # They would also fail to find a start method that only this process knows, such as joblib's.
+    method = multiprocessing.get_start_method(allow_none=True)
     try:
+        multiprocessing.set_start_method(
+            method if method in multiprocessing.get_all_start_methods() else None, force=True
+        )
         CONTEXT.set_forkserver_preload(["rlrun.workers.preload"])
         for ensure_running in (resource_tracker.ensure_running, forkserver.ensure_running):
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.
@@ -32,6 +37,7 @@ def starting() -> Iterator[None]:
         yield
     finally:
         sys.modules["__main__"] = main
+        multiprocessing.set_start_method(method, force=True)
 
 
 def warm_up() -> None:

@@ -1,143 +1,128 @@
-"""A worker, wherever it runs: calls are sent to it, and their results are picked up later."""
+"""A worker is a plain object, built and called through a handle wherever it has been placed."""
 
-import time
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from multiprocessing import connection
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
 from rlrun.core.errors import InputError, RunError
 from rlrun.core.heartbeat import Heartbeat
 
-TICK = 0.2  # Seconds between looks at the health of workers.
+Worker = TypeVar("Worker")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
 class WorkerLost(RunError):
     """A worker died or hung. Unlike an exception in its code, a new one may well succeed."""
 
 
-class Reply(NamedTuple):
-    value: Any = None
-    error: str | None = None
-    lost: bool = False
+class Call(NamedTuple):
+    """A constructor that awaits its heartbeat, or a method that awaits its worker."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def reply(self, first: Any) -> Any:
+        """The result, or a RunError in its place, since a user's exception may not pickle."""
+        try:
+            return self.function(first, *self.args, **self.kwargs)
+        except (InputError, RunError) as error:
+            return RunError(f"failed: {error}")
+        except Exception:
+            return RunError(f"failed:\n{traceback.format_exc().rstrip()}")
 
 
 class Host:
-    """Holds the object `build(heartbeat, *arguments)`, and turns its exceptions into replies."""
+    """The worker's end of a handle. If building the worker failed, every call says why."""
 
-    def __init__(
-        self, heartbeat: Heartbeat, build: Callable[..., Any], arguments: tuple[Any, ...]
-    ) -> None:
-        self._built = self._guarded(lambda: build(heartbeat, *arguments))
+    def __init__(self, build: Call, heartbeat: Heartbeat) -> None:
+        self._worker = build.reply(heartbeat)
 
-    def call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
-        if self._built.error:
-            return self._built
-        return self._guarded(lambda: getattr(self._built.value, method)(*arguments))
+    def answer(self, call: Call) -> Any:
+        return self._worker if isinstance(self._worker, RunError) else call.reply(self._worker)
 
     def close(self) -> None:
-        if hasattr(self._built.value, "close"):
-            self.call("close", ())
-
-    @staticmethod
-    def _guarded(work: Callable[[], Any]) -> Reply:
-        try:
-            return Reply(work())
-        except (InputError, RunError) as error:
-            return Reply(error=f" {error}")
-        except Exception:
-            return Reply(error=f"\n{traceback.format_exc().rstrip()}")
+        if hasattr(self._worker, "close"):
+            self.answer(Call(type(self._worker).close, (), {}))
 
 
-class Worker(ABC):
-    """Takes one call at a time. `timeout` is how long it may stay inside an environment's step."""
+class Handle(ABC, Generic[Worker]):
+    """Takes one call at a time. Its future raises RunError, or WorkerLost, if the call fails."""
 
-    def __init__(self, name: str, timeout: float) -> None:
-        self.name, self.busy, self._lost = name, False, False
-        self._reply: Reply | None = None
-        self._timeout, self._last_pulse, self._stuck = timeout, 0, 0.0
+    def __init__(self, name: str) -> None:
+        self.name, self._call = name, Future[Any]()
+        self._call.set_result(None)
 
     @property
-    def done(self) -> bool:
-        return self._reply is not None
+    def busy(self) -> bool:
+        return not self._call.done()
 
-    @property
-    def _can_close(self) -> bool:
-        return not (self.busy or self._lost)
+    def submit(
+        self,
+        method: Callable[Concatenate[Worker, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Result]:
+        self._call = Future()
+        self._send(Call(method, args, kwargs))
+        return self._call
 
-    def send(self, method: str, *arguments: Any) -> None:
-        self.busy = True
-        self._send(method, arguments)
-
-    def result(self) -> Any:
-        reply, self._reply = self._reply, None
-        assert reply is not None
-        self.busy, self._lost = False, reply.lost
-        if reply.lost:
-            raise WorkerLost(f"{self.name} {reply.error}")
-        if reply.error:
-            raise RunError(f"{self.name} failed:{reply.error}")
-        return reply.value
-
-    def _note_pulse(self, heartbeat: int, seconds: float) -> None:
-        self._stuck = (
-            self._stuck + seconds if heartbeat % 2 and heartbeat == self._last_pulse else 0.0
-        )
-        self._last_pulse = heartbeat
-        if self._stuck > self._timeout:
-            cause = f"hung for {self._timeout:g} s in one step of its environment (actors.timeout)"
-            self._reply = Reply(error=cause, lost=True)
-
-    @abstractmethod
-    def _send(self, method: str, arguments: tuple[Any, ...]) -> None: ...
-
-    @abstractmethod
     def stop(self) -> None:
-        """End the worker and all that it started, whatever state it is in."""
+        self._call.cancel()
+        self._end(not (self._call.cancelled() or isinstance(self._call.exception(), WorkerLost)))
+
+    def _settle(self, reply: Any) -> None:
+        if isinstance(reply, RunError):
+            self._call.set_exception(type(reply)(f"{self.name} {reply}"))
+        else:
+            self._call.set_result(reply)
+
+    @abstractmethod
+    def _send(self, call: Call) -> None: ...
+
+    @abstractmethod
+    def _end(self, gently: bool) -> None:
+        """End the worker and all that it started; if `gently`, after it has closed."""
 
 
-class InlineWorker(Worker):
+class InlineHandle(Handle[Worker]):
     """In this process, where a debugger can follow it."""
 
-    def __init__(
-        self, name: str, timeout: float, build: Callable[..., Any], *arguments: Any
-    ) -> None:
-        super().__init__(name, timeout)
-        self._host = Host(Heartbeat(), build, arguments)
+    def __init__(self, name: str, build: Call) -> None:
+        super().__init__(name)
+        self._host = Host(build, Heartbeat())
 
-    def _send(self, method: str, arguments: tuple[Any, ...]) -> None:
-        self._reply = self._host.call(method, arguments)
+    def _send(self, call: Call) -> None:
+        self._settle(self._host.answer(call))
 
-    def stop(self) -> None:
+    def _end(self, gently: bool) -> None:
         self._host.close()
 
 
-class RemoteWorker(Worker):
-    """Elsewhere. Its descriptor turns readable when there is a reply to `collect`."""
+class RemoteHandle(Handle[Worker]):
+    """Elsewhere. Its descriptor turns readable when there is a reply to `receive`."""
+
+    _last_beat, _stuck_seconds = 0, 0.0
 
     @abstractmethod
     def fileno(self) -> int: ...
 
     @abstractmethod
-    def collect(self) -> None: ...
+    def receive(self) -> None: ...
 
     @abstractmethod
-    def watch(self, seconds: float) -> None:
-        """Look for death or a hang; `seconds` have passed since the last look."""
+    def _read_heartbeat(self) -> int | None:
+        """None while time should not count against the worker."""
 
-
-class Waiter:
-    def __init__(self) -> None:
-        self._watched = time.monotonic()
-
-    def wait(self, workers: Iterable[Worker]) -> None:
-        """Sleep until a busy worker replies, for a tick at most."""
-        pending: Any = [w for w in workers if isinstance(w, RemoteWorker) and w.busy and not w.done]
-        for worker in connection.wait(pending, TICK):
-            worker.collect()  # type: ignore[union-attr]
-        if (elapsed := time.monotonic() - self._watched) >= TICK:
-            self._watched += elapsed
-            for worker in pending:
-                if not worker.done:
-                    worker.watch(min(elapsed, 3 * TICK))  # A longer gap means we were suspended.
+    def watch(self, seconds: float, timeout: float) -> None:
+        """Give the worker up once it has spent `timeout` in one beat. `seconds` have passed."""
+        if (beat := self._read_heartbeat()) is None:
+            return
+        is_stuck = beat % 2 and beat == self._last_beat
+        self._last_beat, self._stuck_seconds = beat, is_stuck * (self._stuck_seconds + seconds)
+        if self._stuck_seconds > timeout:
+            cause = f"hung for {timeout:g} s in one step of its environment (actors.timeout)"
+            self._settle(WorkerLost(cause))

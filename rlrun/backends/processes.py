@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -20,7 +19,7 @@ import psutil
 import torch
 
 from rlrun.backends import forkserver
-from rlrun.backends.handles import Host, RemoteWorker, Reply
+from rlrun.backends.handles import Call, Host, RemoteHandle, Worker, WorkerLost
 from rlrun.core import machine
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.signals import STOP_SIGNALS
@@ -28,15 +27,13 @@ from rlrun.core.signals import STOP_SIGNALS
 _GRACE = 2.0  # Seconds for an idle worker to close its environments.
 
 
-class ProcessWorker(RemoteWorker):
-    def __init__(
-        self, name: str, timeout: float, build: Callable[..., Any], *arguments: Any
-    ) -> None:
-        super().__init__(name, timeout)
+class ProcessHandle(RemoteHandle[Worker]):
+    def __init__(self, name: str, build: Call, niceness: int = 0) -> None:
+        super().__init__(name)
         self._heartbeat, self._system = Heartbeat(), None
         self._pipe, theirs = forkserver.CONTEXT.Pipe()
-        parcel = (_Variables(), theirs, self._heartbeat, build, arguments)
-        self._process = forkserver.CONTEXT.Process(target=_serve, args=parcel, name=name)
+        arguments = (_Variables(), theirs, self._heartbeat, build, niceness)
+        self._process = forkserver.CONTEXT.Process(target=_serve, args=arguments, name=name)
         # If it or the fork server dies this early, the closed pipe says so at the first call.
         with (
             theirs,
@@ -49,34 +46,30 @@ class ProcessWorker(RemoteWorker):
     def fileno(self) -> int:
         return self._pipe.fileno()
 
-    def lower_priority(self) -> None:
-        with suppress(psutil.Error):
-            self._system and self._system.nice(19)
-
-    def _send(self, method: str, arguments: tuple[Any, ...]) -> None:
+    def _send(self, call: Call) -> None:
         try:
-            self._pipe.send((method, arguments))
+            self._pipe.send(call)
         except OSError:
             self._note_death()
 
-    def collect(self) -> None:
+    def receive(self) -> None:
         try:
-            self._reply = self._pipe.recv()
+            self._settle(self._pipe.recv())
         except (EOFError, OSError):
             self._note_death()
 
-    def watch(self, seconds: float) -> None:
+    def _read_heartbeat(self) -> int | None:
         status = self._status()
         if status is None and not self._pipe.poll():  # A child of its own holds the pipe open.
             self._note_death()
-        elif status not in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
-            self._note_pulse(self._heartbeat.read(), seconds)
+        is_running = status not in (None, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+        return self._heartbeat.read() if is_running else None
 
-    def stop(self) -> None:
+    def _end(self, gently: bool) -> None:
         self._pipe.close()
-        self._await_exit(_GRACE if self._can_close else 0)
+        self._await_exit(_GRACE if gently else 0)
         if self._system and self._status():
-            kill_tree(self._system)
+            _kill_tree(self._system)
             self._await_exit(_GRACE)
 
     def _status(self) -> str | None:
@@ -95,15 +88,13 @@ class ProcessWorker(RemoteWorker):
         if self._process.pid:
             self._process.join(1)
         code = self._process.exitcode
-        cause = (
-            f"was killed by {signal.Signals(-code).name}"
-            if code and code < 0
-            else f"died (status {code})"
-        )
-        self._reply = Reply(error=cause, lost=True)
+        if code and code < 0:
+            self._settle(WorkerLost(f"was killed by {signal.Signals(-code).name}"))
+        else:
+            self._settle(WorkerLost(f"died (status {code})"))
 
 
-def kill_tree(root: psutil.Process) -> None:
+def _kill_tree(root: psutil.Process) -> None:
     with suppress(psutil.NoSuchProcess):
         for process in [*root.children(recursive=True), root]:
             with suppress(psutil.NoSuchProcess):
@@ -125,9 +116,8 @@ def _set_variables(variables: dict[str, str]) -> None:
     os.environ.update(variables)
 
 
-def _serve(
-    _: None, pipe: Connection, heartbeat: Heartbeat, build: Callable[..., Any], arguments: Any
-) -> None:
+def _serve(_: None, pipe: Connection, heartbeat: Heartbeat, build: Call, niceness: int) -> None:
+    os.nice(niceness)
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, not passed on to subprocesses.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
@@ -138,11 +128,11 @@ def _serve(
     # A large first call would block its sender for as long as building takes, so it is read aside.
     with ThreadPoolExecutor(1) as reader:
         first_call = reader.submit(pipe.recv)
-        host = Host(heartbeat, build, arguments)
+        host = Host(build, heartbeat)
     with suppress(EOFError, OSError):
-        pipe.send(host.call(*first_call.result()))
+        pipe.send(host.answer(first_call.result()))
         while True:
-            pipe.send(host.call(*pipe.recv()))
+            pipe.send(host.answer(pipe.recv()))
     host.close()
 
 
@@ -150,4 +140,4 @@ def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    kill_tree(psutil.Process())
+    _kill_tree(psutil.Process())

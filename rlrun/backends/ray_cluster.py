@@ -1,13 +1,12 @@
-"""Actors on a Ray cluster. Each call carries weights out, and its reply carries rows back."""
+"""Workers as actors of a Ray cluster."""
 
-import dataclasses
 import functools
 import logging
 import os
 import signal
 import socket
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,11 @@ from typing import Any
 import cloudpickle
 import torch
 
-from rlrun.backends.handles import Host, RemoteWorker, Reply, Worker
-from rlrun.config.schedule import Schedule
-from rlrun.config.schema import Config
+from rlrun.backends.handles import Call, Host, RemoteHandle, Worker, WorkerLost
+from rlrun.backends.supervisor import Backend
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.signals import STOP_SIGNALS
-from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Task
-from rlrun.workers.code_bundle import CodeBundle
-from rlrun.workers.exchange import Exchange
 
 # Opting out of usage statistics is not enough to keep a cluster to itself; see docs/clusters.md.
 _LOOPBACK_ONLY = {
@@ -35,9 +29,9 @@ _LOOPBACK_ONLY = {
 
 
 @contextmanager
-def cluster(config: Config) -> Iterator[Callable[..., Worker]]:
-    """Join the cluster at `ray_address`, or the one that this process is in, or start one."""
-    if not config.ray_address:
+def cluster(address: str | None, workers: int) -> Iterator[Backend]:
+    """Join the cluster at `address`, or the one that this process is in, or start one."""
+    if not address:
         os.environ.update(_LOOPBACK_ONLY)  # Ray reads them when it is imported.
     import ray
 
@@ -45,22 +39,22 @@ def cluster(config: Config) -> Iterator[Callable[..., Worker]]:
         if not ray.is_initialized():
             handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
             try:
-                if config.ray_address:
-                    ray.init(config.ray_address, logging_level=logging.ERROR)
+                if address:
+                    ray.init(address, logging_level=logging.ERROR)
                 else:
-                    _start_local(config, Path(_home().name))
+                    _start_local(workers, Path(_home().name))
             except (ConnectionError, ValueError) as error:
-                raise RunError(f"Cannot reach Ray at {config.ray_address}: {error}") from None
+                raise RunError(f"Cannot reach Ray at {address}: {error}") from None
             stack.callback(ray.shutdown)
             for number, handler in handlers.items():  # Ray's own would exit without saving.
                 with suppress(ValueError, TypeError):
                     signal.signal(number, handler)
-        # Share CPUs out where there are fewer than actors, rather than wait for ever.
-        cpus = min(1, ray.cluster_resources().get("CPU", 0) * 100 // config.actors.count / 100) or 1
-        options: Any = {"concurrency_groups": {"heartbeat": 1}}
+        # Share CPUs out where there are fewer than workers, rather than wait for ever.
+        cpus = min(1, ray.cluster_resources().get("CPU", 0) * 100 // workers / 100) or 1
+        options: Any = {"concurrency_groups": {"beat": 1}}
         remote: Any = ray.remote(**options)(_RemoteHost)
         yield functools.partial(
-            RayActor, remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
+            RayHandle, remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
         )
 
 
@@ -70,7 +64,7 @@ def _home() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory()
 
 
-def _start_local(config: Config, home: Path) -> None:
+def _start_local(workers: int, home: Path) -> None:
     import ray
 
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
@@ -84,7 +78,7 @@ def _start_local(config: Config, home: Path) -> None:
     try:
         ray.init(
             "local",
-            num_cpus=config.actors.count,
+            num_cpus=workers,
             object_store_memory=200_000_000,
             include_dashboard=False,
             logging_level=logging.ERROR,
@@ -94,102 +88,61 @@ def _start_local(config: Config, home: Path) -> None:
         os.environ["HOME"] = real_home
 
 
-@dataclasses.dataclass
-class _Mailbox:
-    """An actor's link where it shares no memory with the learner."""
-
-    delivered: Arrays = dataclasses.field(default_factory=dict)
-    written: list[tuple[int, int, Arrays]] = dataclasses.field(default_factory=list)
-
-    def weights(self, version: int) -> Arrays:
-        return self.delivered
-
-    def write(self, ring: int, at: int, rows: Arrays) -> None:
-        self.written.append((ring, at, rows))
-
-
 class _RemoteHost:
-    def __init__(self, build: Callable[..., Any], parcel: CodeBundle, arguments: bytes) -> None:
-        self._heartbeat, self._mailbox = Heartbeat(), _Mailbox()
-        self._folder = tempfile.TemporaryDirectory()
-
-        def unpack(heartbeat: Heartbeat) -> Any:
-            torch.set_num_threads(1)
-            task = parcel.open(Path(self._folder.name))
-            return build(heartbeat, self._mailbox, task, *cloudpickle.loads(arguments))
-
+    def __init__(self, build: bytes) -> None:
+        self._heartbeat = Heartbeat()
         # At the first call, for an OpenGL context belongs to the thread that made it.
-        self._host = functools.cache(lambda: Host(self._heartbeat, unpack, ()))
+        self._host = functools.cache(lambda: Host(cloudpickle.loads(build), self._heartbeat))
 
-    def call(self, method: str, arguments: tuple[Any, ...], weights: Arrays) -> tuple[Reply, Any]:
-        self._mailbox.delivered, self._mailbox.written = weights, []
-        return self._host().call(method, arguments), self._mailbox.written
+    def answer(self, call: Call) -> Any:
+        torch.set_num_threads(1)
+        return self._host().answer(call)
 
     def close(self) -> None:
         self._host().close()
-        self._folder.cleanup()
 
     def heartbeat(self) -> int:
         return self._heartbeat.read()
 
 
-class RayActor(RemoteWorker):
-    def __init__(
-        self,
-        remote: Any,
-        name: str,
-        timeout: float,
-        build: Callable[..., Any],
-        exchange: Exchange,
-        task: Task,
-        schedule: Schedule,
-        *arguments: Any,
-    ) -> None:
-        super().__init__(name, timeout)
-        self._exchange, self._schedule = exchange, schedule
-        self._handle = remote.remote(
-            build, CodeBundle.pack(task), cloudpickle.dumps((schedule, *arguments))
-        )
+class RayHandle(RemoteHandle[Worker]):
+    def __init__(self, remote: Any, name: str, build: Call) -> None:
+        super().__init__(name)
+        self._host = remote.remote(cloudpickle.dumps(build))
         self._bell, self._ringer = socket.socketpair()  # Lets one wait cover pipes and Ray alike.
-        self._heartbeat: Any = None
+        self._beat: Any = None
 
     def fileno(self) -> int:
         return self._bell.fileno()
 
-    def _send(self, method: str, arguments: tuple[Any, ...]) -> None:
-        (round_,) = arguments
-        weights = self._exchange.weights(self._schedule.version(round_))
-        self._call = self._handle.call.remote(method, arguments, weights).future()
-        self._call.add_done_callback(self._ring)
+    def _send(self, call: Call) -> None:
+        self._reply = self._host.answer.remote(call).future()
+        self._reply.add_done_callback(self._ring)
 
     def _ring(self, _: object) -> None:
         with suppress(OSError):
             self._ringer.send(b"!")
 
-    def collect(self) -> None:
+    def receive(self) -> None:
         self._bell.recv(1)
-        if error := self._call.exception():
-            self._reply = Reply(error=f"was lost ({type(error).__name__})", lost=True)
-            return
-        self._reply, written = self._call.result()
-        for rows in written:
-            self._exchange.write(*rows)
+        if error := self._reply.exception():
+            self._settle(WorkerLost(f"was lost ({type(error).__name__})"))
+        else:
+            self._settle(self._reply.result())
 
-    def watch(self, seconds: float) -> None:
-        answered = self._heartbeat is not None and self._heartbeat.done()
-        good = answered and not self._heartbeat.exception()
-        self._note_pulse(self._heartbeat.result() if good else self._last_pulse, seconds)
-        if answered or self._heartbeat is None:
-            self._heartbeat = (
-                self._handle.heartbeat.options(concurrency_group="heartbeat").remote().future()
-            )
+    def _read_heartbeat(self) -> int:
+        asked = self._beat
+        if asked is None or asked.done():
+            self._beat = self._host.heartbeat.options(concurrency_group="beat").remote().future()
+        answered = asked is not None and asked.done() and not asked.exception()
+        return int(asked.result()) if answered else self._last_beat
 
-    def stop(self) -> None:
+    def _end(self, gently: bool) -> None:
         import ray
 
-        if self._can_close:
-            ray.wait([self._handle.close.remote()], timeout=2)
+        if gently:
+            ray.wait([self._host.close.remote()], timeout=2)
         with suppress(Exception):  # A stop signal to the whole group may have ended Ray itself.
-            ray.kill(self._handle)
+            ray.kill(self._host)
         self._bell.close()
         self._ringer.close()

@@ -1,28 +1,26 @@
 """The arguments and help of the commands that take paths and a few keys."""
 
-import dataclasses
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from rlrun.cli.hydra_bridge import parse_value
-from rlrun.config.configuration import canonical
-from rlrun.config.fields import Tree, describe, to_tree
+from rlrun.config.fields import Key, keys
+from rlrun.config.overrides import parse_value
+from rlrun.config.validation import canonical
 from rlrun.core.errors import InputError
+from rlrun.core.trees import Tree, to_tree
 from rlrun.store.folder import CHECKPOINTS
 
+WHICH_POLICY = "Of a run: latest (the default), best or a checkpoint's step"
 
-def split(arguments: list[str], several: bool = False) -> tuple[list[str], Tree]:
+
+def split(arguments: list[str], schema: type, several: bool = False) -> tuple[list[str], Tree]:
     """The paths, which may hold any character, and the `key=value` settings."""
 
     def is_path(argument: str) -> bool:
-        key = argument.partition("=")[0].lstrip("+")
-        return (
-            Path(argument).exists()
-            or "=" not in argument
-            or not key.replace(".", "").isidentifier()
-        )
+        key, has_value, _ = argument.lstrip("+").partition("=")
+        return os.path.exists(argument) or not (has_value and key.replace(".", "").isidentifier())
 
     paths = [argument for argument in arguments if is_path(argument)]
     if flags := [path for path in paths if path.startswith("-") and not Path(path).exists()]:
@@ -34,24 +32,14 @@ def split(arguments: list[str], several: bool = False) -> tuple[list[str], Tree]
     if len(paths) > 1 and not several:
         raise InputError(f"Expected one run and then key=value settings, not {paths[1]}.")
     pairs = (argument.lstrip("+").split("=", 1) for argument in arguments if argument not in paths)
-    return paths, canonical({key: parse_value(key, value) for key, value in pairs})
+    return paths, canonical({key: parse_value(text, keys(schema).get(key)) for key, text in pairs})
 
 
-def help_text(summary: str | None, usage: str, schema: type) -> str:
-    return f"Usage: rlrun {usage}\n\n{summary}\n\n{list_keys(describe(schema))}"
-
-
-def list_keys(
-    fields: Iterable[tuple[str, dataclasses.Field[Any]]], defaults: Tree | None = None
-) -> str:
+def list_keys(described: Mapping[str, Key]) -> str:
     lines = []
-    for key, field in fields:
-        default = to_tree((defaults or {}).get(key, field.default))
-        shown = (
-            "null" if default is None else "{}" if default is dataclasses.MISSING else str(default)
-        )
-        shown = shown.lower() if isinstance(default, bool) else shown.replace(" ", "")
-        lines.append(f"  {f'{key}={shown}':32} {field.metadata.get('meaning', '')}")
+    for name, key in described.items():
+        default = json.dumps(to_tree(key.default), default=str).replace(" ", "").replace('"', "")
+        lines.append(f"  {f'{name}={default}':32} {key.meaning}")
     return "\n".join(lines)
 
 
@@ -72,11 +60,6 @@ def output_path(text: str | Path, *endings: str) -> Path:
 def beside(run: str, name: str) -> Path:
     """The default place for what is made from a run: in its folder, or next to its policy file."""
     path = Path(run)
-    in_checkpoint = path.resolve().parent.name == CHECKPOINTS  # Those get pruned.
-    return (
-        path.resolve().parents[1] / name
-        if in_checkpoint
-        else path / name
-        if path.is_dir()
-        else path.with_name(name)
-    )
+    if path.resolve().parent.name == CHECKPOINTS:  # Those get pruned.
+        return path.resolve().parents[1] / name
+    return path / name if path.is_dir() else path.with_name(name)

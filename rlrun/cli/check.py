@@ -3,23 +3,34 @@
 from statistics import fmean
 
 from rlrun import algos
-from rlrun.cli.hydra_bridge import CommandLine
-from rlrun.config.configuration import algo_name
-from rlrun.config.fields import Tree, merge
+from rlrun.config.command_line import CommandLine
+from rlrun.config.compose import compose
+from rlrun.config.schema import Config
 from rlrun.core.errors import InputError
 from rlrun.core.machine import format_bytes, free_memory
 from rlrun.core.spec import ActionSpec, Spec
 from rlrun.envs import diagnosis
-from rlrun.training.plan import Plan, plan_new
+from rlrun.envs.probe import probe_actions
+from rlrun.training.plan import ALGORITHMS, Plan, make_plan
 from rlrun.training.start import replay_bytes
 
-
-def usage(arguments: list[str]) -> str:
-    return f"Usage: rlrun check env=ENV [key=value ...]\n\n{__doc__}"
+USAGE = f"env=ENV [key=value ...]\n\n{__doc__}"
 
 
 def run(arguments: list[str]) -> None:
-    plan = _plan(CommandLine(arguments).settings())
+    request = CommandLine(arguments, ALGORITHMS).request
+    # With no algorithm named, one that serves these actions.
+    composition = compose(request, ALGORITHMS._replace(choose=_choose))
+    with composition.setting_variables():
+        _report(make_plan(composition.config), composition.notices)
+
+
+def _choose(config: Config) -> str:
+    action = probe_actions(config)
+    return "sac" if action.continuous and action.bounded else "ppo"
+
+
+def _report(plan: Plan, notices: list[str]) -> None:
     task, spec, capacity = plan.task, plan.task.spec, plan.config.replay.capacity
     _show("Environment", plan.config.env)
     for leaf in spec.leaves:
@@ -29,31 +40,18 @@ def run(arguments: list[str]) -> None:
     _show("Algorithms", ", ".join(name for name in algos.BUILT_IN if _fits(name, spec)))
     rate, lengths = diagnosis.step_rate(task)
     _show("Step rate", f"{rate:,.0f} a second, in one process")
-    _show(
-        "Episodes",
-        f"{fmean(lengths):.0f} steps on average, with random actions"
-        if lengths
-        else "none ended in the trial",
-    )
+    length = f"{fmean(lengths):.0f} steps on average" if lengths else "none ended in the trial"
+    _show("Episodes", f"{length}, with random actions")
     _show("Renders", diagnosis.rendering(task))
     repeats = diagnosis.seeds_repeat(task)
     _show("Seeds repeat", "yes" if repeats else "no, so runs will not repeat or resume exactly")
     row = replay_bytes(plan)[0]
     size = f"{format_bytes(row * capacity)} for {capacity:,} steps ({format_bytes(row)} each)"
     _show("Replay", f"{size}; {format_bytes(free_memory())} is free")
-    for notice in plan.notices:
+    for notice in notices + plan.notices:
         _show("Note", notice)
     for breach in diagnosis.breaches(task) + diagnosis.misfits(task):
         _show("Warning", breach)
-
-
-def _plan(settings: Tree) -> Plan:
-    try:
-        return plan_new(settings)
-    except InputError:
-        if algo_name(settings) != "auto":
-            raise
-        return plan_new(merge(settings, {"algo": {"name": "ppo"}}))  # It serves the most spaces.
 
 
 def _fits(name: str, spec: Spec) -> bool:
@@ -61,7 +59,7 @@ def _fits(name: str, spec: Spec) -> bool:
         algos.check_actions(name, spec)
     except InputError:
         return False
-    return name != "drq" or bool(spec.image_shapes)
+    return bool(spec.image_shapes) or not algos.find(name).for_images
 
 
 def _describe(action: ActionSpec) -> str:

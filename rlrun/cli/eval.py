@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rlrun.cli.arguments import help_text, output_path, split
+from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
-from rlrun.config.fields import parse, setting
+from rlrun.config.fields import Role, keys, setting
+from rlrun.config.validation import parse
 from rlrun.core.spec import Spec
 from rlrun.envs.environment import Row
 from rlrun.replay.standalone import save_episodes
@@ -17,25 +18,24 @@ from rlrun.replay.standalone import save_episodes
 @dataclass(frozen=True)
 class Options(PlayOptions):
     episodes: int = setting(100, "Episodes to play", at_least=1)
-    save: str | None = setting(None, "Keep them in this file, as a replay")
+    save: str | None = setting(None, "Keep them in this file, as a replay", Role.TEXT)
 
 
-def usage(arguments: list[str]) -> str:
-    return help_text(__doc__, "eval RUN [key=value ...]", Options)
+USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 
 
 def run(arguments: list[str]) -> None:
-    (path,), settings = split(arguments)
+    (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
     with playing(path, options, render=False) as (evaluator, task, weights):
         file = options.save and output_path(options.save)
         evaluator.rows = [] if file else None
-        evaluation = evaluator.evaluate(weights, options.episodes, options.seed, options.sample)
-    report_cuts(evaluation, task)
+        scores = evaluator.evaluate(weights, options.episodes, options.seed, options.sample)
+    report_cuts(scores, task)
     if file and evaluator.rows:
         _save(evaluator.rows, task.spec, file)
         print(f"Saved {len(evaluator.rows) - options.episodes} steps to {file}")
-    print(json.dumps(evaluation.summary()))
+    print(json.dumps(scores.summary()))
 
 
 def _save(rows: list[Row], spec: Spec, path: Path) -> None:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from rlrun.cli.arguments import beside, help_text, output_path, split
-from rlrun.config.fields import parse, setting
+from rlrun.cli.arguments import WHICH_POLICY, beside, list_keys, output_path, split
+from rlrun.config.fields import Role, keys, setting
+from rlrun.config.validation import parse
 from rlrun.policy.onnx import export
 from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
@@ -11,18 +12,15 @@ from rlrun.store.folder import policy_file
 
 @dataclass(frozen=True)
 class Options:
-    out: str | None = setting(None, "The .onnx file; policy.onnx in the run by default")
-    policy: str | None = setting(
-        None, "Of a run: latest (the default), best or a checkpoint's step"
-    )
+    out: str | None = setting(None, "The .onnx file; policy.onnx in the run by default", Role.TEXT)
+    policy: str | None = setting(None, WHICH_POLICY)
 
 
-def usage(arguments: list[str]) -> str:
-    return help_text(__doc__, "export RUN [key=value ...]", Options)
+USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 
 
 def run(arguments: list[str]) -> None:
-    (path,), settings = split(arguments)
+    (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
     policy = read_policy(policy_file(path, options.policy))
     out = output_path(options.out or beside(path, "policy.onnx"), ".onnx")

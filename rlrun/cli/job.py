@@ -1,4 +1,4 @@
-"""One job of a sweep, as a process: `python -m rlrun.cli.job SETTINGS_AS_JSON`."""
+"""One job of a sweep, as a process: `python -m rlrun.cli.job JSON`."""
 
 import json
 import os
@@ -18,9 +18,13 @@ def _stop_with_sweep() -> None:
 def _run() -> None:
     forkserver.warm_up()
     threading.Thread(target=_stop_with_sweep, daemon=True).start()
+    from rlrun import algos
+    from rlrun.config.request import Composition
     from rlrun.training import launch
 
-    print(json.dumps({"score": launch.train(json.loads(sys.argv[1])).score}))
+    settings, notices = json.loads(sys.argv[1])
+    run = launch.train(Composition(algos.to_config(settings), notices, {}))
+    print(json.dumps({"score": run.score}))
 
 
 if __name__ == "__main__":

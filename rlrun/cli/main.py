@@ -16,12 +16,13 @@ COMMANDS = {
     "train": "Train a policy, or with -m a sweep of them",
     "resume": "Carry a run on, or extend it",
     "eval": "Score a policy",
-    "render": "Film a policy, as a GIF or MP4",
+    "render": "Record a policy, as a GIF or MP4",
     "plot": "Draw learning curves, and print final scores",
     "export": "Write a policy as ONNX",
     "check": "See how rlrun reads an environment",
 }
-HELP = ("--help", "-h")
+_HELP, _COMPLETION = {"--help", "-h"}, {"--shell-completion", "-sc"}
+_NO_WORKERS = {"-m", "--multirun", "-c", "--cfg", "-i", "--info", *_COMPLETION}
 
 
 def main() -> NoReturn:
@@ -48,21 +49,20 @@ def exit_after(command: Callable[[], None]) -> NoReturn:
 
 def _dispatch(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
+    if name in _COMPLETION:  # As Hydra's shell scripts call it.
+        name, rest = "train", arguments
     if name == "--version":
         print(rlrun.__version__)
-    elif name in HELP:
+    elif name in _HELP:
         print("Usage: rlrun COMMAND [key=value ...]\n")
         print("\n".join(f"  {command:8}{summary}" for command, summary in COMMANDS.items()))
         print("\n`rlrun COMMAND --help` lists a command's keys.")
     elif name not in COMMANDS:
         raise InputError(f"There is no command {name}. {suggest(name, COMMANDS)}")
-    else:
-        wants_help = any(flag in rest for flag in HELP)
-        if (
-            name in ("train", "resume")
-            and not wants_help
-            and not {"-m", "--multirun", "--cfg"} & {*rest}
-        ):
-            forkserver.warm_up()
+    elif _HELP & {*rest}:
         command = import_for_good(f"rlrun.cli.{name}")
-        print(command.usage(rest)) if wants_help else command.run(rest)
+        print(f"Usage: rlrun {name} {command.usage(rest) if name == 'train' else command.USAGE}")
+    else:
+        if name in ("train", "resume") and not _NO_WORKERS & {*rest}:
+            forkserver.warm_up()
+        import_for_good(f"rlrun.cli.{name}").run(rest)

@@ -7,28 +7,28 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
-from rlrun.config.fields import setting
-from rlrun.core import machine, userfiles
+from rlrun.cli.arguments import WHICH_POLICY
+from rlrun.config.fields import Role, setting
+from rlrun.core import machine, usercode
 from rlrun.core.errors import InputError, RunError
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Task
 from rlrun.envs.probe import probe
-from rlrun.policy.policy import read_policy, to_arrays
+from rlrun.policy.network import to_arrays
+from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
-from rlrun.workers.evaluator import Evaluation, Evaluator
+from rlrun.workers.evaluator import Evaluator, Scores
 
 
 @dataclasses.dataclass(frozen=True)
 class PlayOptions:
-    policy: str | None = setting(
-        None, "Of a run: latest (the default), best or a checkpoint's step"
-    )
+    policy: str | None = setting(None, WHICH_POLICY)
     seed: int = setting(0, "Seed of the episodes", at_least=0)
     sample: bool = setting(False, "Sample actions, as in training")
     max_steps: int | None = setting(
         None, "Where to cut an endless episode; the run's by default", at_least=1
     )
-    env: str | None = setting(None, "Another environment with the same spaces")
+    env: str | None = setting(None, "Another environment with the same spaces", Role.CODE)
     env_args: dict[str, Any] = setting({}, "Changes to the environment's arguments")
 
 
@@ -39,15 +39,15 @@ def playing(
     policy = read_policy(policy_file(run, options.policy))
     config = policy.config
     if not options.env:
-        userfiles.announce(config.env)
+        usercode.announce(config.env)
     config = dataclasses.replace(
         config,
         env=options.env or config.env,
-        env_folder="." if options.env else config.env_folder,
+        env_folder=None if options.env else config.env_folder,
         env_args=config.env_args | options.env_args,
         eval=dataclasses.replace(config.eval, max_steps=options.max_steps or config.eval.max_steps),
     )
-    if differences := policy.spec.differences(probe(config, None, render).spec):
+    if differences := policy.spec.differences(probe(config, render).spec):
         raise InputError(f"The environment does not fit this policy: {differences}.")
     task = Task(config, policy.spec)
     with machine.one_thread(), closing(Evaluator(None, task, render)) as evaluator:
@@ -59,10 +59,10 @@ def playing(
             raise RunError(f"Playing failed:\n{traceback.format_exc().rstrip()}") from None
 
 
-def report_cuts(evaluation: Evaluation, task: Task) -> None:
-    if evaluation.cut:
+def report_cuts(scores: Scores, task: Task) -> None:
+    if scores.cut:
         limit = task.config.eval.max_steps
         print(
-            f"Episodes that did not end: {evaluation.cut}, cut at {limit} steps (max_steps).",
+            f"Episodes that did not end: {scores.cut}, cut at {limit} steps (max_steps).",
             file=sys.stderr,
         )

@@ -4,26 +4,26 @@ import csv
 from dataclasses import dataclass
 from typing import Literal
 
-from rlrun.cli.arguments import help_text, output_path, split
-from rlrun.config.fields import parse, setting
+from rlrun.cli.arguments import list_keys, output_path, split
+from rlrun.config.fields import Role, keys, setting
+from rlrun.config.validation import parse
 from rlrun.reporting.curves import draw, find_runs, group_runs
 from rlrun.store.folder import short_name
 
 
 @dataclass(frozen=True)
 class Options:
-    out: str = setting("curves.png", "A .png, .svg or .pdf file")
+    out: str = setting("curves.png", "A .png, .svg or .pdf file", Role.TEXT)
     x: Literal["steps", "seconds", "updates"] = setting("steps", "steps, seconds or updates")
     y: str = setting("eval/return", "Any key of metrics.jsonl")
-    csv: str | None = setting(None, "Also write the final table to this file")
+    csv: str | None = setting(None, "Also write the final table to this file", Role.TEXT)
 
 
-def usage(arguments: list[str]) -> str:
-    return help_text(__doc__, "plot RUN_OR_SWEEP... [key=value ...]", Options)
+USAGE = f"RUN_OR_SWEEP... [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 
 
 def run(arguments: list[str]) -> None:
-    paths, settings = split(arguments, several=True)
+    paths, settings = split(arguments, Options, several=True)
     options = parse(Options, settings)
     groups, empty = group_runs(find_runs(paths), options.x.replace("steps", "step"), options.y)
     out = output_path(options.out, ".png", ".svg", ".pdf")
@@ -33,11 +33,7 @@ def run(arguments: list[str]) -> None:
     ]
     for group in groups:
         ends = [curve[0, -1] for curve in group.curves]
-        numbers = [
-            f"{min(ends):.0f}",
-            f"{max(ends):.0f}",
-            *(f"{value:.6g}" for value in group.final()),
-        ]
+        numbers = [f"{min(ends):.0f}", f"{max(ends):.0f}", *(f"{y:.6g}" for y in group.final())]
         table.append([short_name(group.env), group.label, str(len(ends)), *numbers])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:

@@ -1,15 +1,17 @@
 """Carry a run on from its latest checkpoint, or from the checkpoint named."""
 
 from rlrun.cli.arguments import split
+from rlrun.config.compare import RESUMABLE
+from rlrun.config.schema import Config
 from rlrun.training import launch
-from rlrun.training.changes import CHANGEABLE
 
+USAGE = f"""RUN [key=value ...]
 
-def usage(arguments: list[str]) -> str:
-    keys = f"steps=MORE extends it. What may change: {', '.join(CHANGEABLE)}."
-    return f"Usage: rlrun resume RUN [key=value ...]\n\n{__doc__}\n\n{keys}"
+{__doc__}
+
+steps=MORE extends it. What may change: {", ".join(RESUMABLE)}."""
 
 
 def run(arguments: list[str]) -> None:
-    (path,), changes = split(arguments)
+    (path,), changes = split(arguments, Config)
     launch.resume(path, changes)

@@ -2,149 +2,119 @@
 
 import json
 import os
-import re
+import shutil
 import signal
 import subprocess
 import sys
 import time
-import zlib
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlrun.cli.hydra_bridge import CommandLine, Job
-from rlrun.config.fields import Tree
+from rlrun.config.request import Composition, Request
+from rlrun.config.sweeps import Outcome
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.machine import cpu_allowance
 from rlrun.core.signals import heeding_stops
-from rlrun.store.folder import OUTPUTS
+from rlrun.core.trees import to_tree
 from rlrun.training import launch
-from rlrun.training.plan import plan_new
-
-_LONGEST_NAME = 120
-Outcome = float | Exception
+from rlrun.training.plan import compose_run, make_plan
 
 
-def run(line: CommandLine) -> None:
-    folder = OUTPUTS.resolve() / f"sweep-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
-    line.sweep(folder, run_one, run_many)
-
-
-def run_one(job: Job) -> float:
-    """Train in this process, as a cluster's launcher wants."""
+def run_one(request: Request) -> float:
+    """Train in this process, as other launchers want."""
     while True:
         try:
-            score = launch.train(_settings(job)).score
-            return float("nan") if score is None else score
+            return _or_nan(launch.train(compose_run(request)).score)
         except Stopped as stop:
             # With the run saved, the launcher's own handler requeues the job, or lets it go on.
             signal.raise_signal(stop.signal_number)
 
 
 @dataclass
-class _Running:
-    process: subprocess.Popen[bytes]
-    log: Path
+class _Job:
+    name: str
+    composition: Composition
     cpus: int
 
+    def start(self, folder: Path) -> None:
+        config, notices, variables = self.composition
+        command = [sys.executable, "-m", "rlrun.cli.job", json.dumps([to_tree(config), notices])]
+        self._log = folder / "logs" / f"{self.name}.log"
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | variables
+            )
+        print(f"{self.name}: started", flush=True)
 
-def run_many(jobs: list[Job]) -> list[Outcome]:
+    def outcome(self) -> Outcome:
+        lines = self._log.read_text(errors="replace").splitlines()
+        scores = [line for line in lines if line.startswith('{"score"')]
+        if self.process.returncode == 0 and scores:
+            return _or_nan(json.loads(scores[-1])["score"])
+        ending = "\n    ".join(lines[-3:])
+        return RunError(f"status {self.process.returncode}; see {self._log}\n    {ending}")
+
+
+def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
     """Each job's score, or why it failed. A failure does not stop the others."""
     outcomes: dict[int, Outcome] = {}
-    waiting, running = deque(_plan(jobs, outcomes)), dict[int, _Running]()
-    _say(f"Sweep of {len(jobs)} jobs in {jobs[0].sweep_folder}")
+    waiting, running = deque[tuple[int, _Job]](), dict[int, _Job]()
+    for index, request in enumerate(requests):
+        try:
+            waiting.append((index, _plan(request)))
+        except InputError as error:
+            outcomes[index] = error
+    if not waiting:
+        if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
+            shutil.rmtree(folder)
+        raise outcomes[0]  # type: ignore[misc]
+    print(f"Sweep of {len(requests)} jobs in {folder}", flush=True)
+    for index, outcome in outcomes.items():
+        _report(requests[index], outcome)
     with heeding_stops() as stop:
         try:
             while (waiting or running) and not stop.signal_number:
                 busy = sum(job.cpus for job in running.values())
-                if waiting and (not running or busy + waiting[0][1] <= cpu_allowance()):
-                    index, cpus = waiting.popleft()
-                    running[index] = _start(jobs[index], cpus)
+                if waiting and (not running or busy + waiting[0][1].cpus <= cpu_allowance()):
+                    index, job = waiting.popleft()
+                    job.start(folder)
+                    running[index] = job
                     continue
                 time.sleep(0.1)
                 for index in [i for i, job in running.items() if job.process.poll() is not None]:
                     if not stop.signal_number:
-                        outcomes[index] = _outcome(running.pop(index))
-                        _report(jobs[index], outcomes[index])
+                        outcomes[index] = running.pop(index).outcome()
+                        _report(requests[index], outcomes[index])
         finally:
             for job in running.values():
                 job.process.terminate()
             for job in running.values():
                 job.process.wait()
-    repeat = (
-        f"The same command with hydra.sweep.dir={jobs[0].sweep_folder} runs what is unfinished."
-    )
+    repeat = f"The same command with hydra.sweep.dir={folder} runs what is unfinished."
     if stop.signal_number:
-        _say(f"The sweep was stopped, and its jobs are saved. {repeat}")
+        print(f"The sweep was stopped, and its jobs are saved. {repeat}", flush=True)
         raise Stopped(stop.signal_number)
     failed = [index for index, outcome in outcomes.items() if isinstance(outcome, Exception)]
-    failure = RunError(f"{len(failed)} of {len(jobs)} jobs failed. {repeat}")
-    return [failure if index in failed else outcomes[index] for index in range(len(jobs))]
+    failure = RunError(f"{len(failed)} of {len(requests)} jobs failed. {repeat}")
+    return [failure if index in failed else outcomes[index] for index in range(len(requests))]
 
 
-def _plan(jobs: list[Job], outcomes: dict[int, Outcome]) -> list[tuple[int, int]]:
-    """The jobs whose settings are good, with the CPUs that each takes."""
-    good = []
-    for index, job in enumerate(jobs):
-        try:
-            good.append((index, int(plan_new(_settings(job)).config.threads)))
-        except InputError as error:
-            outcomes[index] = error
-    if not good:
-        folder = jobs[0].sweep_folder
-        if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
-            (folder / "multirun.yaml").unlink()
-            folder.rmdir()
-        raise InputError(str(outcomes[0]))
-    for index, outcome in outcomes.items():
-        _report(jobs[index], outcome)
-    return good
+def _plan(request: Request) -> _Job:
+    composition = compose_run(request)
+    with composition.setting_variables():
+        return _Job(
+            str(request.job), composition, int(make_plan(composition.config).config.threads)
+        )
 
 
-def _name(job: Job) -> str:
-    """From the job's own overrides, so that it keeps its folder when the sweep is widened."""
-    full = ",".join(job.overrides) or "run"
-    name = re.sub(r"[^\w=,.+\[\]-]+", "_", full)
-    return (
-        name
-        if name == full and len(name) <= _LONGEST_NAME
-        else f"{name[-_LONGEST_NAME:]}-{zlib.crc32(full.encode()):08x}"
-    )
+def _or_nan(score: float | None) -> float:
+    return float("nan") if score is None else score
 
 
-def _settings(job: Job) -> Tree:
-    parent = Path(job.settings.get("run_dir") or job.sweep_folder)
-    return job.settings | {"run_dir": str(parent / (job.subfolder or _name(job)))}
-
-
-def _start(job: Job, cpus: int) -> _Running:
-    log = job.sweep_folder / "logs" / f"{_name(job)}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as output:
-        command = [sys.executable, "-m", "rlrun.cli.job", json.dumps(_settings(job))]
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
-    _say(f"{_name(job)}: started")
-    return _Running(process, log, cpus)
-
-
-def _outcome(job: _Running) -> Outcome:
-    lines = job.log.read_text(errors="replace").splitlines()
-    scores = [line for line in lines if line.startswith('{"score"')]
-    if job.process.returncode == 0 and scores:
-        score = json.loads(scores[-1])["score"]
-        return float("nan") if score is None else float(score)
-    ending = "\n    ".join(lines[-3:])
-    return RunError(f"status {job.process.returncode}; see {job.log}\n    {ending}")
-
-
-def _report(job: Job, outcome: Outcome) -> None:
-    failed = isinstance(outcome, Exception)
-    _say(
-        f"{_name(job)}: FAILED, {outcome}"
-        if failed
-        else f"{_name(job)}: finished, with return {outcome:.5g}"
-    )
-
-
-def _say(message: str) -> None:
-    print(message, flush=True)
+def _report(request: Request, outcome: Outcome) -> None:
+    if isinstance(outcome, Exception):
+        print(f"{request.job}: FAILED, {outcome}", flush=True)
+    else:
+        print(f"{request.job}: finished, with return {outcome:.5g}", flush=True)

@@ -1,48 +1,50 @@
 """Train a policy. With -m, train one for each combination of the values given."""
 
+from typing import Any
+
 from rlrun import algos
 from rlrun.cli import sweep
 from rlrun.cli.arguments import list_keys
-from rlrun.cli.hydra_bridge import CommandLine
-from rlrun.config import yaml_files
-from rlrun.config.configuration import algorithm_defaults
-from rlrun.config.fields import describe, flatten, to_tree
-from rlrun.config.schema import AlgoConfig, Config
+from rlrun.config.command_line import FLAGS, CommandLine
+from rlrun.config.fields import keys
+from rlrun.config.request import Request
+from rlrun.config.schema import Config
+from rlrun.config.sweeps import Sweep
+from rlrun.core.trees import flatten, to_tree
 from rlrun.training import launch
-from rlrun.training.plan import plan_new
-
-_FLAGS = """\
-  -m, --multirun                   Sweep, as in algo=sac,td3 seed=0,1,2
-  --cfg job                        Print the resolved settings, and train nothing
-  --config-dir DIR                 Your own config groups, as in +experiment=NAME
-  --config-name FILE               Your own file of settings"""
+from rlrun.training.plan import ALGORITHMS, compose_run, make_plan
 
 
 def usage(arguments: list[str]) -> str:
-    keys = list_keys(pair for pair in describe(Config) if not pair[0].startswith("algo."))
-    sections = [f"Usage: rlrun train [key=value ...]\n\n{__doc__}\n\n{_FLAGS}\n\n{keys}"]
+    common = {name: key for name, key in keys(Config).items() if not name.startswith("algo.")}
+    sections = [f"[key=value ...]\n\n{__doc__}", FLAGS.format_help().rstrip(), list_keys(common)]
     sections.append("algo=NAME chooses the algorithm: by default sac for Box actions, or else ppo.")
-    named = [
-        argument.removeprefix("algo=") for argument in arguments if argument.startswith("algo=")
-    ]
-    for name in named or algos.BUILT_IN:
-        schema: type[AlgoConfig] = algos.find(name).Config
-        defaults = flatten(algorithm_defaults(name))
-        fields = [*describe(schema, "algo.")][1:]
-        fields += [
-            pair
-            for pair in describe(Config)
-            if pair[0] in defaults and not pair[0].startswith("algo.")
-        ]
-        sections.append(f"algo={name}\n{list_keys(fields, defaults)}")
+    named = [text.removeprefix("algo=") for text in arguments if text.startswith("algo=")]
+    for algo in named or algos.BUILT_IN:
+        config = compose_run(Request.from_python({"algo": algo, "preset": "none"})).config
+        schema: Any = type(config.algo)
+        values, own = flatten(to_tree(config)) | {"preset": "auto"}, {}
+        for name, key in keys(Config, algo=schema).items():
+            if name not in common or values.get(name, {}) != to_tree(key.default):
+                own[name] = key._replace(default=values.get(name, {}))
+        del own["algo.name"]
+        sections.append(f"algo={algo}\n{list_keys(own)}")
     return "\n\n".join(sections)
 
 
 def run(arguments: list[str]) -> None:
-    line = CommandLine(arguments)
-    if line.shown in ("hydra", "all"):
-        print(line.hydra_settings(), end="")
-    if line.shown in ("job", "all"):
-        print(yaml_files.dump(to_tree(plan_new(line.settings()).config)), end="")
-    if not line.shown:
-        sweep.run(line) if line.is_sweep else launch.train(line.settings())
+    line = CommandLine(arguments, ALGORITHMS)
+    flags = line.flags
+    if flags.cfg:
+        shown = line.hydra_settings() if flags.cfg != "job" else {}
+        if flags.cfg != "hydra":
+            composition = compose_run(line.request)
+            with composition.setting_variables():
+                shown |= to_tree(make_plan(composition.config).config)
+        line.show(shown)
+    elif flags.info or flags.hydra_help or flags.shell_completion:
+        line.let_hydra_answer()
+    elif line.is_sweep:
+        line.sweep(Sweep(line.request, sweep.run_one, sweep.run_many))
+    else:
+        launch.train(compose_run(line.request))

@@ -1,13 +1,11 @@
-"""Compiling a whole update into a native library. No other module touches torch's internals.
+"""Compiling a whole update into a native library.
 
-The update is traced once, gradients and optimizer included, and built by AOTInductor. The library
-is cached under a hash of all that went into it, so a later run loads it without tracing.
+The update is traced once, gradients and optimizer included, and built by AOTInductor. A later run
+loads the library from the cache, without tracing.
 """
 
-import hashlib
 import logging
 import os
-import platform
 import shutil
 import sys
 import warnings
@@ -18,13 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlrun.core import userfiles
+from rlrun.compile.cache import library_path
 from rlrun.core.storage import replacing
 
 Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
 # Multiplications in a matrix product from which oneDNN repays its cost of setting up.
 _LARGE = 8_000_000
-_PACKAGE = Path(__file__).parents[1]
 
 
 def has_compiler() -> bool:
@@ -49,7 +46,7 @@ def compile_in_place(
             inputs[len(state) :],
         )
 
-    path = _cache_folder() / f"{_fingerprint(module, tensors + example, identity)}.pt2"
+    path = library_path(module, tensors + example, identity)
     try:
         library = _load(path)
     except (RuntimeError, FileNotFoundError):  # Not built yet, or damaged.
@@ -58,28 +55,6 @@ def compile_in_place(
         _build(pure, [tensor.clone() for tensor in tensors + example], path)
         library = _load(path)
     return lambda inputs: library.run(tensors + inputs)
-
-
-def trace(function: Callable[..., Any], example: list[Tensor]) -> Callable[..., Any]:
-    """`function` without Python between its operations: the same bits, sooner, and no compiler.
-
-    One whose course depends on its tensors' values is returned as it is.
-    """
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            warnings.simplefilter("error", torch.jit.TracerWarning)
-            traced = torch.jit.trace(function, tuple(example), check_trace=False)
-    except Exception:
-        return function
-
-    def run(*inputs: Tensor) -> Any:
-        torch._C._set_graph_executor_optimize(False)  # It would change the bits midway.
-        try:
-            return traced(*inputs)
-        finally:
-            torch._C._set_graph_executor_optimize(True)
-
-    return run
 
 
 def _load(path: Path) -> Any:
@@ -147,37 +122,3 @@ _DECOMPOSITIONS: Any = {
     torch.ops.aten.mm.default: _matrix_product,
     torch.ops.aten.addmm.default: _biased_product,
 }
-
-
-def _cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun")
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
-
-
-def _fingerprint(module: nn.Module, inputs: list[Tensor], identity: str) -> str:
-    shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
-    machine = (torch.__version__, torch.get_num_threads(), platform.platform(), _processor())
-    digest = hashlib.sha256(repr((identity, shapes, machine)).encode())
-    for source in sorted(_sources(module)):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:32]
-
-
-def _sources(module: nn.Module) -> set[Path]:
-    """Every file whose change could change the update."""
-    ours = {*_PACKAGE.glob("nets/*.py"), *_PACKAGE.glob("algos/*.py")}
-    ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py"}
-    # A user's network may call any of the user's modules.
-    built_in = all(
-        type(part).__module__.startswith(("rlrun.", "torch.")) for part in module.modules()
-    )
-    return ours if built_in else ours | userfiles.imported()
-
-
-def _processor() -> str:
-    """The library is built for this processor, and a cluster's nodes may share one cache."""
-    description = Path("/proc/cpuinfo")
-    lines = description.read_text().splitlines() if description.exists() else []
-    return next((line for line in lines if line.startswith(("flags", "Features"))), "")

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map, tree_structure
 
 from rlrun.compile.library import compile_in_place
-from rlrun.core.batches import list_tensors, map_tensors
 from rlrun.nets.features import Features
 from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
 
 
-class Update(nn.Module):
+class UpdateModule(nn.Module):
     """An algorithm's update. With `features`, its batches hold raw observations."""
 
     def __init__(self, algorithm: Any, features: Features | None) -> None:
@@ -39,15 +39,15 @@ class Updater:
     """`module(batch, noise, progress)` makes one update. `example` is a batch that it could get."""
 
     def __init__(self, module: nn.Module, example: Any) -> None:
-        self._module, self._example = module, example
+        self._module, self._example, self._layout = module, example, tree_structure(example)
         # A rehearsal on a copy tells what noise an update takes and what it reports.
         rehearsed, self._noise = copy.deepcopy(module).cpu(), RehearsalNoise()
         before = _python_state(rehearsed)
-        reported = rehearsed(map_tensors(Tensor.cpu, example), self._noise, torch.zeros(()))
+        reported = rehearsed(tree_map(Tensor.cpu, example), self._noise, torch.zeros(()))
         self.keeps_python_state = _python_state(rehearsed) != before
         self.metric_names = [name for name in reported if name != "priority"]
         self.gives_priorities = "priority" in reported
-        self._device = list_tensors(example)[0].device
+        self._device = tree_leaves(example)[0].device
         self._step: Callable[[list[Tensor]], Sequence[Tensor]] = lambda x: self._flat(module, x)
 
     def compile(self, identity: str, build: bool = True) -> None:
@@ -57,16 +57,13 @@ class Updater:
         """
         if self.keeps_python_state:
             raise ValueError("it changes Python attributes, which belong in buffers")
-        inputs = [
-            *list_tensors(self._example),
-            *self._noise.draw(np.random.default_rng(0)),
-            torch.zeros(()),
-        ]
+        noise = self._noise.draw(np.random.default_rng(0))
+        inputs = [*tree_leaves(self._example), *noise, torch.zeros(())]
         self._step = compile_in_place(self._module, self._flat, inputs, identity, build)
 
     def run(self, block: Any, rng: np.random.Generator, progress: float) -> Results:
         """One update for each batch along the first dimension of `block`."""
-        columns = [tensor.contiguous().unbind() for tensor in list_tensors(block)]
+        columns = [tensor.contiguous().unbind() for tensor in tree_leaves(block)]
         columns += [
             noise.to(self._device).unbind() for noise in self._noise.draw(rng, len(columns[0]))
         ]
@@ -77,10 +74,9 @@ class Updater:
 
     def _flat(self, update: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """The update as a function from a flat list of tensors to another."""
-        *tensors, progress = inputs
-        remaining = iter(tensors)
-        batch = map_tensors(lambda _: next(remaining), self._example)
-        reported = update(batch, DrawnNoise(remaining), progress)
+        count, progress = self._layout.num_leaves, inputs[-1]
+        batch = self._layout.unflatten(inputs[:count])
+        reported = update(batch, DrawnNoise(inputs[count:-1]), progress)
         scalars = [reported[name].detach().float().mean() for name in self.metric_names]
         metrics = torch.stack(scalars or [progress])
         return (metrics, reported["priority"].detach()) if self.gives_priorities else (metrics,)

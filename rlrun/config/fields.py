@@ -1,149 +1,81 @@
-"""Declaring settings as dataclass fields, and reading them from what people type."""
+"""Declaring a setting: its default, meaning, range and roles all stand on its dataclass field."""
 
 import dataclasses
+import enum
 import functools
-import math
 import operator
 import typing
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from rlrun.core.errors import InputError, suggest
+from rlrun.core.trees import Tree
 
 T = TypeVar("T")
-Tree = dict[str, Any]
-
-_LIMITS = {
-    "at_least": operator.ge,
-    "above": operator.gt,
-    "at_most": operator.le,
-    "below": operator.lt,
-}
 
 
-def setting(default: T, meaning: str, **limits: float) -> T:
+class Role(enum.Flag):
+    NONE = 0
+    TEXT = enum.auto()  # On the command line it is taken as typed, not read by Hydra's grammar.
+    PATH = enum.auto()  # Text, which is made absolute.
+    CODE = enum.auto()  # Text, which may name a user's class; in Python, the class itself.
+    RESUMABLE = enum.auto()  # `resume` may change it.
+    ARITHMETIC = enum.auto()  # It changes the bits, so what `auto` chose stays chosen.
+    INCIDENTAL = enum.auto()  # Runs that differ only in it are one experiment.
+    TASK = enum.auto()  # It defines the task, so no algorithm's preset may set it.
+    PLAYING = enum.auto()  # A policy's file keeps it, to play as it was trained.
+    SHAPING = enum.auto()  # It decides the shapes of networks.
+    PACING = enum.auto()  # It says how often the update runs, not what it computes.
+    OFF_POLICY = enum.auto()  # On-policy algorithms refuse it.
+
+
+class Key(NamedTuple):
+    default: Any
+    meaning: str
+    limits: dict[str, float]
+    roles: Role
+
+
+def setting(default: T, meaning: str, roles: Role = Role.NONE, **limits: float) -> T:
     """A field with its help text and its range: `at_least`, `above`, `at_most` or `below`."""
-    metadata = {"meaning": meaning, "limits": limits}
+    metadata = {"meaning": meaning, "limits": limits, "roles": roles}
     if isinstance(default, dict):
         return typing.cast(T, dataclasses.field(default_factory=default.copy, metadata=metadata))
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def parse(schema: type[T], given: Any, prefix: str = "", **sections: type) -> T:
-    """Build the dataclass `schema` from nested values. `sections` replaces a field's type."""
-    fields = {field.name: field for field in dataclasses.fields(schema)}  # type: ignore[arg-type]
-    if not isinstance(given, Mapping):
-        example = prefix + next(iter(fields))
-        raise InputError(f"{prefix[:-1]} is a group of settings. Set one of them, as in {example}.")
-    hints = typing.get_type_hints(schema) | sections
-    for name in given.keys() - fields.keys():
-        known = [key for key, _ in describe(schema, prefix, **sections)]
-        key = next(iter(flatten({name: given[name]}, prefix)), f"{prefix}{name}")
-        nested = [other for other in known if other.endswith(f".{name}")]
-        advice = f"Did you mean {nested[0]}?" if nested else suggest(key, known)
-        raise InputError(f"There is no setting {key}. {advice or 'Try --help.'}")
-    values = {}
-    for name, field in fields.items():
-        if dataclasses.is_dataclass(hints[name]):
-            values[name] = parse(hints[name], given.get(name, {}), f"{prefix}{name}.")
-        elif name in given:
-            values[name] = _convert(prefix + name, given[name], hints[name])
-            _check_range(prefix + name, values[name], field.metadata.get("limits", {}))
-    return schema(**values)
-
-
-def describe(
-    schema: type, prefix: str = "", **sections: type
-) -> Iterator[tuple[str, dataclasses.Field[Any]]]:
-    """Every dotted key of a schema, with its field."""
-    hints = typing.get_type_hints(schema) | sections
-    for field in dataclasses.fields(schema):
-        if dataclasses.is_dataclass(hints[field.name]):
-            yield from describe(hints[field.name], f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, field
-
-
-def to_tree(value: Any) -> Any:
-    """Settings as the dicts, lists and scalars that YAML and JSON can hold."""
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key: to_tree(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_tree(item) for item in value]
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Tree:
-    flat: Tree = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}{separator}", separator)
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def nest(flat: Mapping[str, Any], separator: str = ".") -> Tree:
-    tree: Tree = {}
-    for key, value in flat.items():
-        *parents, name = key.split(separator)
-        branch = tree
-        for parent in parents:
-            branch = branch.setdefault(parent, {})
-        branch[name] = value
-    return tree
-
-
-def merge(*layers: Mapping[str, Any]) -> Tree:
-    """Nested settings laid over one another; later layers win."""
-    merged: Tree = {}
-    for layer in layers:
-        for key, value in layer.items():
-            below = merged.get(key)
-            both_nested = isinstance(value, Mapping) and isinstance(below, dict)
-            merged[key] = merge(merged[key], value) if both_nested else value
-    return merged
+def section(schema: type[T], roles: Role = Role.NONE) -> T:
+    """A group of settings, each of which has these roles too."""
+    return setting(schema(), "", roles)
 
 
 @functools.cache
-def _adapter(hint: Any) -> Any:
-    import pydantic  # Slow to import, and only the orchestrator's start needs it.
-
-    rules = pydantic.ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-    return pydantic.TypeAdapter(hint, config=rules)
-
-
-def _convert(key: str, value: Any, hint: Any) -> Any:
-    if isinstance(value, bool) and bool not in (hint, *typing.get_args(hint)):
-        raise InputError(f"{key}={value} is not valid: it should not be true or false.")
-    if hasattr(value, "__fspath__"):
-        value = str(value)
-    try:
-        return _adapter(hint).validate_python(to_tree(value))
-    except ValueError as error:
-        if isinstance(value, str) and (number := _as_number(value)) is not None:
-            return _convert(key, number, hint)
-        if str(value).lower() == "none" and type(None) in typing.get_args(hint):
-            return None
-        reasons = (problem["msg"] for problem in error.errors())  # type: ignore[attr-defined]
-        wanted = dict.fromkeys(text.removeprefix("Input should be ") for text in reasons)
-        expected = " or ".join(text.partition(", unable")[0] for text in wanted)
-        expected = expected.replace("a valid tuple", "a list such as [64,64]")
-        raise InputError(f"{key}={value} is not valid: it should be {expected}.") from None
+def keys(schema: type, **sections: type) -> dict[str, Key]:
+    """Every dotted key. `sections` replaces the type of a group."""
+    hints, found = typing.get_type_hints(schema) | sections, {}
+    for field in dataclasses.fields(schema):
+        # A subclass that only gives a field another default leaves it its roles.
+        declared = (getattr(base, "__dataclass_fields__", {}) for base in schema.__mro__)
+        inherited = (own[field.name].metadata for own in declared if field.name in own)
+        roles = functools.reduce(operator.or_, (m.get("roles", Role.NONE) for m in inherited))
+        if dataclasses.is_dataclass(hints[field.name]):
+            for name, key in keys(hints[field.name]).items():
+                found[f"{field.name}.{name}"] = key._replace(roles=key.roles | roles)
+        else:
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            about = field.metadata
+            found[field.name] = Key(
+                default, about.get("meaning", ""), about.get("limits", {}), roles
+            )
+    return found
 
 
-def _as_number(text: str) -> float | None:
-    try:
-        return float(text) if math.isfinite(float(text)) else None
-    except ValueError:
-        return None
+def named(schema: type, roles: Role, **sections: type) -> list[str]:
+    """The dotted keys that have any of these roles."""
+    return [name for name, key in keys(schema, **sections).items() if key.roles & roles]
 
 
-def _check_range(key: str, value: Any, limits: Mapping[str, float]) -> None:
-    for number in value if isinstance(value, tuple) else (value,):
-        is_number = isinstance(number, int | float)
-        if is_number and not all(_LIMITS[kind](number, limit) for kind, limit in limits.items()):
-            bounds = (f"{kind.replace('_', ' ')} {limit}" for kind, limit in limits.items())
-            raise InputError(f"{key}={value} is out of range: it must be {' and '.join(bounds)}.")
+def select(config: Any, roles: Role) -> Tree:
+    """The values of the dotted keys that have any of these roles."""
+    groups = {
+        k: type(value) for k, value in vars(config).items() if dataclasses.is_dataclass(value)
+    }
+    return {key: operator.attrgetter(key)(config) for key in named(type(config), roles, **groups)}

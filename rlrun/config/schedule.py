@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from rlrun.config.schema import ActorsConfig
+from rlrun.config.schema import ActorsConfig, Config, OffPolicyConfig, OnPolicyConfig
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,15 @@ class Schedule:
     steps: int
     warmup_steps: int
     kept_rows: int  # How many of each ring's newest rows later turns may read.
+
+    @classmethod
+    def of(cls, config: Config, loaded_steps: int = 0) -> "Schedule":
+        actors, algo = config.actors, config.algo
+        if isinstance(algo, OffPolicyConfig):
+            rows = math.ceil(config.replay.capacity / (actors.count * actors.envs))
+            return cls(actors, config.steps, max(0, algo.warmup_steps - loaded_steps), rows)
+        assert isinstance(algo, OnPolicyConfig)
+        return cls(actors, config.steps, 0, max(config.obs.frame_stack or 1, algo.prev_actions) + 1)
 
     @property
     def envs(self) -> int:

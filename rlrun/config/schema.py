@@ -3,43 +3,60 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlrun.config.fields import setting
-from rlrun.core import userfiles
+from rlrun.config.fields import Role, section, setting
+from rlrun.core import usercode
+from rlrun.core.trees import Tree
 
 Strategy = Literal["future", "final", "episode", "next", "mixed"]
+_TASK = Role.TASK | Role.PLAYING
+_HOW_RUN = Role.RESUMABLE | Role.INCIDENTAL  # How it is run or watched, not what it learns.
+_ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
 
 
 @dataclass(frozen=True)
 class AlgoConfig:
-    name: str = setting("auto", "sac, td3, ddpg, dqn, ppo, drq or FILE.py:NAME; set by algo=NAME")
+    name: str = setting(
+        "auto", "sac, td3, ddpg, dqn, ppo, drq or FILE.py:NAME; set by algo=NAME", Role.CODE
+    )
     lr: float = setting(3e-4, "Adam's learning rate", above=0)
     gamma: float = setting(0.99, "Discount", at_least=0, at_most=1)
     batch_size: int = setting(256, "Steps in one update", at_least=1)
-    hidden: tuple[int, ...] = setting((256, 256), "Widths of the hidden layers", at_least=1)
-    encoder: str | None = setting(None, "FILE.py:NAME of your own observation encoder")
+    hidden: tuple[int, ...] = setting(
+        (256, 256), "Widths of the hidden layers", Role.SHAPING, at_least=1
+    )
+    encoder: str | None = setting(None, "FILE.py:NAME of your own observation encoder", Role.CODE)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the actor's carry takes part in choosing its most likely action."""
+        return False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Another process cannot import a class from a user's file by its module's name.
-        return _rebuild, (None if userfiles.split(self.name) else type(self), vars(self))
+        # Another process cannot import a user's class by its module's name.
+        return _rebuild, (None if usercode.is_code(self.name) else type(self), vars(self))
 
 
-def _rebuild(schema: type[AlgoConfig] | None, values: dict[str, Any]) -> AlgoConfig:
-    return (schema or userfiles.load(values["name"]).Config)(**values)
+def _rebuild(schema: type[AlgoConfig] | None, values: Tree) -> AlgoConfig:
+    return (schema or usercode.load(values["name"]).Config)(**values)
 
 
 @dataclass(frozen=True)
 class OffPolicyConfig(AlgoConfig):
     """The settings of an algorithm that learns from batches of the replay."""
 
-    updates_per_step: float = setting(1.0, "Updates for each step; may be a fraction", above=0)
-    warmup_steps: int = setting(1000, "Steps of random actions before any update", at_least=0)
+    updates_per_step: float = setting(
+        1.0, "Updates for each step; may be a fraction", Role.PACING, above=0
+    )
+    warmup_steps: int = setting(
+        1000, "Steps of random actions before any update", Role.PACING, at_least=0
+    )
 
 
 @dataclass(frozen=True)
 class OnPolicyConfig(AlgoConfig):
     """The settings of an algorithm that learns from each round's rollout, then drops it."""
 
-    epochs: int = setting(10, "Passes over each rollout", at_least=1)
+    epochs: int = setting(10, "Passes over each rollout", Role.PACING, at_least=1)
     scale_rewards: bool = setting(True, "Divide rewards by the std of the discounted return")
     prev_actions: int = setting(0, "How many of its last actions the policy sees", at_least=0)
 
@@ -50,20 +67,26 @@ class ActorsConfig:
     envs: int = setting(1, "Environments in each actor", at_least=1)
     steps: int = setting(50, "Steps of each environment in a round", at_least=1)
     lag: int = setting(1, "Rounds that actors may run ahead of the learner", at_least=0)
-    timeout: float = setting(120.0, "Seconds in one environment step that count as hung", above=0)
+    timeout: float = setting(
+        120.0, "Seconds in one environment step that count as hung", _HOW_RUN, above=0
+    )
 
 
 @dataclass(frozen=True)
 class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
-    n_step: int = setting(1, "Rewards summed before bootstrapping", at_least=1)
-    prioritized: bool = setting(False, "Sample steps in proportion to their error")
+    n_step: int = setting(1, "Rewards summed before bootstrapping", Role.OFF_POLICY, at_least=1)
+    prioritized: bool = setting(False, "Sample steps in proportion to their error", Role.OFF_POLICY)
     alpha: float = setting(0.6, "Exponent of the priorities", at_least=0)
     beta: float = setting(0.4, "Importance exponent at the start; it ends at 1", at_least=0)
-    her: Strategy | None = setting(None, "Hindsight goals: future, final, episode, next or mixed")
+    her: Strategy | None = setting(
+        None, "Hindsight goals: future, final, episode, next or mixed", Role.OFF_POLICY
+    )
     her_goals: int = setting(4, "Relabelled goals for each real one", at_least=1)
     compress: bool = setting(False, "Keep images losslessly compressed")
-    load: str | None = setting(None, "A saved replay or a run, whose experience this run starts on")
+    load: str | None = setting(
+        None, "A saved replay or a run, whose experience to start on", Role.PATH | Role.OFF_POLICY
+    )
 
 
 @dataclass(frozen=True)
@@ -76,7 +99,9 @@ class ObsConfig:
     size: int = setting(84, "Side of a rendered or Atari frame", at_least=8)
     camera: int | str | None = setting(None, "MuJoCo camera, by number or name")
     frame_stack: int | None = setting(None, "Observations stacked; 3 for pixels, or 1", at_least=1)
-    atari: bool = setting(False, "Atari preprocessing: no-ops, 4-frame skip, grey, resized")
+    atari: bool = setting(
+        False, "Atari preprocessing: no-ops, 4-frame skip, grey, resized", Role.TASK
+    )
 
 
 @dataclass(frozen=True)
@@ -85,7 +110,7 @@ class EvalConfig:
     episodes: int = setting(10, "Episodes in an evaluation", at_least=1)
     stop_at: float | None = setting(None, "End the run at this mean return")
     stop_at_success: float | None = setting(None, "End it at this success rate", above=0, at_most=1)
-    max_steps: int = setting(10_000, "Steps at which an endless episode is cut", at_least=1)
+    max_steps: int = setting(10_000, "Steps at which an endless episode is cut", _TASK, at_least=1)
 
 
 @dataclass(frozen=True)
@@ -105,31 +130,40 @@ class GifConfig:
 
 @dataclass(frozen=True)
 class Config:
-    env: str = setting("CartPole-v1", "A gymnasium id, module:Id, dmc/DOMAIN-TASK or FILE.py:NAME")
-    env_args: dict[str, Any] = setting({}, "Keyword arguments of the environment")
-    env_folder: str | None = setting(None, "Where the module of module:Id is; found at the start")
-    action_repeat: int = setting(1, "Simulator steps for each agent step", at_least=1)
-    max_episode_steps: int | None = setting(None, "Time limit, in agent steps", at_least=1)
-    action_bounds: tuple[float, float] | None = setting(None, "[low,high] that narrows Box actions")
-    reward_weights: tuple[float, ...] | None = setting(None, "Weights of a vector reward's parts")
-    reward_clip: float | None = setting(None, "Limit of the rewards learned from", above=0)
-    preset: Literal["auto", "none"] = setting("auto", "auto: use tuned settings if any; or none")
-    steps: int = setting(100_000, "Agent steps in all, rounded up to a whole round", at_least=1)
-    seed: int = setting(0, "Seed of every random stream", at_least=0)
-    run_dir: str | None = setting(None, "The run's folder; a new one under outputs/ by default")
-    init_from: str | None = setting(None, "A run whose weights and normalizer this one starts on")
-    runtime: Literal["processes", "inline", "ray"] = setting(
-        "processes", "Where workers run: processes, inline or ray"
+    env: str = setting(
+        "CartPole-v1",
+        "A gymnasium id, module:Id, dmc/DOMAIN-TASK or FILE.py:NAME",
+        _TASK | Role.CODE | Role.RESUMABLE,
     )
-    ray_address: str | None = setting(None, "The Ray cluster to join; a local one by default")
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "The learner's: auto, cpu or cuda")
-    threads: int | Literal["auto"] = setting("auto", "The learner's threads, or auto", at_least=1)
-    compile: bool | Literal["auto"] = setting("auto", "Compile the update: auto, true or false")
-    max_restarts: int = setting(20, "Workers that one command may restart", at_least=0)
-    algo: AlgoConfig = AlgoConfig()
-    actors: ActorsConfig = ActorsConfig()
-    replay: ReplayConfig = ReplayConfig()
-    obs: ObsConfig = ObsConfig()
-    eval: EvalConfig = EvalConfig()
-    checkpoint: CheckpointConfig = CheckpointConfig()
-    gif: GifConfig = GifConfig()
+    env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)
+    env_folder: str | None = setting(
+        None, "Where the module of module:Id is", Role.PATH | Role.PLAYING | _HOW_RUN
+    )
+    action_repeat: int = setting(1, "Simulator steps for each agent step", _TASK, at_least=1)
+    max_episode_steps: int | None = setting(None, "Time limit, in agent steps", _TASK, at_least=1)
+    action_bounds: tuple[float, float] | None = setting(None, "[low,high] of Box actions", _TASK)
+    reward_weights: tuple[float, ...] | None = setting(None, "Weights of a vector reward", _TASK)
+    reward_clip: float | None = setting(None, "Limit of rewards learned from", Role.TASK, above=0)
+    preset: Literal["auto", "none"] = setting("auto", "auto (tuned) or none", Role.INCIDENTAL)
+    steps: int = setting(100_000, "Agent steps in all, in whole rounds", Role.RESUMABLE, at_least=1)
+    seed: int = setting(0, "Seed of all randomness", Role.PLAYING | Role.INCIDENTAL, at_least=0)
+    run_dir: str | None = setting(
+        None, "The run's folder; a new one under outputs/ by default", Role.PATH | Role.INCIDENTAL
+    )
+    init_from: str | None = setting(None, "A run whose weights this one starts on", Role.PATH)
+    runtime: Literal["processes", "inline", "ray"] = setting(
+        "processes", "Where workers run: processes, inline or ray", _HOW_RUN
+    )
+    ray_address: str | None = setting(None, "The Ray cluster to join, if any", Role.TEXT | _HOW_RUN)
+    device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto, cpu or cuda", _ARITHMETIC)
+    threads: int | Literal["auto"] = setting("auto", "The learner's", _ARITHMETIC, at_least=1)
+    compile: bool | Literal["auto"] = setting("auto", "Compile the update", _ARITHMETIC)
+    max_restarts: int = setting(20, "Workers that one command may restart", _HOW_RUN, at_least=0)
+    algo: AlgoConfig = section(AlgoConfig, Role.PLAYING)
+    actors: ActorsConfig = section(ActorsConfig)
+    replay: ReplayConfig = section(ReplayConfig)
+    obs: ObsConfig = section(ObsConfig, Role.PLAYING)
+    eval: EvalConfig = section(EvalConfig, _HOW_RUN)
+    checkpoint: CheckpointConfig = section(CheckpointConfig, _HOW_RUN)
+    gif: GifConfig = section(GifConfig, _HOW_RUN)
+    vars: Tree = setting({}, "Values of your own, for ${vars.NAME} in other settings", _HOW_RUN)

@@ -1,92 +1,108 @@
 """Reading YAML as people save it, and writing it so that it reads back the same."""
 
-import codecs
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from rlrun.config.fields import Tree
 from rlrun.core.errors import InputError
+from rlrun.core.migrations import VERSION_KEY
+from rlrun.core.trees import Tree
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_TAG = "tag:yaml.org,2002:"
 # YAML 1.1 takes 1e5 and 089 for text.
-_NUMBERS = {
-    "tag:yaml.org,2002:float": re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"),
-    "tag:yaml.org,2002:int": re.compile(r"^[-+]?\d+$"),
-}
+_NUMBERS = {"float": r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$", "int": r"^[-+]?\d+$"}
+_TAB, _NO_BREAK = "\t", "\xa0"
+
+
+class Document(NamedTuple):
+    settings: Tree
+    text: str
 
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"{key.value} is set twice", key.start_mark
-                    )
-                seen.add(key.value)
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(None, None, f"{key.value} is set twice", key.start_mark)
+            seen.add(key.value)
         return super().construct_mapping(node, deep)
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> Any:
         """010 is ten, not octal; 1:30 is text, not base sixty."""
-        if ":" in node.value:
-            return node.value
-        return (
-            int(node.value) if node.value.lstrip("+-").isdigit() else self.construct_yaml_int(node)
-        )
+        if node.value.lstrip("+-").isdigit():
+            return int(node.value)
+        return node.value if ":" in node.value else self.construct_yaml_int(node)
+
+
+class _HandwrittenLoader(_Loader):
+    """Takes tabs, and the no-break spaces of web pages, for blanks between tokens.
+
+    The scanner decides by `peek` and copies values from the text itself, so none is altered.
+    """
+
+    _blanks = ""
+
+    def scan_to_next_token(self) -> None:
+        self._blanks = _TAB + _NO_BREAK
+        super().scan_to_next_token()
+        before = self._line_before(self.pointer)
+        # In a list, `a:<no-break>b` is a mapping only if its dash is followed by one too.
+        in_list = re.search(r"(^ *-|\[[^{]*) *$", before)
+        if self.peek() in "'\"|>":
+            self._blanks = ""
+        elif self.peek() != ":" and (in_list or not self.allow_simple_key):  # It is a value.
+            self._blanks = _TAB
+
+    def peek(self, index: int = 0) -> Any:
+        character, at = super().peek(index), self.pointer + index
+        if character not in self._blanks:
+            return character
+        # A tab that indents has no certain depth, and is left for YAML to refuse.
+        indents = not self._line_before(at).strip() and re.match(r"\t+[^\s#\0]", self.buffer[at:])
+        return character if indents else " "
+
+    def _line_before(self, at: int) -> str:
+        return str(self.buffer[self.buffer.rfind("\n", 0, at) + 1 : at])
 
 
 class _Dumper(yaml.SafeDumper):
     def represent_list(self, data: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+        return self.represent_sequence(f"{_TAG}seq", data, flow_style=True)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(f"{_TAG}str", data, None if data.isprintable() else '"')
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_whole_number)
+_Loader.add_constructor(f"{_TAG}timestamp", lambda _, node: node.value)
 _Dumper.add_representer(list, _Dumper.represent_list)
-for _tag, _pattern in _NUMBERS.items():
+_Dumper.add_representer(str, _Dumper.represent_str)
+for _kind, _pattern in _NUMBERS.items():
     for _user in (_Loader, _Dumper):
-        _user.add_implicit_resolver(_tag, _pattern, list("-+.0123456789"))
+        _user.add_implicit_resolver(_TAG + _kind, re.compile(_pattern), list("-+.0123456789"))
 
 
-def read_text(path: Path) -> str:
-    """A file's text in UTF-8, or in whatever encoding its byte-order mark names."""
+def read(path: Path) -> Document:
     try:
         content = path.read_bytes()
-        encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-        text = content.decode(encoding or "utf-8-sig")
+        is_ours = content.startswith(VERSION_KEY.encode())
+        loader = (_Loader if is_ours else _HandwrittenLoader)(content)
+        text, tree = loader.buffer.strip("\ufeff\0"), loader.get_single_data()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is in an encoding that rlrun cannot tell. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def read(path: Path) -> Tree:
-    # Text copied from a web page has no-break spaces where YAML needs plain ones.
-    text = re.sub(r"(?m)(^|:)[ \xa0]+", lambda gap: gap[0].replace("\xa0", " "), read_text(path))
-    # A tab after a colon or at a line's end is harmless. One that indents has no certain depth.
-    text = re.sub(r"(?m)(?<=:)[ \t]*\t|[ \t]+$|[ \t]*\t(?=#)", " ", text)
-    try:
-        tree = yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        if "'\\t'" in str(problem):
-            problem = "YAML does not allow a tab here. Use spaces"
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: {problem}.") from None
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{path} is not text ({error.reason}). Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        is_tab = "'\\t'" in str(error.problem)
+        problem = "YAML does not allow a tab here. Use spaces" if is_tab else error.problem
+        raise InputError(f"{path}, line {line}: {problem}.") from None
     if not isinstance(tree, dict | None):
         raise InputError(f"{path} should hold settings as `key: value` lines.")
-    return tree or {}
+    return Document(tree or {}, text)
 
 
 def dump(tree: Tree) -> str:

@@ -1,7 +1,6 @@
 """What algorithms learn from."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -36,19 +35,3 @@ class Rollout(NamedTuple):
     cut: Tensor  # Nothing follows the step here: its episode or the round ended.
     cut_observation: Observation  # [cuts, ...]: what each cut step led to.
     carry: Tensor  # [envs, size]: the policy's state when the round began.
-
-
-def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
-    """Apply `function` to each tensor or array in nested dicts and tuples, in a fixed order."""
-    if isinstance(tree, dict):
-        return {key: map_tensors(function, value) for key, value in tree.items()}
-    if isinstance(tree, tuple):
-        parts = [map_tensors(function, value) for value in tree]
-        return type(tree)(*parts) if hasattr(tree, "_fields") else tuple(parts)
-    return function(tree)
-
-
-def list_tensors(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_tensors(found.append, tree)
-    return found

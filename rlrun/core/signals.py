@@ -21,6 +21,10 @@ class StopRequest:
             raise Stopped(signal_number)  # A second Ctrl-C does not wait for the checkpoint.
         self.signal_number = self.signal_number or signal_number
 
+    def raise_if_made(self) -> None:
+        if self.signal_number:
+            raise Stopped(self.signal_number)
+
 
 @contextmanager
 def heeding_stops() -> Iterator[StopRequest]:

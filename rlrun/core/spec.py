@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rlrun.config.fields import flatten, to_tree
+from rlrun.core.trees import differences, to_tree
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"
@@ -207,13 +207,12 @@ class Spec:
     def differences(self, other: "Spec") -> str:
         """The first few ways in which `other` is unlike this; empty if there is none."""
         old, new = (
-            flatten(to_tree(spec) | {"leaves": {leaf.name: to_tree(leaf) for leaf in spec.leaves}})
+            to_tree(spec) | {"leaves": {leaf.name: leaf for leaf in spec.leaves}}
             for spec in (self, other)
         )
-        changed = (key for key in old | new if old.get(key) != new.get(key))
         facts = [
-            f"{key.removeprefix('leaves.')} was {old.get(key)} and is {new.get(key)}"
-            for key in changed
+            f"{key.removeprefix('leaves.')} was {before} and is {now}"
+            for key, (before, now) in differences(old, new).items()
         ]
         return "; ".join(facts[:3])
 

@@ -12,10 +12,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlrun.core.errors import DamagedFileError, InputError
+from rlrun.core import migrations
+from rlrun.core.errors import DamagedFileError
 from rlrun.core.spec import Arrays
 
-FORMAT_VERSION = 1
 Header = dict[str, Any]
 
 
@@ -47,51 +47,41 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def encode(kind: str, arrays: Arrays, header: Header) -> bytes:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    envelope = {"kind": kind, "version": FORMAT_VERSION, "header": header}
+    envelope = {"kind": kind, "version": migrations.FORMAT_VERSION, "header": header}
     envelope["checksum"] = _checksum(arrays, header)
     # One key, because safetensors orders several at random and equal files should be equal bytes.
     return safetensors.numpy.save(arrays, {"rlrun": json.dumps(envelope)})
-
-
-def decode(kind: str, content: bytes, source: object) -> tuple[Arrays, Header]:
-    """The arrays and header in `content`. `source` names it in errors."""
-    try:
-        arrays = safetensors.numpy.load(content)
-        length = int.from_bytes(content[:8], "little")
-        metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
-        if "rlrun" not in metadata:
-            raise DamagedFileError(f"{source} was not written by rlrun.")
-        envelope = json.loads(metadata["rlrun"])
-        check_version(envelope["version"], source)
-        if envelope["kind"] != kind:
-            raise DamagedFileError(f"{source} holds a {envelope['kind']}, not a {kind}.")
-        if envelope["checksum"] != _checksum(arrays, envelope["header"]):
-            raise DamagedFileError(f"{source} is damaged: its checksum does not match.")
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise DamagedFileError(f"{source} is damaged, or is no rlrun file ({error}).") from None
-    return arrays, envelope["header"]
 
 
 def write(path: Path, kind: str, arrays: Arrays, header: Header) -> None:
     write_bytes(path, encode(kind, arrays, header))
 
 
-def read(path: Path, kind: str) -> tuple[Arrays, Header]:
+def read(path: Path, kind: str, settings: Header | None = None) -> tuple[Arrays, Header]:
+    """The arrays and header, as today's version has them. A checkpoint needs its `settings`."""
     try:
-        content = path.read_bytes()
+        arrays = safetensors.numpy.load(content := path.read_bytes())
+        length = int.from_bytes(content[:8], "little")
+        metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+        if "rlrun" not in metadata:
+            raise DamagedFileError(f"{path} was not written by rlrun.")
+        envelope = json.loads(metadata["rlrun"])
+        pending = migrations.since(envelope["version"], path)
+        if envelope["kind"] != kind:
+            raise DamagedFileError(f"{path} holds a {envelope['kind']}, not a {kind}.")
+        if envelope["checksum"] != _checksum(arrays, envelope["header"]):
+            raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
     except OSError as error:
         raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
-    return decode(kind, content, path)
-
-
-def check_version(version: Any, source: object) -> None:
-    if not isinstance(version, int):
-        raise DamagedFileError(f"{source} was not written by rlrun: it has no format version.")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{source} has format version {version}, and this rlrun reads up to "
-            f"{FORMAT_VERSION}. Upgrade rlrun to open it."
-        )
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
+        raise DamagedFileError(f"{path} is damaged, or is no rlrun file ({error}).") from None
+    header = envelope["header"]
+    for migration in pending:
+        if kind == "policy":
+            header["config"] = migration.settings(header["config"])
+        if kind == "checkpoint" and settings:
+            arrays = migration.state(arrays, settings)
+    return arrays, header
 
 
 def with_prefix(prefix: str, arrays: Arrays) -> Arrays:

@@ -38,7 +38,7 @@ def _play(environment: Environment, task: Task, seed: int) -> Iterator[Row]:
 
 def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
     """Steps a second under random actions, and the lengths of the episodes that ended."""
-    with trying(task.config, task.factory, bool(task.config.obs.pixels)) as simulator:
+    with trying(task.config) as simulator:
         started, steps, lengths = time.perf_counter(), 0, []
         for row in _play(Environment(task, 0, simulator=simulator), task, 0):
             steps += row["t"] > 0
@@ -72,7 +72,7 @@ def rendering(task: Task) -> str:
 
 def misfits(task: Task) -> list[str]:
     """Why a first observation is outside its space, which gymnasium's checker does not say."""
-    with trying(task.config, task.factory, False) as simulator:
+    with trying(task.config) as simulator:
         observation, space = simulator.reset(seed=0)[0], simulator.observation_space
     found = []
     for leaf in task.spec.of_kind("continuous"):
@@ -89,7 +89,7 @@ def misfits(task: Task) -> list[str]:
 
 def breaches(task: Task) -> list[str]:
     """What gymnasium's own checker finds."""
-    simulator, found = simulators.build(task.config, task.factory), []
+    simulator, found = simulators.build(task.config), []
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
             check_env(

@@ -3,12 +3,10 @@
 import math
 import numbers
 import time
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from rlrun.config.schema import Config
@@ -28,15 +26,6 @@ class Task:
 
     config: Config
     spec: Spec
-    factory: Callable[..., Any] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Plain pickle cannot send a class that was defined in a notebook or a function.
-        return _rebuild_task, (self.config, self.spec, cloudpickle.dumps(self.factory))
-
-
-def _rebuild_task(config: Config, spec: Spec, factory: bytes) -> Task:
-    return Task(config, spec, cloudpickle.loads(factory))
 
 
 class Environment:
@@ -53,7 +42,7 @@ class Environment:
         config, self._spec = task.config, task.spec
         seed_globals(seed)
         render = render or bool(config.obs.pixels)
-        self.simulator = simulator or simulators.build(config, task.factory, render)
+        self.simulator = simulator or simulators.build(config, render)
         # The first reset counts as start-up, which may take any time.
         self._heartbeat: AbstractContextManager[None] = nullcontext()
         self._heartbeat_once_started = heartbeat or self._heartbeat

@@ -1,13 +1,13 @@
 """Trying an environment once, before any worker starts, to learn its spec or refuse it."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, OnPolicyConfig
 from rlrun.core.errors import InputError, RunError, summarize
 from rlrun.core.seeds import Stream, derive, generator, seed_globals
 from rlrun.core.spec import MASK, PIXELS, ActionSpec, Leaf, Spec
@@ -27,10 +27,10 @@ class Probe(NamedTuple):
 
 
 @contextmanager
-def trying(config: Config, factory: Callable[..., Any] | None, render: bool) -> Iterator[Any]:
+def trying(config: Config, render: bool = False) -> Iterator[Any]:
     """A simulator, whose failures at this stage count as bad input."""
     seed_globals(derive(config.seed, Stream.PROBE))
-    simulator = simulators.build(config, factory, render)
+    simulator = simulators.build(config, render or bool(config.obs.pixels))
     try:
         yield simulator
     except InputError:
@@ -45,14 +45,14 @@ def trying(config: Config, factory: Callable[..., Any] | None, render: bool) -> 
         simulators.close(simulator)
 
 
-def probe_actions(config: Config, factory: Callable[..., Any] | None) -> ActionSpec:
-    with trying(config, factory, render=bool(config.obs.pixels)) as simulator:
-        return spaces.action_spec(simulator.action_space)
+def probe_actions(config: Config) -> ActionSpec:
+    with trying(config) as simulator:
+        return spaces.action_spec(simulator.action_space, config.action_bounds)
 
 
-def probe(config: Config, factory: Callable[..., Any] | None, render: bool = False) -> Probe:
+def probe(config: Config, render: bool = False) -> Probe:
     seed = derive(config.seed, Stream.PROBE)
-    with trying(config, factory, render or bool(config.obs.pixels)) as simulator:
+    with trying(config, render) as simulator:
         action = spaces.action_spec(simulator.action_space, config.action_bounds)
         leaves, notices = _leaves(config, simulator)
         info = _first_reset(config.env, simulator, seed)
@@ -71,7 +71,7 @@ def probe(config: Config, factory: Callable[..., Any] | None, render: bool = Fal
                 f"reward_weights has {len(config.reward_weights)} values, "
                 f"and the reward has {np.size(reward)}."
             )
-        prev_actions = getattr(config.algo, "prev_actions", 0)
+        prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
         spec = Spec(leaves, action, int(np.size(reward)), config.obs.frame_stack or 1, prev_actions)
         row = Environment(Task(config, spec), seed, simulator=simulator).reset(seed)
     return Probe(spec, row, notices)

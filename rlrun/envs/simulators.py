@@ -7,23 +7,23 @@ import inspect
 import io
 import os
 import sys
+import sysconfig
 import types
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 import rlrun.envs.bundled  # noqa: F401  (registers its environments)
 from rlrun.config.schema import Config
-from rlrun.core import userfiles
+from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.envs import gl
 from rlrun.envs.control_suite import ControlTask
 
-# What `env` holds in place of a class or factory that no file can supply again.
-PYTHON_OBJECT = "<python>"
 # Packages that register their environments when imported, tried when an id is unknown.
 _PLUGINS = {"ale_py": "atari", "gymnasium_robotics": "robotics"}
 _NO_OPENGL = (
@@ -35,13 +35,13 @@ _NO_OPENGL = (
 )
 
 
-def build(config: Config, factory: Callable[..., Any] | None = None, render: bool = False) -> Any:
+def build(config: Config, render: bool = False) -> Any:
     """An object with gymnasium's interface, or an InputError that says why there is none."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
         os.environ.setdefault(driver, "dummy")  # Frames are drawn in memory.
     try:
-        simulator = _construct(config, factory, render)
+        simulator = _construct(config, render)
     except InputError:
         raise
     except Exception as error:
@@ -55,20 +55,31 @@ def build(config: Config, factory: Callable[..., Any] | None = None, render: boo
     return simulator
 
 
+def module_folder(env: str) -> str | None:
+    """Where the module of `module:Id` lies, unless it is installed."""
+    package = env.rpartition(":")[0].partition(".")[0]
+    if not package.isidentifier() or usercode.split(env):
+        return None
+    for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
+        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
+            return None if folder.is_relative_to(sysconfig.get_path("purelib")) else str(folder)
+    return None
+
+
 def close(simulator: Any) -> None:
     with suppress(Exception):  # Many have no `close`, or one that fails if nothing was rendered.
         simulator.close()
 
 
-def _construct(config: Config, factory: Callable[..., Any] | None, render: bool) -> Any:
+def _construct(config: Config, render: bool) -> Any:
     name, arguments = config.env, copy.deepcopy(config.env_args)
     if name.startswith("dmc/"):
         gl.choose_backend()
         unlimited = {"time_limit": float("inf")} if config.max_episode_steps else {}
         return ControlTask(name, **unlimited | arguments)
-    if render and not _draws_without_opengl(name):
+    if render and not (name.startswith("ALE/") or _entry_point(name).startswith(_NO_OPENGL)):
         gl.choose_backend()
-    source = factory or _locate(config)
+    source = _locate(config)
     if not isinstance(source, str):
         return _call(source, arguments, render)
     if render:
@@ -76,9 +87,7 @@ def _construct(config: Config, factory: Callable[..., Any] | None, render: bool)
     if config.max_episode_steps:
         arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
     _mend_robotics()
-    if "mujoco" in sys.modules or ".mujoco." in str(
-        getattr(gym.registry.get(source), "entry_point", "")
-    ):
+    if "mujoco" in sys.modules or ".mujoco." in _entry_point(source):
         importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)
     if config.obs.atari:
         return _atari(source, arguments, config.obs.size)
@@ -90,17 +99,13 @@ def _construct(config: Config, factory: Callable[..., Any] | None, render: bool)
 def _locate(config: Config) -> Callable[..., Any] | str:
     """The class or factory that `env` names, or its id in gymnasium's registry."""
     name = config.env
-    if name.startswith(PYTHON_OBJECT):
-        raise InputError(
-            f"This run's environment was a Python object ({name.removeprefix(PYTHON_OBJECT)}). "
-            "Put it in a file and add env=FILE.py:NAME, or pass it to rlrun.train again."
-        )
-    if userfiles.split(name):
-        return userfiles.load(name)
+    is_object = isinstance(name, usercode.Reference) or name.startswith(usercode.IN_MEMORY)
+    if is_object or usercode.split(name):
+        return usercode.load(name)
     module_name, _, env_id = name.rpartition(":")
     if module_name:
-        if config.env_folder and config.env_folder not in sys.path:
-            sys.path.insert(0, config.env_folder)
+        if (folder := config.env_folder or module_folder(name)) and folder not in sys.path:
+            sys.path.insert(0, folder)
         module = importlib.import_module(module_name)
         if not _is_registered(env_id) and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)
@@ -123,9 +128,8 @@ def _is_registered(env_id: str) -> bool:
     return env_id in gym.registry or any(key.startswith(f"{env_id}-v") for key in gym.registry)
 
 
-def _draws_without_opengl(name: str) -> bool:
-    entry_point = gym.registry[name].entry_point if name in gym.registry else ""
-    return name.startswith("ALE/") or str(entry_point).startswith(_NO_OPENGL)
+def _entry_point(env_id: str) -> str:
+    return str(gym.registry[env_id].entry_point) if env_id in gym.registry else ""
 
 
 def _call(factory: Callable[..., Any], arguments: dict[str, Any], render: bool) -> Any:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import AlgoConfig
-from rlrun.core import userfiles
+from rlrun.core import usercode
 from rlrun.core.batches import Observation
 from rlrun.core.spec import Spec
 
@@ -20,7 +20,7 @@ class Encoder(nn.Module):
 
     def __init__(self, spec: Spec, config: AlgoConfig) -> None:
         super().__init__()
-        self.custom = userfiles.load(config.encoder)(spec) if config.encoder else None
+        self.custom = usercode.load(config.encoder)(spec) if config.encoder else None
         self._images = {} if config.encoder else spec.image_shapes
         self.convolutions = nn.ModuleList(_convolutional(*shape) for shape in self._images.values())
         with torch.no_grad():

@@ -6,6 +6,7 @@ import io
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from torch import Tensor, nn
 from rlrun.core.errors import InputError, RunError
 from rlrun.core.spec import Arrays, Leaf
 from rlrun.core.storage import replacing
-from rlrun.policy.policy import Policy, PolicyNetwork
+from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.policy import Policy
 
 _CHECKED_OBSERVATIONS = 64
 
@@ -49,13 +51,14 @@ def export(policy: Policy, path: Path) -> list[str]:
         raise InputError(
             "export needs onnx, onnxscript and onnxruntime. Install rlrun's export extra."
         )
-    if getattr(policy.config.algo, "recurrent", False) or policy.spec.prev_actions:
+    inputs = _plausible_inputs(policy)
+    # An actor may not have declared its memory, but cannot use it without changing its carry.
+    if policy.config.algo.has_memory or policy.spec.prev_actions or _act(policy, inputs)[1].any():
         raise InputError(
             "export is for feed-forward policies, and this one has memory. Use rlrun.load_policy."
         )
     import onnxruntime
 
-    inputs = _plausible_inputs(policy)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
@@ -73,28 +76,29 @@ def export(policy: Policy, path: Path) -> list[str]:
         program.save(scratch, external_data=False)
         session = onnxruntime.InferenceSession(scratch)
         _compare(policy, inputs, session.run(None, inputs)[0])
-    ports = [("in ", port) for port in session.get_inputs()] + [
-        ("out", port) for port in session.get_outputs()
-    ]
-    return [f"{side} {port.name}: {port.type} {port.shape}" for side, port in ports]
+    ports = {"in ": session.get_inputs(), "out": session.get_outputs()}
+    return [f"{side} {p.name}: {p.type} {p.shape}" for side in ports for p in ports[side]]
+
+
+@torch.no_grad()
+def _act(policy: Policy, inputs: Arrays) -> Any:
+    spec, count = policy.spec, _CHECKED_OBSERVATIONS
+    raw = {
+        name: torch.from_numpy(inputs[name]).reshape(count, depth, *spec.fields[name].shape)
+        for name, depth in spec.depths.items()
+    }
+    return policy.network(raw, None, torch.zeros(count, policy.network.carry_size))
 
 
 def _compare(policy: Policy, inputs: Arrays, exported: np.ndarray) -> None:
-    spec, count = policy.spec, len(exported)
-    raw = {
-        k: torch.from_numpy(v).reshape(count, spec.depths[k], *spec.fields[k].shape)
-        for k, v in inputs.items()
-    }
-    with torch.no_grad():
-        actions, _ = policy.network(raw, None, torch.zeros(count, policy.network.carry_size))
+    spec, count, (actions, _) = policy.spec, len(exported), _act(policy, inputs)
     expected = np.array(spec.action.decode(actions.numpy()), "float64").reshape(count, -1)
     close = np.isclose(
         exported.reshape(count, -1), expected, rtol=1e-6, atol=1e-3 * spec.action.scaling[1]
     )
     # Rounding may tip a near tie between two discrete actions.
-    if (wrong := int((~close.all(axis=1)).sum())) > (
-        0 if spec.action.dtype.startswith("float") else 1
-    ):
+    tolerated = 0 if spec.action.dtype.startswith("float") else 1
+    if (wrong := int((~close.all(axis=1)).sum())) > tolerated:
         raise RunError(
             f"The ONNX graph is wrong on {wrong} of {count} observations, and was not kept."
         )

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.config.fields import flatten
 from rlrun.core.errors import InputError, suggest
 from rlrun.core.spec import Arrays, Field
+from rlrun.core.trees import flatten
 from rlrun.replay.rings import BOOKKEEPING
 
 NEXT = "next_"

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.config.fields import nest, parse, setting, to_tree
+from rlrun.config.fields import setting
 from rlrun.config.schema import ReplayConfig, Strategy
+from rlrun.config.validation import parse
 from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Arrays, Field
+from rlrun.core.trees import nest, to_tree
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import unpack
 from rlrun.replay.hindsight import Hindsight, check_goals

@@ -4,35 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.config.fields import flatten
+from rlrun.config.compare import is_among
+from rlrun.config.fields import Role, named
+from rlrun.config.schema import Config
 from rlrun.core.errors import InputError, suggest
+from rlrun.core.trees import Tree, differences, flatten
 from rlrun.store.folder import CONFIG, METRICS, RunFolder, short_name
 from rlrun.store.metrics import read_metrics
 
-# Runs that differ only in these are the same experiment.
-_INCIDENTAL = (
-    "seed",
-    "run_dir",
-    "preset",
-    "runtime",
-    "ray_address",
-    "device",
-    "threads",
-    "compile",
-)
-_INCIDENTAL += (
-    "max_restarts",
-    "env_folder",
-    "actors.timeout",
-    "eval",
-    "checkpoint",
-    "gif",
-    "steps",
-)  # type: ignore[assignment]
+_TASK = named(Config, Role.TASK)
+_INCIDENTAL = [key for key in named(Config, Role.INCIDENTAL) if key not in _TASK]
+# What is played, and what the agent sees of it.
+_CONDITIONS = [
+    key for key in named(Config, Role.TASK | Role.PLAYING) if not is_among(key, ["algo"])
+]
 _POINTS = 100
 _RESAMPLES = 2000
 
@@ -93,12 +82,10 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
         if not (points := [(row[x], row[y]) for row in rows if y in row]):
             empty.append(run)
             continue
-        own = flatten(RunFolder(run).read_settings())
-        own = {
-            k: v
-            for k, v in own.items()
-            if k not in _INCIDENTAL and k.split(".")[0] not in _INCIDENTAL
-        }
+        # Schedules follow the steps that a run began with, however far it went.
+        folder = RunFolder(run)
+        own = flatten(folder.read_settings() | {"steps": folder.read_origin()["steps"]})
+        own = {key: value for key, value in own.items() if not is_among(key, _INCIDENTAL)}
         settings[identity := repr(sorted(own.items()))] = own
         members[identity].append(_binned(np.array(points, "float64").T))
     if not members:
@@ -108,12 +95,18 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
     return sorted(groups, key=lambda group: (group.env, group.label)), empty
 
 
-def _label(own: dict[str, Any], everyone: Iterable[dict[str, Any]]) -> str:
-    """The algorithm, and the settings that differ among its runs on this environment."""
-    peers = [other for other in everyone if all(other[k] == own[k] for k in ("env", "algo.name"))]
-    keys = dict.fromkeys(key for other in peers for key in other)
-    differing = [key for key in keys if any(other.get(key) != own.get(key) for other in peers)]
-    return " ".join([short_name(own["algo.name"]), *(f"{key}={own.get(key)}" for key in differing)])
+def _label(own: Tree, everyone: Iterable[Tree]) -> str:
+    """The algorithm, what differs among its runs on this environment, and unequal conditions."""
+    differing = {
+        key: own.get(key)
+        for other in everyone
+        if other["env"] == own["env"]
+        for key in differences(own, other)
+        if other["algo.name"] == own["algo.name"] or is_among(key, _CONDITIONS)
+    }
+    return " ".join(
+        [short_name(own["algo.name"]), *(f"{k}={v}" for k, v in sorted(differing.items()))]
+    )
 
 
 def _binned(points: np.ndarray) -> np.ndarray:

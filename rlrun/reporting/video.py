@@ -10,7 +10,7 @@ from rlrun.core.storage import replacing
 
 # A GIF's delays are whole hundredths of a second, and viewers slow down those under two.
 HIGHEST_FPS = 25
-_PALETTE = (  # One for each frame: a palette for the whole film would need all of it in memory.
+_PALETTE = (  # One for each frame: a palette for the whole video would need all of it in memory.
     "split[a][b];[a]palettegen=max_colors=64:stats_mode=single[p];"
     "[b][p]paletteuse=new=1:dither=none"
 )

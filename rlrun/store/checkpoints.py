@@ -4,21 +4,21 @@ checkpoints/STEP/ holds state.safetensors, the policies, and the replay as chunk
 never changes, so each checkpoint writes only the new rows and hard-links the rest.
 """
 
-import dataclasses
 import os
 import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rlrun.config.fields import to_tree
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import Config
 from rlrun.core import storage
 from rlrun.core.errors import DamagedFileError
 from rlrun.core.spec import Arrays, Spec
+from rlrun.core.trees import to_tree
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
@@ -74,9 +74,7 @@ def saved(folder: RunFolder) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.name))
 
 
-def save(
-    folder: RunFolder, checkpoint: Checkpoint, rings: Rings, kept_rows: int, keep: int
-) -> None:
+def save(folder: RunFolder, checkpoint: Checkpoint, rings: Rings, config: Config) -> None:
     """Write a checkpoint beside the older ones, and drop those only once it is whole."""
     final = folder.path / CHECKPOINTS / str(checkpoint.progress.step)
     if final == checkpoint.path:  # No step has been taken since.
@@ -85,14 +83,15 @@ def save(
     staging = final.with_name(f".partial-{final.name}")
     staging.mkdir(parents=True)
     try:
-        chunks = _write_rows(staging, checkpoint, rings, Window.newest(checkpoint.heads, kept_rows))
+        window = Window.newest(checkpoint.heads, Schedule.of(config).kept_rows)
+        chunks = _write_rows(staging, checkpoint, rings, window)
         _write_state(staging, checkpoint, chunks)
         staging.rename(final)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     storage.sync(final.parent)
     checkpoint.path, checkpoint.chunks = final, chunks
-    for old in saved(folder)[:-keep]:
+    for old in saved(folder)[: -config.checkpoint.keep]:
         shutil.rmtree(old.rename(old.with_name(f".partial-{old.name}")))
 
 
@@ -138,27 +137,18 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
     arrays |= storage.with_prefix("versions", checkpoint.versions)
     for index, actor in enumerate(checkpoint.actors):
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
-    header: dict[str, Any] = {
-        "progress": dataclasses.asdict(checkpoint.progress),
-        "spec": to_tree(checkpoint.spec),
-    }
-    storage.write(
-        path / STATE,
-        "checkpoint",
-        arrays,
-        header | {"chunks": chunks, "actors": len(checkpoint.actors)},
-    )
+    header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
+    header["actors"] = len(checkpoint.actors)
+    storage.write(path / STATE, "checkpoint", arrays, to_tree(header))
 
 
 def load(path: Path) -> Checkpoint:
     """A checkpoint, every file of which has been checked."""
-    arrays, header = storage.read(path / STATE, "checkpoint")
+    settings = storage.read(path / POLICY, "policy")[1]["config"]
+    arrays, header = storage.read(path / STATE, "checkpoint", settings)
     progress = Progress(**header["progress"])
-
-    def policy(name: str) -> bytes:
-        storage.read(path / name, "policy")
-        return (path / name).read_bytes()
-
+    if progress.best_score is not None:
+        storage.read(path / BEST, "policy")
     for name in header["chunks"]:
         storage.read(path / name, "chunk")
     actors = (storage.under_prefix(f"actor{index}", arrays) for index in range(header["actors"]))
@@ -168,8 +158,8 @@ def load(path: Path) -> Checkpoint:
         learner=storage.under_prefix("learner", arrays),
         versions=storage.under_prefix("versions", arrays),
         actors=[ActorState.from_arrays(actor) for actor in actors],
-        policy=policy(POLICY),
-        best=b"" if progress.best_score is None else policy(BEST),
+        policy=(path / POLICY).read_bytes(),
+        best=b"" if progress.best_score is None else (path / BEST).read_bytes(),
         path=path,
         chunks=header["chunks"],
     )

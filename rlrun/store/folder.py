@@ -1,6 +1,7 @@
 """A run's folder: its layout, its settings, and the lock that keeps it to one writer."""
 
 import fcntl
+import importlib.metadata
 import itertools
 import json
 import os
@@ -10,25 +11,19 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rlrun.config import yaml_files
-from rlrun.config.fields import Tree, to_tree
 from rlrun.config.schema import Config
-from rlrun.core import storage
+from rlrun.core import migrations, storage, usercode
 from rlrun.core.errors import InputError
+from rlrun.core.migrations import VERSION_KEY
+from rlrun.core.trees import Tree, to_tree
 
-CONFIG, METRICS, POLICY, BEST = (
-    "config.yaml",
-    "metrics.jsonl",
-    "policy.safetensors",
-    "best.safetensors",
-)
-CHECKPOINTS = "checkpoints"
-OUTPUTS = Path("outputs")
-VERSION_KEY = "format_version"
+CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
+POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
 PathLike = str | os.PathLike[str]
 
 
@@ -43,7 +38,14 @@ class RunFolder:
             if config.run_dir:
                 Path(config.run_dir).mkdir(parents=True, exist_ok=True)
                 return cls(Path(config.run_dir))
-            return cls(new_folder(f"{short_name(config.env)}-{short_name(config.algo.name)}"))
+            stem = f"{short_name(config.env)}-{short_name(config.algo.name)}"
+            path = Path("outputs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}").resolve()
+            for attempt in itertools.count(1):  # Another launch may have the same second.
+                with suppress(FileExistsError):
+                    folder = cls(path if attempt == 1 else Path(f"{path}-{attempt}"))
+                    folder.path.mkdir(parents=True)
+                    break
+            return folder
         except OSError as error:
             raise InputError(
                 f"Cannot create {error.filename}: {error.strerror}. Set run_dir."
@@ -55,62 +57,54 @@ class RunFolder:
         path = Path(run).expanduser().resolve()
         if (path / CONFIG).is_file():
             return cls(path), None
-        if (
-            path.is_dir()
-            and path.parent.name == CHECKPOINTS
-            and (path.parents[1] / CONFIG).is_file()
-        ):
-            return cls(path.parents[1]), path
-        problem = (
-            f"it has no {CONFIG}"
-            if path.is_dir()
-            else "it is a file"
-            if path.exists()
-            else "it does not exist"
-        )
+        if not path.exists():
+            raise InputError(f"{run} is not a run folder or a checkpoint: it does not exist.")
+        if path.is_dir() and path.parent.name == CHECKPOINTS:
+            return cls.find(path.parents[1])[0], path
+        problem = f"it has no {CONFIG}" if path.is_dir() else "it is a file"
         raise InputError(f"{run} is not a run folder or a checkpoint: {problem}.")
 
     @property
     def holds_run(self) -> bool:
         if (self.path / CONFIG).is_file():
             return True
-        if taken := [
-            name for name in (METRICS, POLICY, BEST, CHECKPOINTS) if (self.path / name).exists()
-        ]:
-            raise InputError(
-                f"{self.path} holds {taken[0]} but no {CONFIG}. Choose another run_dir."
-            )
+        for name in (METRICS, POLICY, BEST, CHECKPOINTS):
+            if (self.path / name).exists():
+                raise InputError(
+                    f"{self.path} holds {name} but no {CONFIG}. Choose another run_dir."
+                )
         return False
 
     def gif(self, config: Config, step: int) -> Path:
         return self.path / "gifs" / f"{short_name(config.env)}_{step}.gif"
 
     def read_settings(self) -> Tree:
-        settings = yaml_files.read(self.path / CONFIG)
-        storage.check_version(settings.pop(VERSION_KEY, None), self.path / CONFIG)
+        settings = yaml_files.read(path := self.path / CONFIG).settings
+        settings = migrations.upgrade_settings(settings, settings.pop(VERSION_KEY, None), path)
         return settings | {"run_dir": str(self.path)}  # It may have been moved.
 
+    def read_origin(self) -> Tree:
+        """The format version and the `steps` that the run began with. A resume may change both."""
+        file = ORIGIN if (self.path / ORIGIN).is_file() else CONFIG
+        settings = yaml_files.read(self.path / file).settings
+        return {key: settings.get(key) for key in (VERSION_KEY, "steps")}
+
     def write_config(self, config: Config) -> None:
-        settings = (
-            {VERSION_KEY: storage.FORMAT_VERSION} | to_tree(config) | {"run_dir": str(self.path)}
-        )
-        storage.write_bytes(self.path / CONFIG, yaml_files.dump(settings).encode())
+        version = {VERSION_KEY: migrations.FORMAT_VERSION}
+        origin = self.read_origin() if self.holds_run else version | {"steps": config.steps}
+        settings = version | to_tree(config) | {"run_dir": str(self.path)}
+        for name, tree in ((ORIGIN, origin), (CONFIG, settings)):
+            storage.write_bytes(self.path / name, yaml_files.dump(tree).encode())
 
     def record_launch(self) -> None:
         """Note the command and the versions of everything installed."""
-        # From the names of the metadata folders, as reading each one would slow every start.
-        folders = (name for entry in sys.path if os.path.isdir(entry) for name in os.listdir(entry))
-        found = (
-            name.removesuffix(".dist-info").split("-", 1)
-            for name in folders
-            if name.endswith(".dist-info")
-        )
+        packages = (each.metadata for each in importlib.metadata.distributions())
         launch = {
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "command": sys.orig_argv,
             "python": platform.python_version(),
             "platform": platform.platform(),
-            "packages": dict(sorted(pair for pair in found if len(pair) == 2)),
+            "packages": {package["Name"]: package["Version"] for package in packages},
         }
         with (self.path / "launches.jsonl").open("a") as file:
             file.write(json.dumps(launch) + "\n")
@@ -137,24 +131,10 @@ class RunFolder:
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def new_folder(label: str) -> Path:
-    """Create a folder under outputs/ that no other launch has, even in the same second."""
-    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
-    for attempt in itertools.count(1):
-        path = OUTPUTS.resolve() / (stem if attempt == 1 else f"{stem}-{attempt}")
-        try:
-            path.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        return path
-    raise AssertionError
-
-
 def short_name(reference: str) -> str:
     """An environment or algorithm, as it appears in file names and legends."""
-    return re.sub(r"[^\w.-]+", "-", reference.rpartition(":")[2].removeprefix("<python>")).strip(
-        "-"
-    )
+    name = reference.rpartition(":")[2].removeprefix(usercode.IN_MEMORY)
+    return re.sub(r"[^\w.-]+", "-", name).strip("-")
 
 
 def policy_file(run: PathLike, which: str | None = None) -> Path:

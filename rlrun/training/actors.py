@@ -1,57 +1,71 @@
-"""Keeping the actors at work, and replacing those that are lost."""
+"""Keeping an actor at work, and replacing it when it is lost."""
 
 from collections import deque
-from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
 
-from rlrun.backends.handles import Worker, WorkerLost
+from rlrun.backends.handles import Handle, WorkerLost
 from rlrun.core.errors import RunError
-from rlrun.store.actor_state import ActorState
-from rlrun.workers.actor import Report
+from rlrun.workers.actor import Actor, Report
+from rlrun.workers.code_bundle import CodeBundle
+from rlrun.workers.remote_actor import RemoteActor
+
+if TYPE_CHECKING:
+    from rlrun.training.loop import Loop
 
 
-class Collector:
-    """One actor's place. It outlives the worker that fills it."""
+class ActorSlot:
+    """One actor's place in a run. It outlives the worker that fills it."""
 
-    def __init__(
-        self,
-        hire: Callable[[ActorState], Worker],
-        on_loss: Callable[[WorkerLost, int], None],
-        state: ActorState,
-        round_: int,
-    ) -> None:
-        self._hire, self._on_loss = hire, on_loss
-        self._state, self._round = state, round_  # After its latest round, and the one to come.
-        self.reports: deque[Report | RunError] = deque()  # Those that the learner has yet to take.
-        self._failed = False
-        self.worker = hire(state)
+    def __init__(self, run: "Loop", index: int) -> None:
+        self._run, self._index, self._is_remote = run, index, run.config.runtime == "ray"
+        # The state after its latest round, which may be ahead of the learner, and the next round.
+        self._state, self._round = run.state.actors[index], run.progress.round
+        # A failure waits its turn, so that the rounds before it are learned from and saved.
+        self.reports: deque[Report | RunError] = deque()
+        self._call: Future[Report] | None = None
+        self._worker, self._failed = self._spawn(), False
 
     def advance(self, last_allowed: int) -> None:
         """Take in what the actor has finished, and start its next round if the schedule allows."""
         while not self._failed:
-            if self.worker.done:
-                self._receive()
-            elif not self.worker.busy and self._round <= last_allowed:
-                self.worker.send("step", self._round)
+            if self._call is None and self._round <= last_allowed:
+                self._call = self._start_round()
+            elif self._call is not None and self._call.done():
+                try:
+                    self._receive(self._call)
+                except RunError as error:
+                    self._failed = True
+                    self.reports.append(error)
             else:
                 return
 
-    def _receive(self) -> None:
-        try:
-            report = self.worker.result()
-        except WorkerLost as loss:
-            self.worker.stop()
-            try:
-                self._on_loss(loss, self._round)
-            except RunError as error:
-                return self._fail(error)
-            self.worker = self._hire(self._state)  # It redoes the round, with the same result.
-        except RunError as error:
-            self._fail(error)
-        else:
-            self._state, self._round = self._state.then(report.state), self._round + 1
-            self.reports.append(report._replace(state=self._state))
+    def stop(self) -> None:
+        self._worker.stop()
 
-    def _fail(self, error: RunError) -> None:
-        # In its turn, so that the rounds before it are learned from and saved.
-        self._failed = True
-        self.reports.append(error)
+    def _spawn(self) -> Handle[Any]:
+        run, spawn = self._run, self._run.supervisor.spawn
+        place, own = (run.actor_backend, f"Actor {self._index}"), (self._index, self._state)
+        if self._is_remote:
+            return spawn(*place, RemoteActor, CodeBundle.pack(run.task), run.schedule, *own)
+        return spawn(*place, Actor, run.exchange, run.task, run.schedule, *own)
+
+    def _start_round(self) -> Future[Report]:
+        if self._is_remote:
+            weights = self._run.exchange.weights(self._run.schedule.version(self._round))
+            return self._worker.submit(RemoteActor.step, self._round, weights)
+        return self._worker.submit(Actor.step, self._round)
+
+    def _receive(self, call: Future[Report]) -> None:
+        self._call = None
+        try:
+            report = call.result()
+        except WorkerLost as loss:
+            self._worker.stop()
+            self._run.restarts.allow(f"actor {self._index}", loss, self._round)
+            self._worker = self._spawn()  # It redoes the round, with the same result.
+            return
+        for rows in report.rows:
+            self._run.exchange.write(*rows)
+        self._state, self._round = self._state.then(report.state), self._round + 1
+        self.reports.append(report._replace(state=self._state, rows=()))

@@ -16,7 +16,7 @@ def check_hindsight(task: Task) -> None:
     config, action = task.config, task.spec.action
     check_goals(task.spec.fields)
     seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
-    with trying(config, task.factory, render=bool(config.obs.pixels)) as simulator:
+    with trying(config) as simulator:
         hindsight = Hindsight("future", 1, simulator)
         environment = Environment(task, seed, simulator=simulator)
         rows = [environment.reset(seed)]

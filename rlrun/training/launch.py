@@ -1,30 +1,35 @@
 """Starting a run or carrying one on, and seeing it through to its end."""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlrun.backends.handles import InlineWorker, Waiter, Worker, WorkerLost
-from rlrun.backends.processes import ProcessWorker
-from rlrun.config.configuration import to_config
-from rlrun.config.fields import Tree, flatten, merge
+from rlrun import algos
+from rlrun.backends import ray_cluster
+from rlrun.backends.supervisor import Backend
+from rlrun.config.compare import check_resumable, check_same
+from rlrun.config.fields import Role, named, select
+from rlrun.config.request import Composition
+from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
-from rlrun.core import machine, storage, userfiles
+from rlrun.core import machine, storage, usercode
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
+from rlrun.core.trees import Tree, flatten, merge, nest
 from rlrun.reporting.console import Console
 from rlrun.store import checkpoints
 from rlrun.store.checkpoints import Checkpoint, Progress
 from rlrun.store.folder import POLICY, PathLike, RunFolder
 from rlrun.training.advice import account_for_time
-from rlrun.training.changes import apply_changes, check_changeable, check_same
-from rlrun.training.loop import Orchestrator, Surroundings
-from rlrun.training.plan import Factory, Plan, plan_new, plan_resolved, schedule_of
-from rlrun.training.recording import Filming
-from rlrun.training.restarts import Restarts
-from rlrun.training.start import refill, start_fresh, start_from
+from rlrun.training.callbacks.checkpointing import Checkpointing
+from rlrun.training.callbacks.compilation import Compilation
+from rlrun.training.callbacks.evaluation import Evaluation
+from rlrun.training.callbacks.recording import Recording
+from rlrun.training.callbacks.trackers import ProgressLine, TensorBoard
+from rlrun.training.loop import Loop
+from rlrun.training.plan import Plan, make_plan
+from rlrun.training.start import apply_changes, start_fresh, start_from
 from rlrun.workers.exchange import Exchange
 
 
@@ -36,46 +41,58 @@ class Run:
     steps: int
     score: float | None  # The mean return of its last evaluation.
     best_score: float | None
+    # The objects that its settings name and no file supplies, for `resume` and `load_policy`.
+    _code: Tree = field(default_factory=dict, repr=False, compare=False)
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
 @machine.one_thread()
-def train(settings: Tree, factory: Factory = None) -> Run:
-    plan = plan_new(settings, factory)
-    if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
+def train(composition: Composition) -> Run:
+    with composition.setting_variables():
+        plan = make_plan(composition.config)
+        if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
+            with folder.locked():
+                stored = _read_config(folder, _objects(plan.config))
+                check_same(stored, plan.config, composition.config)
+                return _carry_on(folder, None, stored, stored)
+        state, exchange = start_fresh(plan)
+        folder, notices = RunFolder.create(plan.config), composition.notices + plan.notices
         with folder.locked():
-            stored = to_config(folder.read_settings())
-            check_same(stored, plan.config, settings)
-            return _carry_on(folder, None, stored, stored, factory)
-    state, exchange = start_fresh(plan)
-    folder = RunFolder.create(plan.config)
-    with folder.locked():
-        if folder.holds_run:
-            raise InputError(f"Another process has just trained in {folder.path}.")
-        loaded = (
-            [f"Loaded {state.progress.loaded_steps:,} steps."] if plan.config.replay.load else []
-        )
-        return _conduct(folder, plan, state, exchange, plan.notices + loaded)
+            if folder.holds_run:
+                raise InputError(f"Another process has just trained in {folder.path}.")
+            if plan.config.replay.load:
+                notices.append(f"Loaded {state.progress.loaded_steps:,} steps.")
+            return _conduct(folder, plan, state, exchange, notices)
 
 
 @machine.one_thread()
-def resume(run: PathLike, changes: Tree, factory: Factory = None) -> Run:
-    folder, named = RunFolder.find(run)
+def resume(run: PathLike, changes: Tree) -> Run:
+    folder, checkpoint = RunFolder.find(run)
     with folder.locked():
-        stored = folder.read_settings()
-        wanted = merge(stored, changes)
-        userfiles.announce(*map(flatten(wanted).get, ("env", "algo.name", "algo.encoder")))
-        return _carry_on(folder, named, to_config(stored), to_config(wanted), factory)
+        settings = merge(folder.read_settings(), changes)
+        usercode.announce(*map(flatten(settings).get, named(Config, Role.CODE)))
+        wanted = algos.to_config(settings)
+        return _carry_on(folder, checkpoint, _read_config(folder, _objects(wanted)), wanted)
 
 
-def _carry_on(
-    folder: RunFolder, named: Path | None, stored: Config, wanted: Config, factory: Factory
-) -> Run:
-    check_changeable(stored, wanted)
-    state, problems = (checkpoints.load(named), []) if named else checkpoints.load_newest(folder)
-    plan = plan_resolved(wanted, factory)
+def _objects(config: Config) -> Tree:
+    code = select(config, Role.CODE).items()
+    return {key: name for key, name in code if isinstance(name, usercode.Reference)}
+
+
+def _read_config(folder: RunFolder, objects: Tree) -> Config:
+    """With each of these objects whose name it has."""
+    stored = flatten(settings := folder.read_settings())
+    same = {key: name for key, name in objects.items() if stored.get(key) == name}
+    return algos.to_config(merge(settings, nest(same)))
+
+
+def _carry_on(folder: RunFolder, path: Path | None, stored: Config, wanted: Config) -> Run:
+    check_resumable(stored, wanted)
+    state, problems = (checkpoints.load(path), []) if path else checkpoints.load_newest(folder)
+    plan = make_plan(wanted)
     if state is None:  # It was killed before its first checkpoint.
         return _conduct(folder, plan, *start_fresh(plan), plan.notices)
     notices = [*plan.notices, *problems, *apply_changes(state.progress, stored, plan.config)]
@@ -90,7 +107,7 @@ def _carry_on(
 
 
 def _is_finished(progress: Progress, config: Config) -> bool:
-    at_end = progress.round >= schedule_of(config).rounds
+    at_end = progress.round >= Schedule.of(config).rounds
     return progress.solved or (at_end and progress.evaluated_step == progress.step)
 
 
@@ -98,76 +115,44 @@ def _conduct(
     folder: RunFolder, plan: Plan, state: Checkpoint, exchange: Exchange, notices: list[str]
 ) -> Run:
     config, carry_on = plan.config, f"To carry on: rlrun resume {shlex.quote(str(folder.path))}"
-    with ExitStack() as stack:
-        stop = stack.enter_context(heeding_stops())
+    with (
+        heeding_stops() as stop_request,
+        closing(Console(folder.path / "train.log")) as console,
+        closing(Recording()) as recording,
+    ):
         folder.remove_partial_files()
         folder.write_config(config)
         folder.record_launch()
-        console = stack.enter_context(closing(Console(folder.path / "train.log")))
-        filming = Filming(plan.task, console)
-        stack.callback(filming.stop)
         for line in (f"Training {config.algo.name} on {config.env} in {folder.path}", *notices):
             console.say(line)
+        # In this order, a checkpoint holds what the others did at its step.
+        callbacks = [ProgressLine(), TensorBoard(), Evaluation()]
+        callbacks += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
+        run = Loop(plan.task, folder, state, exchange, console, stop_request, callbacks)
         try:
-            with _actor_placement(config) as place:
-                restarts = Restarts(config.max_restarts, console)
-                around = Surroundings(plan.task, folder, console, stop, restarts, filming, place)
-                state = _train_to_end(around, state, exchange)
-            _film_final_policy(around, state)
+            if not _is_finished(state.progress, config):
+                checkpoints.save(folder, state, exchange.rings, config)  # Fresh, or with changes.
+                storage.write_bytes(folder.path / POLICY, state.policy)
+                with _cluster(config) as actor_backend:
+                    run.train(actor_backend)
+            for callback in callbacks:
+                callback.on_end(run)
         except Stopped as stopped:
             console.say(f"The run was {stopped}. {carry_on}")
             raise
         except (RunError, OSError) as error:
             console.log(str(error))
             raise RunError(f"{error}\nThe last checkpoint is whole. {carry_on}") from None
-        progress = state.progress
-        console.say(account_for_time(progress.spent, around.task))
+        progress = run.progress
+        console.say(account_for_time(progress.spent, run.task))
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
         console.say(f"{done}{score}: {folder.path}")
-        return Run(folder.path, progress.step, progress.score, progress.best_score)
+        code = nest(_objects(config))
+        return Run(folder.path, progress.step, progress.score, progress.best_score, code)
 
 
-def _train_to_end(around: Surroundings, state: Checkpoint, exchange: Exchange) -> Checkpoint:
-    folder, config = around.folder, around.task.config
-    if not _is_finished(state.progress, config):  # Fresh, or with changes to record.
-        kept_rows = schedule_of(config).kept_rows
-        checkpoints.save(folder, state, exchange.rings, kept_rows, config.checkpoint.keep)
-        storage.write_bytes(folder.path / POLICY, state.policy)
-    while not _is_finished(state.progress, config):
-        try:
-            Orchestrator(around, state, exchange).run()
-        except WorkerLost as loss:  # The learner, and with it all that it learned since the save.
-            if around.stop.signal_number:
-                raise Stopped(around.stop.signal_number) from None
-            around.restarts.allow("learner", loss, state.progress.round)
-            assert state.path is not None
-            state = checkpoints.load(state.path)
-            checkpoints.rewind(folder, state)
-            refill(exchange, state)
-    return state
-
-
-def _film_final_policy(around: Surroundings, state: Checkpoint) -> None:
-    config, filming, waiter = around.task.config, around.filming, Waiter()
-    path = around.folder.gif(config, state.progress.step)
-    wanted = config.gif.enabled and not path.exists()
-    while filming.workers or wanted:
-        if around.stop.signal_number:
-            raise Stopped(around.stop.signal_number)
-        if not filming.workers:
-            wanted = False
-            filming.start(storage.decode("policy", state.policy, path)[0], path)
-        waiter.wait(filming.workers)
-        filming.check()
-
-
-@contextmanager
-def _actor_placement(config: Config) -> Iterator[Callable[..., Worker]]:
+def _cluster(config: Config) -> AbstractContextManager[Backend | None]:
     if config.runtime == "ray":
-        from rlrun.backends.ray_cluster import cluster
-
-        with cluster(config) as place:
-            yield place
-    else:
-        yield InlineWorker if config.runtime == "inline" else ProcessWorker
+        return ray_cluster.cluster(config.ray_address, config.actors.count)
+    return nullcontext()

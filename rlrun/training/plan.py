@@ -1,35 +1,35 @@
 """Resolving and checking a run's settings, before anything is started or written."""
 
-import dataclasses
 import importlib.util
-import inspect
-import math
-import sys
-import sysconfig
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from rlrun import algos
+from rlrun.algos.base import Algorithm
 from rlrun.compile.library import has_compiler
-from rlrun.config.configuration import algo_name, over_defaults, presets, to_config
-from rlrun.config.fields import Tree, merge
+from rlrun.config.compose import Algorithms, compose
+from rlrun.config.fields import Role, keys, select
+from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig, ReplayConfig
-from rlrun.core import machine, userfiles
+from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.core import machine, migrations, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Spec
+from rlrun.core.trees import flatten
 from rlrun.envs.environment import Row, Task
 from rlrun.envs.probe import probe, probe_actions
-from rlrun.envs.simulators import PYTHON_OBJECT
+from rlrun.envs.simulators import module_folder
+from rlrun.store.folder import RunFolder, short_name
 from rlrun.training.goals import check_hindsight
 
-Factory = Callable[..., Any] | None
+ALGORITHMS = Algorithms(
+    schema_of=lambda name: algos.find(name).Config,
+    choose=lambda config: "sac" if probe_actions(config).continuous else "ppo",
+)
 _UPDATES_WORTH_COMPILING = 5000
 # Parameters × batch size from which a second thread gains more than it costs to wake.
 _WORK_WORTH_THREADS = 10_000_000
@@ -39,7 +39,7 @@ _MOST_THREADS = 4
 @dataclass(frozen=True)
 class Plan:
     task: Task  # Its config has no `auto` left.
-    algorithm: Any  # With its first weights.
+    algorithm: Algorithm  # With its first weights.
     row: Row  # A real one, for estimates of size.
     notices: list[str]
 
@@ -48,30 +48,29 @@ class Plan:
         return self.task.config
 
 
-def plan_new(settings: Tree, factory: Factory = None) -> Plan:
-    """Lay the user's settings over the defaults and presets, then resolve them."""
-    settings = merge(settings, {"env": _name_of(factory)}) if factory else settings
-    _check_plain(settings.get("env_args"))
-    name = algo_name(settings)
-    without_algo = _anchored(to_config(settings | {"algo": {}}))
-    if name == "auto":
-        name = "sac" if probe_actions(without_algo, factory).continuous else "ppo"
-    tuned = presets(without_algo.env, name) if without_algo.preset == "auto" else {}
-    plan = plan_resolved(over_defaults(merge(*tuned.values(), settings), name), factory)
-    used = [f"Using the preset {' and '.join(tuned)}; preset=none turns it off."] if tuned else []
-    return replace(plan, notices=used + plan.notices)
+def compose_run(request: Request) -> Composition:
+    """If its folder holds a run of an earlier version, with the defaults that this had."""
+    composition = compose(request, ALGORITHMS)
+    run_dir = composition.config.run_dir
+    if run_dir and (folder := RunFolder(Path(run_dir))).holds_run:
+        since = migrations.since(folder.read_origin()[migrations.VERSION_KEY], run_dir)
+        stored = flatten(folder.read_settings())
+        changed = (key for migration in since for key in migration.new_defaults)
+        if kept := {key: stored[key] for key in changed if key in stored}:
+            return compose(request, ALGORITHMS, kept)
+    return composition
 
 
-def plan_resolved(config: Config, factory: Factory = None) -> Plan:
+def make_plan(config: Config) -> Plan:
     """Try the environment, build the algorithm, and settle every `auto`."""
-    config = _anchored(config)
+    config = replace(config, env_folder=config.env_folder or module_folder(config.env))
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
-    spec, row, notices = probe(config, factory)
+    spec, row, notices = probe(config)
     algorithm = algos.build(config.algo, spec, derive(config.seed, Stream.WEIGHTS))
     if config.replay.her:
-        check_hindsight(Task(config, spec, factory))
+        check_hindsight(Task(config, spec))
     if config.replay.compress and not spec.of_kind("image", "recorded"):
         raise InputError(
             "replay.compress is for images, and these observations have none. Remove it."
@@ -79,48 +78,36 @@ def plan_resolved(config: Config, factory: Factory = None) -> Plan:
     if config.threads == "auto":
         weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
         heavy = weights * config.algo.batch_size >= _WORK_WORTH_THREADS or spec.image_shapes
-        config = replace(
-            config, threads=min(machine.cpu_allowance(), _MOST_THREADS) if heavy else 1
-        )
-    wanted = config.compile is True or (
-        config.compile == "auto" and suits_compiling(config, spec) and _pays(config)
-    )
-    obstacle = (
-        "it is for the CPU"
-        if config.device != "cpu"
-        else None
-        if has_compiler()
-        else "no C++ compiler (g++) was found"
-    )
-    if wanted and obstacle and (config.compile is True or config.device == "cpu"):
-        notices.append(f"The update runs uncompiled: {obstacle}.")
-    config = replace(config, compile=wanted and not obstacle)
-    if config.steps <= getattr(config.algo, "warmup_steps", 0) and not config.replay.load:
+        threads = min(machine.cpu_allowance(), _MOST_THREADS) if heavy else 1
+        config = replace(config, threads=threads)
+    compiles = config.compile
+    if compiles == "auto":
+        compiles = config.device == "cpu" and suits_compiling(config, spec) and _pays(config)
+    if compiles and config.device != "cpu":
+        notices.append("The update runs uncompiled: compiling is for the CPU.")
+    elif compiles and not has_compiler():
+        notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
+    config = replace(config, compile=compiles and config.device == "cpu" and has_compiler())
+    if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
         notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
-    return Plan(Task(config, spec, factory), algorithm, row, notices)
-
-
-def schedule_of(config: Config, loaded_steps: int = 0) -> Schedule:
-    envs = config.actors.count * config.actors.envs
-    if isinstance(config.algo, OffPolicyConfig):
-        warmup = max(0, config.algo.warmup_steps - loaded_steps)
-        return Schedule(
-            config.actors, config.steps, warmup, math.ceil(config.replay.capacity / envs)
-        )
-    history = max(config.obs.frame_stack or 1, getattr(config.algo, "prev_actions", 0))
-    return Schedule(config.actors, config.steps, 0, history + 1)
+    notices += [
+        f"No file supplies {short_name(name)}, so only this script can load the run's policy."
+        for name in select(config.algo, Role.CODE).values()
+        if name and name.startswith(usercode.IN_MEMORY)
+    ]
+    return Plan(Task(config, spec), algorithm, row, notices)
 
 
 def suits_compiling(config: Config, spec: Spec) -> bool:
     """Convolutions are library calls either way, and a recurrence unrolls into a large graph."""
-    return not (spec.image_shapes or getattr(config.algo, "recurrent", False))
+    return not (spec.image_shapes or config.algo.has_memory)
 
 
 def _pays(config: Config) -> bool:
     """Never a matter of what is cached, which would make equal commands give unequal results."""
     algo = config.algo
     if isinstance(algo, OnPolicyConfig):
-        updates = config.steps * algo.epochs / min(algo.batch_size, schedule_of(config).round_steps)
+        updates = config.steps * algo.epochs / min(algo.batch_size, Schedule.of(config).round_steps)
         return updates >= _UPDATES_WORTH_COMPILING
     assert isinstance(algo, OffPolicyConfig)
     return (config.steps - algo.warmup_steps) * algo.updates_per_step >= _UPDATES_WORTH_COMPILING
@@ -134,17 +121,16 @@ def _device(config: Config) -> Any:
 
 
 def _check_combinations(config: Config) -> None:
-    replay, schedule = config.replay, schedule_of(config)
+    replay, rows = config.replay, config.actors.steps + (config.obs.frame_stack or 1) + 2
+    least = Schedule.of(config).envs * rows
     if isinstance(config.algo, OnPolicyConfig):
-        for key in ("n_step", "prioritized", "her", "load"):
-            if getattr(replay, key) != getattr(ReplayConfig, key):
+        for key, value in select(config, Role.OFF_POLICY).items():
+            if value != keys(Config)[key].default:
                 raise InputError(
-                    f"replay.{key} is for off-policy algorithms such as sac and dqn, "
+                    f"{key} is for off-policy algorithms such as sac and dqn, "
                     f"and {config.algo.name} is on-policy. Remove it."
                 )
-    elif replay.capacity < (
-        least := schedule.envs * (config.actors.steps + (config.obs.frame_stack or 1) + 2)
-    ):
+    elif replay.capacity < least:
         raise InputError(
             f"replay.capacity={replay.capacity} cannot hold a round. It must be at least {least}."
         )
@@ -154,60 +140,3 @@ def _check_combinations(config: Config) -> None:
         raise InputError("runtime=ray needs Ray. Install rlrun's ray extra.")
     if config.ray_address and config.runtime != "ray":
         raise InputError("ray_address needs runtime=ray.")
-
-
-def _check_plain(arguments: Any) -> None:
-    """Later commands get env_args from a file, and must build the same environment."""
-    if isinstance(arguments, dict | list | tuple):
-        if isinstance(arguments, dict) and not all(isinstance(key, str) for key in arguments):
-            raise InputError(
-                "The keys in env_args must be text. Wrap the environment in a factory."
-            )
-        for value in arguments.values() if isinstance(arguments, dict) else arguments:
-            _check_plain(value)
-    elif not isinstance(arguments, str | int | float | np.generic | None):
-        kind = type(arguments).__name__
-        raise InputError(f"env_args cannot hold a {kind}. Wrap the environment in a factory.")
-
-
-def _anchored(config: Config) -> Config:
-    """The same settings, with every path made to work from any folder."""
-
-    def full(path: str | None) -> str | None:
-        return path and str(Path(path).expanduser().resolve())
-
-    encoder = config.algo.encoder and userfiles.absolute(config.algo.encoder)
-    return dataclasses.replace(
-        config,
-        env=userfiles.absolute(config.env),
-        env_folder=full(config.env_folder) or _module_folder(config.env),
-        run_dir=full(config.run_dir),
-        init_from=full(config.init_from),
-        algo=replace(config.algo, name=userfiles.absolute(config.algo.name), encoder=encoder),
-        replay=replace(config.replay, load=full(config.replay.load)),
-    )
-
-
-def _module_folder(env: str) -> str | None:
-    """Where the module of `module:Id` lies, unless it is installed."""
-    package = env.rpartition(":")[0].partition(".")[0]
-    if not package.isidentifier() or userfiles.split(env):
-        return None
-    for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
-        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
-            return None if folder.is_relative_to(sysconfig.get_path("purelib")) else str(folder)
-    return None
-
-
-def _name_of(factory: Callable[..., Any]) -> str:
-    """How later commands can find a class or function again, if they can."""
-    module, name = inspect.getmodule(factory), getattr(factory, "__name__", type(factory).__name__)
-    file = getattr(module, "__file__", None)
-    if (
-        module is None
-        or module.__name__ == "__main__"
-        or not file
-        or getattr(module, name, None) is not factory
-    ):
-        return PYTHON_OBJECT + name
-    return f"{module.__name__ if module.__package__ else file}:{name}"

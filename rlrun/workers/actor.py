@@ -12,7 +12,8 @@ from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
 from rlrun.envs.environment import Environment, Row, Task
-from rlrun.policy.policy import Player, PolicyNetwork, to_arrays
+from rlrun.policy.network import PolicyNetwork, to_arrays
+from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING
 from rlrun.store.actor_state import LONGEST_RECORD, ActorState
@@ -24,6 +25,7 @@ class Report(NamedTuple):
     episodes: list[dict[str, float]]
     seconds: dict[str, float]
     inexact: bool  # An episode could not be rebuilt, and was closed as truncated.
+    rows: tuple[tuple[int, int, Arrays], ...] = ()  # From a remote actor: ring, index and rows.
 
 
 class Actor:

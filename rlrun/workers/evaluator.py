@@ -1,4 +1,4 @@
-"""Playing a policy on fixed seeds, to score it or to film it."""
+"""Playing a policy on fixed seeds, to score it or to record it."""
 
 import itertools
 import math
@@ -14,11 +14,12 @@ from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import Arrays
 from rlrun.envs.camera import Camera
 from rlrun.envs.environment import Environment, Row, Task
-from rlrun.policy.policy import Player, PolicyNetwork, load_arrays
+from rlrun.policy.network import PolicyNetwork, load_arrays
+from rlrun.policy.player import Player
 from rlrun.reporting.video import HIGHEST_FPS, write_video
 
 
-class Evaluation(NamedTuple):
+class Scores(NamedTuple):
     episodes: list[dict[str, float]]
     cut: int  # Episodes that reached `eval.max_steps`.
 
@@ -45,15 +46,12 @@ class Evaluator:
         self._player = Player(self._network, 1)  # Only one, since torch never frees a trace.
         self.rows: list[Row] | None = None  # Set it to a list to have every row kept there.
 
-    def evaluate(
-        self, weights: Arrays, episodes: int, seed: int, sample: bool = False
-    ) -> Evaluation:
-        self._played = Evaluation([], 0)
+    def evaluate(self, weights: Arrays, episodes: int, seed: int, sample: bool = False) -> Scores:
         for _ in self._play(weights, episodes, seed, sample):
             pass
         return self._played
 
-    def film(
+    def record(
         self,
         weights: Arrays,
         path: Path,
@@ -62,7 +60,7 @@ class Evaluator:
         episodes: int,
         seed: int,
         sample: bool = False,
-    ) -> Evaluation:
+    ) -> Scores:
         """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
         config, simulator = self._task.config, self._env.simulator
         rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
@@ -75,7 +73,6 @@ class Evaluator:
 
         steps = enumerate(self._play(weights, episodes, seed, sample))
         frames = (frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
-        self._played = Evaluation([], 0)
         write_video(itertools.islice(frames, seconds and math.ceil(seconds * fps)), fps, path)  # type: ignore[arg-type]
         return self._played
 
@@ -85,6 +82,7 @@ class Evaluator:
     def _play(self, weights: Arrays, episodes: int, seed: int, sample: bool) -> Iterator[None]:
         """Yields at each state reached."""
         load_arrays(self._network, weights)
+        self._played = Scores([], 0)
         player, env, limit = self._player, self._env, self._task.config.eval.max_steps
         for episode in range(episodes):
             rng = generator(seed, Stream.EVALUATION, 2, episode) if sample else None
@@ -99,6 +97,4 @@ class Evaluator:
                 actions = player.act(rng)
                 row = env.step(actions[0], self._task.spec.action.decode(actions)[0])
             played = self._played
-            self._played = Evaluation(
-                [*played.episodes, env.summary()], played.cut + (not row["last"])
-            )
+            self._played = Scores([*played.episodes, env.summary()], played.cut + (not row["last"]))

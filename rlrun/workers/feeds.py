@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map
 
-from rlrun.core.batches import map_tensors
 from rlrun.core.spec import Arrays, Spec
 from rlrun.replay.rings import Window
 
@@ -32,7 +32,7 @@ class Feed(Protocol):
 
 
 def to_tensors(arrays: Any, device: str) -> Any:
-    return map_tensors(lambda array: torch.from_numpy(array).to(device), arrays)
+    return tree_map(lambda array: torch.from_numpy(array).to(device), arrays)
 
 
 def blank_observations(spec: Spec, count: int) -> Arrays:

@@ -1,6 +1,6 @@
 """The one learner loop."""
 
-import dataclasses
+import pickle
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ import torch
 
 from rlrun import algos
 from rlrun.compile.updater import Updater
+from rlrun.config.fields import Role, select
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
@@ -18,17 +19,15 @@ from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.core.usercode import IN_MEMORY
 from rlrun.envs.environment import Task
 from rlrun.nets.features import Features
-from rlrun.policy.policy import PolicyNetwork, load_arrays, to_arrays
+from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
 from rlrun.workers.rollout_feed import RolloutFeed
-
-# These say how often the update runs, not what it computes.
-_SCHEDULING = ("warmup_steps", "updates_per_step", "epochs")
 
 
 class Turn(NamedTuple):
@@ -67,18 +66,16 @@ class Learner:
         if config.replay.prioritized and not self._updater.gives_priorities:
             raise RunError(f'replay.prioritized needs {config.algo.name} to return a "priority".')
 
-    def load_compiled(self) -> bool:
-        """Use the compiled update if an earlier run left it in the cache."""
-        return self.compile(build=False) is None
-
     def compile(self, build: bool = True) -> str | None:
-        """Compile the update, or say why it cannot be."""
-        algo = {
-            k: v for k, v in dataclasses.asdict(self._config.algo).items() if k not in _SCHEDULING
-        }
+        """Load the compiled update, or else `build` it. If that fails, say why."""
+        config, pacing = self._config, select(self._config.algo, Role.PACING)
+        algo = {key: value for key, value in vars(config.algo).items() if key not in pacing}
+        # No source file vouches for a class from a script or a notebook.
+        code = select(config.algo, Role.CODE).values()
+        unfiled = [pickle.dumps(name) for name in code if name and name.startswith(IN_MEMORY)]
         try:
             with self._computing():
-                self._updater.compile(repr((algo, self._config.obs, self._task.spec)), build)
+                self._updater.compile(repr((algo, unfiled, config.obs, self._task.spec)), build)
         except Exception as error:
             return summarize(error).splitlines()[0][:200]
         return None

@@ -3,11 +3,14 @@
 from typing import Any
 
 import numpy as np
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map
 
-from rlrun.compile.updater import Update
+from rlrun.algos.base import Algorithm
+from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
-from rlrun.core.batches import Batch, list_tensors, map_tensors
+from rlrun.core.batches import Batch
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Environment, Task
@@ -24,12 +27,12 @@ _BLOCK_BYTES = 4_000_000
 
 class ReplayFeed:
     def __init__(
-        self, task: Task, schedule: Schedule, rings: Rings, algorithm: Any, features: Features
+        self, task: Task, schedule: Schedule, rings: Rings, algorithm: Algorithm, features: Features
     ) -> None:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
         self._algo, self._rings, replay = task.config.algo, rings, task.config.replay
-        self.update: Any = Update(algorithm, features)
+        self.update: nn.Module = UpdateModule(algorithm, features)
         hindsight = None
         if replay.her:
             goal_env = Environment(task, seed := derive(task.config.seed, Stream.PROBE))
@@ -38,7 +41,7 @@ class ReplayFeed:
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
         self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
-        batch_bytes = sum(tensor.nbytes for tensor in list_tensors(self.example()))
+        batch_bytes = sum(tensor.nbytes for tensor in tree_leaves(self.example()))
         self._block_size = max(1, _BLOCK_BYTES // batch_bytes)
 
     def example(self) -> Batch:
@@ -68,10 +71,8 @@ class ReplayFeed:
                 ring, index = self._sampler.uniform(steps, count, rng)
                 weights = np.ones(count, "float32")
             drawn = self._sampler.gather(rows, ring, index, rng)
-            action, rewards = (
-                self._rings.take("action", drawn.slots),
-                drawn.reward * self._reward_weights,
-            )
+            action = self._rings.take("action", drawn.slots)
+            rewards = drawn.reward * self._reward_weights
             flat = self._batch(
                 drawn.observation, action, rewards, drawn.discount, drawn.next_observation, weights
             )
@@ -91,4 +92,4 @@ class ReplayFeed:
 
 
 def _split(batch: Batch, shape: tuple[int, int]) -> Any:
-    return map_tensors(lambda tensor: tensor.unflatten(0, shape), batch)
+    return tree_map(lambda tensor: tensor.unflatten(0, shape), batch)

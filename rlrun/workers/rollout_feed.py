@@ -5,15 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
 
-from rlrun.compile.updater import Update
+from rlrun.algos.base import Algorithm
+from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Rollout, list_tensors, map_tensors
+from rlrun.core.batches import Rollout
 from rlrun.core.spec import Arrays
 from rlrun.envs.environment import Task
 from rlrun.nets.normalizer import Normalizer
-from rlrun.policy.policy import PolicyNetwork, load_arrays, to_arrays
+from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
@@ -44,12 +46,14 @@ class RewardScaler(nn.Module):
 
 
 class RolloutFeed:
-    def __init__(self, task: Task, schedule: Schedule, exchange: Exchange, algorithm: Any) -> None:
+    def __init__(
+        self, task: Task, schedule: Schedule, exchange: Exchange, algorithm: Algorithm
+    ) -> None:
         assert isinstance(task.config.algo, OnPolicyConfig)
         self._algo, self._spec, self._device = task.config.algo, task.spec, task.config.device
         self._schedule, self._exchange, self._algorithm = schedule, exchange, algorithm
         self._shape = (schedule.envs, schedule.actors.steps)
-        self.update: Any = Update(algorithm, None)
+        self.update: nn.Module = UpdateModule(algorithm, None)
         self._sampler = Sampler(exchange.rings, task.spec.depths)
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scaler = RewardScaler(schedule.envs, self._algo.gamma)
@@ -69,7 +73,7 @@ class RolloutFeed:
             cut_observation=blank_observations(spec, shape[0]),
             carry=np.zeros((shape[0], self._behaviour.carry_size), "float32"),
         )
-        return map_tensors(lambda block: block[0], self._epoch(data, np.random.default_rng(0)))
+        return tree_map(lambda block: block[0], self._epoch(data, np.random.default_rng(0)))
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
@@ -118,8 +122,8 @@ class RolloutFeed:
 
     def _epoch(self, data: Any, rng: np.random.Generator) -> Any:
         """Equal minibatches of shuffled rows. The last is filled up from the first."""
-        rows = len(list_tensors(data)[0])
+        rows = len(tree_leaves(data)[0])
         size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
         shape = (-(-rows // size), size)
         order = to_tensors(np.resize(rng.permutation(rows), shape[0] * size), self._device)
-        return map_tensors(lambda tensor: tensor.index_select(0, order).unflatten(0, shape), data)
+        return tree_map(lambda tensor: tensor.index_select(0, order).unflatten(0, shape), data)

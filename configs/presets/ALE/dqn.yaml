@@ -1,7 +1,3 @@
-reward_clip: 1
-obs:
-  atari: true
-  frame_stack: 4
 algo:
   hidden: [256]
   batch_size: 32
@@ -16,4 +12,3 @@ replay:
 eval:
   every: 100_000
   episodes: 3
-  max_steps: 27_000

@@ -1,7 +1,3 @@
-reward_clip: 1
-obs:
-  atari: true
-  frame_stack: 4
 algo:
   hidden: [256]
   batch_size: 256
@@ -14,4 +10,3 @@ actors:
 eval:
   every: 100_000
   episodes: 3
-  max_steps: 27_000

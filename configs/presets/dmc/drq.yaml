@@ -1,5 +1,4 @@
 # Scaled down for a CPU: DrQ-v2 has 84×84 frames, batches of 256 and layers of 1024.
-action_repeat: 2
 obs:
   pixels: true
   size: 48

@@ -1,5 +1,4 @@
 # SimBa's recipe at a CPU's size. Longer returns (replay.n_step) slow the walker down badly.
-action_repeat: 2
 algo:
   residual: true
   hidden: [128]

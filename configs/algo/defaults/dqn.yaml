@@ -1,0 +1,6 @@
+algo:
+  hidden: [128, 128]
+  batch_size: 128
+  lr: 5e-4
+actors:
+  steps: 100

@@ -1,0 +1,4 @@
+algo:
+  hidden: [64, 64]
+  batch_size: 128
+  lr: 5e-4

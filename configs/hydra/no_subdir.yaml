@@ -1,0 +1,2 @@
+# A run keeps its settings in its own config.yaml.
+output_subdir: null

@@ -1,0 +1,1 @@
+action_repeat: 2

@@ -1,0 +1,56 @@
+"""What the rest of rlrun asks of an algorithm. A user's may be any module that offers the same."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor, nn
+
+from rlrun.config.fields import Role, setting
+from rlrun.config.schema import AlgoConfig, OffPolicyConfig
+from rlrun.core.batches import Rollout
+from rlrun.nets.noise import Noise
+
+
+class Algorithm(nn.Module):
+    """Built as `Class(config, spec)`. All of its state is parameters and buffers.
+
+    `actor(observation, noise, carry)` gives the action and the next carry, and is deterministic
+    when `noise` is None. A carry is [batch, actor.carry_size] (default 0), and zero at an
+    episode's start.
+    """
+
+    # Its base says whether the algorithm is on-policy, and `has_memory` whether it remembers.
+    Config: ClassVar[type[AlgoConfig]]
+    actions: ClassVar[Literal["continuous", "discrete"] | None] = None  # None serves any.
+    for_images: ClassVar[bool] = False  # `rlrun check` suggests it only for those.
+    actor: Any
+
+    def update(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        """Learn from one batch, in place, with fixed shapes and no branch on a tensor's value.
+
+        `progress` runs from 0 to 1 over the run. Scalars that are returned get logged;
+        "priority" [batch] goes to a prioritized replay.
+        """
+        raise NotImplementedError
+
+    def prepare(self, rollout: Rollout, behaviour: Any) -> Any:
+        """On-policy only: the tensors whose rows make up the minibatches of `update`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class QLearningConfig(OffPolicyConfig):
+    """What the built-in off-policy algorithms share."""
+
+    residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
+    weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
+
+
+@dataclass(frozen=True)
+class CriticsConfig(QLearningConfig):
+    critic_hidden: tuple[int, ...] | None = setting(
+        None, "The critics' widths, if not hidden", Role.SHAPING, at_least=1
+    )
+    critics: int = setting(2, "Critics, of which the lowest value counts", Role.SHAPING, at_least=1)
+    tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)

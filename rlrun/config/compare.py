@@ -1,0 +1,40 @@
+"""Which settings may differ when a run is carried on."""
+
+from collections.abc import Iterable
+
+from rlrun.config.fields import Role, named, select
+from rlrun.config.schema import Config
+from rlrun.core.errors import InputError
+from rlrun.core.trees import differences
+
+RESUMABLE = named(Config, Role.RESUMABLE)
+
+
+def is_among(key: str, names: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies in one, as env_args.size does in env_args."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
+
+
+def check_same(stored: Config, wanted: Config, asked: Config) -> None:
+    """Refuse a `train` whose folder holds another run. `asked` is `wanted` with its `auto`s."""
+    # What `auto` chose stays chosen, even if a requeued job lands on another machine.
+    settled = {key for key, value in select(asked, Role.ARITHMETIC).items() if value == "auto"}
+    settled |= {"compile"} if wanted.compile else set()  # Compiling may have failed.
+    differing = {k: pair for k, pair in differences(stored, wanted).items() if k not in settled}
+    if "algo.name" in differing:
+        differing = {"algo": differing["algo.name"]}
+    if differing:
+        listed = "; ".join(f"{k}={old} there, {new} here" for k, (old, new) in differing.items())
+        raise InputError(
+            f"{stored.run_dir} holds a run with other settings: {listed}. "
+            "Choose another run_dir, or extend that run with `rlrun resume`."
+        )
+
+
+def check_resumable(stored: Config, wanted: Config) -> None:
+    for key in differences(stored, wanted):
+        if not is_among(key, RESUMABLE):
+            raise InputError(
+                f"{key} cannot change within a run; start a new one with init_from. "
+                f"These can: {', '.join(RESUMABLE)}."
+            )

@@ -1,0 +1,177 @@
+"""The one place where a run's settings are composed, for the command line and Python alike.
+
+The algorithm's keys and the presets depend on settings themselves. So Hydra composes a draft, they
+are put in the ConfigStore as the draft asks, and Hydra composes again.
+"""
+
+import copy
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+
+from rlrun.config.fields import keys
+from rlrun.config.overrides import for_draft, key_of, quoted
+from rlrun.config.request import Composition, Request
+from rlrun.config.schema import AlgoConfig, Config, OnPolicyConfig
+from rlrun.config.sources import BUILT_IN, exists, hydra_in, literal
+from rlrun.config.validation import parse
+from rlrun.core.errors import InputError
+from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
+from rlrun.core.usercode import Reference
+
+# A run keeps its own log and files, and stays in the folder that it was started in.
+_REFUSED = ("job.chdir", "output_subdir", "callbacks", "job_logging.handlers", "verbose")
+
+
+class Algorithms(NamedTuple):
+    """What composing must be told, since it knows no algorithm."""
+
+    schema_of: Callable[[str], type[AlgoConfig]]
+    choose: Callable[[Config], str]  # What `algo=auto` stands for.
+
+
+def compose(request: Request, algorithms: Algorithms, kept: Tree | None = None) -> Composition:
+    """`kept` values take the place of the defaults and presets for their keys."""
+    with hydra_in(request.folder, request.primary):
+        return Composer(request, algorithms, kept).compose()
+
+
+class Composer:
+    """For use inside `hydra_in`. After `compose`, its `overrides` give Hydra the run's config."""
+
+    def __init__(self, request: Request, algorithms: Algorithms, kept: Tree | None = None) -> None:
+        self._request, self._algorithms, self._kept = request, algorithms, kept or {}
+        self.overrides = for_draft(request.overrides)
+        self._typed = {key_of(override) for override in request.overrides}
+        given = flatten(request.settings).items()
+        self._code = {key: code for key, code in given if isinstance(code, Reference)}
+        python = literal(to_tree(request.settings))
+        ConfigStore.instance().store("settings", python, "python", "_global_")
+        self._store([algorithms.schema_of(name) for name in BUILT_IN], [])
+
+    def compose(self) -> Composition:
+        draft = self._compose(self._request.resolver_cache)
+        job = HydraConfig.get().job
+        variables = {name: str(value) for name, value in job.env_set.items()}
+        with env_override(variables):
+            name = self._choose_algorithm(draft)
+            schema = self._algorithms.schema_of(self._code.get("algo.name", name))
+        files = _layers(draft, name, schema)
+        while True:  # Only the full config can tell whether the algorithm has memory.
+            self._store([schema], files)
+            composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
+            config = parse(Config, self._resolve(composed), algo=schema)
+            if files == (files := _layers(composed, name, schema, config.algo.has_memory)):
+                break
+        used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
+        notices = [f"Using the preset {' and '.join(used)}; preset=none turns it off."] * bool(used)
+        if variables:
+            notices.append(f"hydra.job.env_set sets {', '.join(variables)} for this command only.")
+        return Composition(config, notices, variables)
+
+    def _store(self, schemas: list[Any], files: list[str]) -> None:
+        """The two configs that config.yaml lists and no file holds."""
+        defaults = {
+            name: key.default for each in schemas for name, key in keys(Config, algo=each).items()
+        }
+        node = OmegaConf.create(nest(literal(to_tree(defaults))))
+        for section in node.values():
+            if isinstance(section, DictConfig):
+                OmegaConf.set_struct(section, False)  # `parse` says more of a wrong key.
+        ConfigStore.instance().store("rlrun_schema", node)
+        presets = {"defaults": [*(f"/{file}@_global_" for file in files), "_self_"]}
+        ConfigStore.instance().store("rlrun_presets", presets | nest(literal(self._kept)))
+
+    def _compose(self, resolver_cache: Tree, dirname: str | None = None) -> DictConfig:
+        composed = hydra.compose(self._request.primary, self.overrides, return_hydra_config=True)
+        OmegaConf.set_cache(composed, resolver_cache)
+        if dirname is not None:  # Hydra's has the overrides that were added to the user's.
+            composed.hydra.job.override_dirname = literal(dirname)
+        HydraConfig.instance().set_config(composed)
+        for key in _REFUSED:
+            if OmegaConf.select(composed.hydra, key):
+                raise InputError(f"hydra.{key} would have no effect on an rlrun run. Remove it.")
+        return composed
+
+    def _choose_algorithm(self, draft: DictConfig) -> str:
+        """Make the algo group and `algo.name` agree, whichever of them the user set."""
+        option, name = HydraConfig.get().runtime.choices.get("algo"), _text(draft, "algo.name")
+        is_typed = "algo" in self._typed
+        if option and is_typed and "algo.name" not in self._typed:
+            name = self._name_in(option) or name
+        if name == "auto" and option and not self._name_in(option):
+            raise InputError(f"algo/{option}.yaml names no algorithm. Add, say, `name: sac` to it.")
+        if name == "auto":
+            name = self._algorithms.choose(parse(Config, self._resolve(draft) | {"algo": {}}))
+        self.overrides = list(self._request.overrides)
+        if not option or (not is_typed and self._name_in(option) not in (None, name)):
+            if exists(f"algo/{name}"):
+                self.overrides.append(f"algo={name}")
+                name = self._name_in(name) or name
+            elif option:
+                self.overrides.append("~algo")
+        self.overrides.append(f"++algo.name={quoted(literal(name))}")
+        return name
+
+    def _name_in(self, option: str) -> str | None:
+        """The algorithm that an option of the algo group stands for."""
+        if not self._request.folder:
+            return option
+        name: str | None = OmegaConf.select(hydra.compose(f"algo/{option}"), "algo.name")
+        return name
+
+    def _resolve(self, composed: DictConfig) -> Tree:
+        run_dir = self._place(composed)
+        own = copy.deepcopy(composed)
+        with open_dict(own):
+            del own["hydra"]
+        settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        return merge(settings, {"run_dir": run_dir}, nest(self._code))
+
+    def _place(self, composed: DictConfig) -> str | None:
+        """The run's folder, from `run_dir` and Hydra's own keys. Hydra is told of it too."""
+        node, job = HydraConfig.get(), self._request.job
+        leaf = job and (job if node.sweep.subdir == "." else node.sweep.subdir)
+        hydras = _tell_hydra(os.path.join(node.sweep.dir, leaf) if leaf else node.run.dir)
+        ours = composed.get("run_dir")
+        if not ours or not hydras or os.path.abspath(str(ours)) == hydras:
+            return _tell_hydra(ours or hydras)
+        if leaf:
+            return _tell_hydra(os.path.join(str(ours), leaf))
+        if ("run_dir" in self._typed) == ("hydra.run.dir" in self._typed):
+            raise InputError(f"run_dir={ours} and hydra.run.dir={node.run.dir} differ. Keep one.")
+        return _tell_hydra(ours if "run_dir" in self._typed else hydras)
+
+
+def _tell_hydra(folder: object) -> str | None:
+    path = os.path.abspath(os.path.expanduser(str(folder))) if folder else None
+    runtime: Any = HydraConfig.get().runtime
+    with read_write(runtime):  # A new folder has no name yet, and asking for it must fail.
+        runtime.output_dir = literal(path) or "${set_run_dir_to_use_output_dir}"
+    return path
+
+
+def _text(composed: DictConfig, key: str) -> str:
+    value = OmegaConf.select(composed, key, throw_on_missing=True)
+    return str(keys(Config)[key].default if value is None else value)
+
+
+def _layers(composed: DictConfig, algo: str, schema: type, has_memory: bool = False) -> list[str]:
+    """The algorithm's own defaults, then the presets for the environment's family and itself."""
+    built_in = [algo] if algo in BUILT_IN else []
+    own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
+    own += [f"{name}-memory" for name in built_in if has_memory]
+    files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
+    if _text(composed, "preset") == "auto" and ".py:" not in env:
+        parts = env.rpartition(":")[2].split("/")
+        for depth in range(len(parts)):
+            files += [
+                "/".join(["presets", *parts[: depth + 1], name]) for name in ["task", *built_in]
+            ]
+    return list(filter(exists, files))

@@ -1,0 +1,124 @@
+"""From `key=value` as people type it to Hydra's grammar. Most of it goes through as it is."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.types import RunMode
+
+from rlrun.config.fields import Key, Role, keys
+from rlrun.config.schema import Config
+from rlrun.config.sources import exists, is_group
+from rlrun.core.errors import InputError
+
+_TEXT = Role.TEXT | Role.PATH | Role.CODE
+_FOLDER = Key(None, "", {}, Role.PATH | Role.INCIDENTAL)
+_KEYS = keys(Config) | {"algo": keys(Config)["algo.name"]}
+_KEYS |= dict.fromkeys(("hydra.run.dir", "hydra.sweep.dir"), _FOLDER)
+
+
+def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]:
+    """Use it inside `hydra_in`."""
+    overrides: dict[int, str] = {}
+    # A file that is added may list a group that another override then changes.
+    for place, text in sorted(enumerate(typed), key=lambda pair: not pair[1].startswith("+")):
+        if text.startswith("~"):
+            overrides[place] = _deletion(text)
+            continue
+        if "=" not in text:
+            raise InputError(f"Settings are written key=value, and {text} is not.")
+        name, value = key_of(text), _value(text, is_sweep)
+        if name == "algo":
+            overrides[place] = f"algo{'' if _chooses_files(value) else '.name'}={value}"
+        elif name.startswith(("hydra.", "hydra/")) or "@" in name:
+            overrides[place] = f"{text.partition('=')[0]}={value}"
+        elif is_group(name) and not value.startswith("{"):
+            overrides[place] = _choice(name, value, primary, overrides.values())
+        elif name == "experiment":
+            raise InputError(f"There is no file experiment/{value}.yaml in --config-dir.")
+        else:  # A wrong key is let in, for `parse` to name the nearest right one.
+            is_known = name.partition(".")[0] in Config.__dataclass_fields__
+            overrides[place] = f"{'' if is_known else '++'}{name}={value}"
+    return tuple(overrides[place] for place in range(len(typed)))
+
+
+def parse_value(text: str, key: Key | None) -> Any:
+    """For the commands that compose nothing."""
+    parsed = None if _is_text(key, text) else _parse(text)
+    return text if parsed is None or parsed.is_sweep_override() else parsed.value()
+
+
+def for_draft(overrides: Iterable[str]) -> list[str]:
+    """Without deletions of values, which only a preset may bring."""
+    return [text for text in overrides if not text.startswith("~") or is_group(key_of(text))]
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_swept(override: str) -> bool:
+    return OverridesParser.create().parse_override(override).is_sweep_override()
+
+
+def quoted(text: str) -> str:
+    """If Hydra would read it as anything but this text."""
+    is_plain = (parsed := _parse(text)) is not None and parsed.value() == text
+    return text if is_plain else QuotedString(text, Quote.single).with_quotes()
+
+
+def _value(override: str, is_sweep: bool) -> str:
+    key, value = _KEYS.get(key_of(override)), override.partition("=")[2]
+    parsed = _parse(value)
+    is_several = parsed is not None and parsed.is_sweep_override()
+    if key and _is_text(key, value) and not (is_several and value.endswith(")")):
+        # Hydra's grammar would choke on many a path. One that says where to run is never swept.
+        names_a_file = os.path.exists(value) or os.path.exists(value.rpartition(":")[0])
+        swept = is_sweep and Role.INCIDENTAL not in key.roles and not names_a_file
+        return ",".join(map(quoted, value.split(",") if swept else [value]))
+    if is_several and not is_sweep:
+        raise InputError(f"{override} is several values. Add -m for a sweep, or write [{value}].")
+    return quoted(value) if parsed is None else value
+
+
+def _deletion(override: str) -> str:
+    """Hydra refuses to delete a key that holds null, which is what deleting would leave in it."""
+    key = _KEYS.get(override[1:])
+    return f"{override[1:]}=null" if key and key.default is None else override
+
+
+def _chooses_files(value: str) -> bool:
+    parsed = _parse(value)
+    assert parsed is not None
+    if value.startswith("glob("):
+        return True
+    options = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]
+    return all(exists("algo/" + option.strip("'\"")) for option in options)
+
+
+def _choice(group: str, value: str, primary: str, earlier: Iterable[str]) -> str:
+    """With a + if no defaults list has the group, and otherwise without, whichever was typed."""
+    loader = GlobalHydra.instance().config_loader()
+    single = [text for text in earlier if not is_swept(text)]
+    for option in loader.get_group_options(group)[:1]:
+        with suppress(HydraException):
+            loader.compute_defaults_list(primary, [*single, f"{group}={option}"], RunMode.MULTIRUN)
+            return f"{group}={value}"
+    return f"+{group}={value}"
+
+
+def _is_text(key: Key | None, value: str) -> bool:
+    in_quotes = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    return bool(key and key.roles & _TEXT) and value != "null" and not in_quotes
+
+
+def _parse(value: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_override(f"key={value}")
+    except HydraException:
+        return None

@@ -1,0 +1,54 @@
+"""What goes into composing a run's settings, and what comes out."""
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hydra.core.utils import env_override
+
+from rlrun.config.fields import Role, named
+from rlrun.config.schema import Config
+from rlrun.config.sources import PRIMARY
+from rlrun.config.validation import canonical, check_storable
+from rlrun.core import usercode
+from rlrun.core.errors import InputError
+from rlrun.core.trees import Tree, flatten, merge, nest
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that the user asked for."""
+
+    overrides: tuple[str, ...] = ()  # In Hydra's grammar.
+    folder: Path | None = None
+    primary: str = PRIMARY
+    settings: Tree = field(default_factory=dict)  # From Python.
+    job: str | None = None  # Its name, if it is one of a sweep.
+    resolver_cache: Tree = field(default_factory=dict)  # So that a sweep has one ${now:...}.
+
+    @classmethod
+    def from_python(cls, settings: Mapping[str, Any]) -> "Request":
+        tree = canonical(settings)
+        for key in named(Config, Role.CODE):
+            if callable(code := flatten(tree).get(key)):
+                tree = merge(tree, nest({key: usercode.refer_to(code)}))
+            elif not isinstance(code, str | os.PathLike | None):
+                raise InputError(
+                    f"Every worker builds its own {key.removesuffix('.name')}: give a name, "
+                    f"a class or a factory, not an instance of {type(code).__name__}."
+                )
+        for key in ("env_args", "vars"):
+            check_storable(key, tree.get(key))
+        return cls(("+python=settings",), settings=tree)
+
+
+class Composition(NamedTuple):
+    config: Config  # Only what depends on the machine is still `auto`.
+    notices: list[str]
+    variables: dict[str, str]  # From hydra.job.env_set.
+
+    def setting_variables(self) -> AbstractContextManager[None]:
+        return env_override(self.variables)

@@ -1,0 +1,77 @@
+"""A sweep as Hydra sees it: its task function, and the launcher that runs jobs side by side."""
+
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from omegaconf import DictConfig, OmegaConf
+
+from rlrun.config.overrides import is_swept, key_of, quoted
+from rlrun.config.request import Request
+
+Outcome = float | Exception
+_LONGEST_NAME = 120
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Hydra's task function. Other launchers call it for each job; ours uses `run_many`."""
+
+    request: Request
+    run_one: Callable[[Request], float]
+    run_many: Callable[[list[Request], Path], list[Outcome]]
+
+    def __call__(self, config: DictConfig) -> float:
+        hydra = HydraConfig.get()
+        return self.run_one(self.job(config, hydra.overrides.task, hydra.job.num, hydra.job.id))
+
+    def job(self, config: DictConfig, overrides: Sequence[str], number: int, id_: str) -> Request:
+        """Each job is composed as a run of its own, since its presets depend on its values."""
+        typed = self.request.overrides
+        hydras = [text for text in typed if key_of(text).startswith(("hydra.", "hydra/"))]
+        hydras += [f"hydra.job.num={number}", f"hydra.job.id={quoted(id_)}"]
+        unswept = {key_of(text) for text in typed if not is_swept(text)}
+        name = _name([text for text in overrides if key_of(text) not in unswept])
+        cache = dict(OmegaConf.get_cache(config))
+        return replace(
+            self.request, overrides=(*hydras, *overrides), job=name, resolver_cache=cache
+        )
+
+
+def _name(swept: list[str]) -> str:
+    """From the job's own values, so that it keeps its folder when the sweep is widened."""
+    plain = (text.lstrip("+").replace("algo.name=", "algo=").replace("'", "") for text in swept)
+    full = ",".join(plain) or "run"
+    name = re.sub(r"[^\w=,.+\[\]-]+", "_", full)
+    if name == full and len(name) <= _LONGEST_NAME:
+        return name
+    return f"{name[-_LONGEST_NAME:]}-{zlib.crc32(full.encode()):08x}"
+
+
+class SideBySide(Launcher):
+    def setup(self, *, hydra_context: Any, task_function: Any, config: DictConfig) -> None:
+        self._sweep, self._config = task_function, config
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> list[JobReturn]:
+        numbered = enumerate(job_overrides, initial_job_idx)
+        jobs = [self._sweep.job(self._config, own, number, str(number)) for number, own in numbered]
+        ends = self._sweep.run_many(jobs, Path(self._config.hydra.sweep.dir).resolve())
+        statuses = {True: JobStatus.FAILED, False: JobStatus.COMPLETED}
+        return [
+            JobReturn(overrides, status=statuses[isinstance(end, Exception)], _return_value=end)
+            for overrides, end in zip(job_overrides, ends, strict=True)
+        ]
+
+
+def register_launcher() -> None:
+    """Hydra takes launchers from hydra_plugins alone, which every Hydra program would import."""
+    Plugins.instance().class_name_to_class["hydra_plugins.rlrun.SideBySide"] = SideBySide

@@ -1,0 +1,58 @@
+"""Bringing what an earlier version stored up to date, in memory, one version at a time."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rlrun.core.errors import DamagedFileError, InputError
+from rlrun.core.spec import Arrays
+from rlrun.core.trees import Tree, merge
+
+
+class Migration(NamedTuple):
+    """From one format version to the next."""
+
+    # Of a run or a policy. A new key gets the value that does what was done without it.
+    settings: Callable[[Tree], Tree]
+    # Of a checkpoint, given its settings.
+    state: Callable[[Arrays, Tree], Arrays]
+    # Keys whose default or preset changed. The command that began an old run keeps its values.
+    new_defaults: tuple[str, ...]
+
+
+def _settings_of_2(settings: Tree) -> Tree:
+    is_drq = settings["algo"]["name"] == "drq"  # It took no notice of its target_noise.
+    return merge(settings, {"vars": {}}, {"algo": {"target_noise": None}} if is_drq else {})
+
+
+def _state_of_2(arrays: Arrays, settings: Tree) -> Arrays:
+    unused = ("learner/algorithm/target_head.",) if settings["algo"]["name"] == "drq" else ()
+    return {name: array for name, array in arrays.items() if not name.startswith(unused)}
+
+
+_TASK_PRESETS = ("action_repeat", "reward_clip", "obs.atari", "obs.frame_stack")
+_MIGRATIONS = [
+    Migration(_settings_of_2, _state_of_2, (*_TASK_PRESETS, "eval.max_steps")),
+]
+FORMAT_VERSION = len(_MIGRATIONS) + 1
+VERSION_KEY = "format_version"
+
+
+def since(version: object, source: object) -> list[Migration]:
+    """What it takes to read `source`, which has this version."""
+    if not isinstance(version, int) or version < 1:
+        raise DamagedFileError(f"{source} was not written by rlrun: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{source} has format version {version}, and this rlrun reads up to "
+            f"{FORMAT_VERSION}. Upgrade rlrun to open it."
+        )
+    return _MIGRATIONS[version - 1 :]
+
+
+def upgrade_settings(settings: Tree, version: object, source: object) -> Tree:
+    try:
+        for migration in since(version, source):
+            settings = migration.settings(settings)
+    except (KeyError, TypeError) as error:
+        raise DamagedFileError(f"{source} lacks settings that its version has: {error}.") from None
+    return settings

@@ -1,0 +1,142 @@
+"""Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
+
+import importlib.util
+import inspect
+import sys
+import sysconfig
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from rlrun.core.errors import InputError, suggest, summarize
+
+IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
+
+
+class Reference(str):
+    """A name that brings its object along, to other processes too."""
+
+    target: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot send a class that was defined in a notebook or a function.
+        return _receive, (cloudpickle.dumps(self.target), str(self))
+
+    def __deepcopy__(self, memo: object) -> "Reference":
+        return self
+
+
+def _receive(pickled: bytes, name: str) -> Reference:
+    return refer_to(cloudpickle.loads(pickled), name)
+
+
+def refer_to(target: Any, name: str | None = None) -> Reference:
+    if isinstance(target, Reference):
+        return target
+    reference = Reference(name or _name_of(target))
+    reference.target = target
+    return reference
+
+
+def _name_of(target: Any) -> str:
+    """How later commands can find it again, if they can."""
+    module, name = inspect.getmodule(target), getattr(target, "__name__", type(target).__name__)
+    file = getattr(module, "__file__", None)
+    if (
+        not (module and file)
+        or module.__name__ == "__main__"
+        or vars(module).get(name) is not target
+    ):
+        return IN_MEMORY + name
+    return f"{module.__name__ if module.__package__ else Path(file).resolve()}:{name}"
+
+
+def split(reference: str) -> tuple[Path, str] | None:
+    """The file and the name, or None if `reference` does not have this form."""
+    file, _, name = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise InputError(f"{reference} needs the name of what to use in it: {reference}:NAME.")
+    return (Path(file).expanduser(), name) if file.endswith(".py") else None
+
+
+def locate(reference: str) -> str:
+    """The same reference, valid from any folder, and with its object if this script defines it."""
+    if reference.startswith(IN_MEMORY):
+        found = getattr(sys.modules["__main__"], reference.removeprefix(IN_MEMORY), None)
+        return refer_to(found) if getattr(found, "__module__", "") == "__main__" else reference
+    parts = split(reference)
+    return f"{parts[0].resolve()}:{parts[1]}" if parts else reference
+
+
+def announce(*references: object) -> None:
+    """Say which code a stored run is about to make us import."""
+    names = (reference for reference in references if type(reference) is str)
+    for source in filter(None, dict.fromkeys(name.rpartition(":")[0] for name in names)):
+        print(f"Importing {source}, which the run names.", file=sys.stderr, flush=True)
+
+
+def is_code(reference: str) -> bool:
+    """As against a built-in name or an id."""
+    return bool(split(reference)) or ":" in reference or reference.startswith(IN_MEMORY)
+
+
+def load(reference: str) -> Any:
+    if isinstance(reference, Reference):
+        return reference.target
+    if reference.startswith(IN_MEMORY):
+        raise InputError(
+            f"This run's {reference.removeprefix(IN_MEMORY)} was a Python object, which no file "
+            "supplies. Pass it to rlrun.train or rlrun.resume again. An environment can also be "
+            "put in a file, and named by env=FILE.py:NAME."
+        )
+    if not is_code(reference):
+        raise InputError(f"{reference} should have the form FILE.py:NAME.")
+    source, _, name = reference.rpartition(":")
+    try:
+        is_file = source.endswith(".py")
+        module = _import(Path(source).resolve()) if is_file else importlib.import_module(source)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"Importing {source} failed. {summarize(error)}") from error
+    if not callable(getattr(module, name, None)):
+        own = (
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        )
+        raise InputError(f"{source} defines no class or function {name}. {suggest(name, own)}")
+    return getattr(module, name)
+
+
+def imported() -> set[Path]:
+    """The source files of the modules loaded so far that are neither installed nor rlrun's."""
+    installed = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+    names = (
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    )
+    files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
+    return {
+        file for file in files if not any(map(file.is_relative_to, installed)) and file.is_file()
+    }
+
+
+def _import(file: Path) -> ModuleType:
+    # A name of its own, so that a file called `random.py` or `env.py` displaces nothing.
+    name = f"rlrun_user_{zlib.crc32(bytes(file)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if not file.is_file():
+        raise InputError(f"There is no file {file}.")
+    if str(file.parent) not in sys.path:
+        sys.path.insert(0, str(file.parent))  # It may import its siblings.
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,60 @@
+"""Recording GIFs in a disposable process, for which training never waits."""
+
+import functools
+from concurrent.futures import Future
+from pathlib import Path
+
+from rlrun.backends.handles import Handle
+from rlrun.backends.processes import ProcessHandle
+from rlrun.config.schedule import is_due
+from rlrun.training.callbacks import Callback
+from rlrun.training.loop import Loop
+from rlrun.workers.evaluator import Evaluator, Scores
+
+
+class Recording(Callback):
+    _recorder: Handle[Evaluator] | None = None  # While a GIF is being recorded.
+
+    def on_round(self, run: Loop) -> None:
+        progress = run.progress
+        if not run.is_ending and is_due(run.config.gif.every, progress.filmed_step, progress.step):
+            progress.filmed_step = progress.step
+            if not self._recorder:
+                self._start(run)
+
+    def on_end(self, run: Loop) -> None:
+        self._finish(run)
+        if not run.folder.gif(run.config, run.progress.step).exists():
+            self._start(run)
+            self._finish(run)
+
+    def close(self) -> None:
+        if recorder := self._recorder:
+            self._recorder = None
+            recorder.stop()
+
+    def _start(self, run: Loop) -> None:
+        gif, path = run.config.gif, run.folder.gif(run.config, run.progress.step)
+        humble = functools.partial(ProcessHandle, niceness=19)
+        self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, run.task, True)
+        call = self._recorder.submit(
+            Evaluator.record, run.weights, path, gif.width, gif.seconds, 1, run.config.seed
+        )
+        call.add_done_callback(functools.partial(self._report, run, path))
+
+    def _finish(self, run: Loop) -> None:
+        while self._recorder:
+            run.stop_request.raise_if_made()
+            run.supervisor.wait()
+
+    def _report(self, run: Loop, path: Path, call: Future[Scores]) -> None:
+        self.close()
+        if call.cancelled():
+            return
+        if error := call.exception():
+            *traceback, cause = str(error).removeprefix("The recorder failed: ").splitlines()
+            if traceback:
+                run.console.log(str(error))
+            run.console.say_once(f"No GIF was recorded. {cause}")
+        else:
+            run.console.say(f"Recorded {path}")

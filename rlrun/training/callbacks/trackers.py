@@ -1,0 +1,61 @@
+"""Callbacks that only watch the metrics: the console's progress line, and TensorBoard."""
+
+import time
+from collections import defaultdict, deque
+from contextlib import ExitStack
+from statistics import fmean
+from typing import Any
+
+from rlrun.store.metrics import Row
+from rlrun.training.callbacks import Callback
+from rlrun.training.loop import Loop
+
+
+class ProgressLine(Callback):
+    def on_start(self, run: Loop, cleanup: ExitStack) -> None:
+        self._marks = deque([(run.progress.seconds, run.progress.step)], maxlen=10)
+        self._returns: deque[float] = deque(maxlen=20)
+
+    def on_episodes(self, run: Loop, episodes: list[Row]) -> None:
+        self._returns.extend(episode["return"] for episode in episodes)
+
+    def on_metrics(self, run: Loop, row: Row) -> None:
+        if "rate/steps" not in row:
+            return
+        seconds, step = run.progress.seconds, run.progress.step
+        if step == self._marks[0][1]:
+            self._marks.clear()  # Start-up is no guide to the time left.
+        self._marks.append((seconds, step))
+        since, first_step = self._marks[0]
+        rate = (step - first_step) / max(seconds - since, 1e-9)
+        steps = run.schedule.rounds * run.schedule.round_steps
+        run.console.show(step, steps, rate, fmean(self._returns) if self._returns else None)
+
+
+class TensorBoard(Callback):
+    """It gets the means since the last row of rates, for its events are slow to write."""
+
+    def on_start(self, run: Loop, cleanup: ExitStack) -> None:
+        from tensorboard.compat.proto.event_pb2 import SessionLog
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        path = run.folder.path / "tensorboard" / f"events.out.tfevents.{time.time_ns()}.rlrun"
+        path.parent.mkdir(exist_ok=True)
+        self._writer = RecordWriter(cleanup.enter_context(path.open("wb", buffering=0)))
+        self._unwritten: dict[str, list[float]] = defaultdict(list)
+        self._write(file_version="brain.Event:2")
+        # A start event makes TensorBoard forget what it has read from that step on.
+        self._write(step=run.progress.step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def on_metrics(self, run: Loop, row: Row) -> None:
+        for name in row.keys() - {"step", "updates", "seconds"}:
+            self._unwritten[name].append(row[name])
+        if "rate/steps" in row:
+            means = [{"tag": k, "simple_value": fmean(v)} for k, v in self._unwritten.items()]
+            self._write(step=run.progress.step, summary={"value": means})
+            self._unwritten.clear()
+
+    def _write(self, **fields: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -1,0 +1,85 @@
+"""What a new run takes from another: weights by `init_from`, and experience by `replay.load`."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from rlrun.config.fields import Role, keys, select
+from rlrun.config.schema import OffPolicyConfig
+from rlrun.core import storage
+from rlrun.core.errors import InputError
+from rlrun.core.spec import Arrays, Spec
+from rlrun.core.trees import to_tree
+from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
+from rlrun.replay.chunks import Chunk
+from rlrun.store import checkpoints
+from rlrun.store.checkpoints import Checkpoint
+from rlrun.store.folder import RunFolder, policy_file
+from rlrun.training.plan import Plan
+
+
+def _newest_checkpoint(path: Path) -> Checkpoint:
+    folder, named = RunFolder.find(path)
+    checkpoint = checkpoints.load(named) if named else checkpoints.load_newest(folder)[0]
+    if checkpoint is None:
+        raise InputError(f"{path} has no checkpoint yet.")
+    return checkpoint
+
+
+def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
+    """The actor and the normalizer; from a run of the same algorithm, its other networks too."""
+    weights, header = storage.read(policy_file(source), "policy")
+    theirs, ours = header["config"]["algo"], to_tree(select(plan.config.algo, Role.SHAPING))
+    differing = {key: theirs[key] for key in ours if theirs.get(key, ours[key]) != ours[key]}
+    settings = "".join(f" algo.{k}={json.dumps(v).replace(' ', '')}" for k, v in differing.items())
+
+    def take(module: nn.Module, arrays: Arrays) -> None:
+        # Other buffers, such as Adam's moments and exploration rates, start afresh.
+        learned = dict(module.named_parameters())
+        own = {
+            k: v for k, v in to_arrays(module).items() if k in learned or k.startswith("features.")
+        }
+        check_shapes(f"init_from={source} (algo={theirs['name']}{settings})", own, arrays)
+        for name, values in own.items():
+            values[...] = arrays[name]
+
+    take(network, weights)
+    has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
+    if has_state and theirs["name"] == plan.config.algo.name:
+        learned = _newest_checkpoint(Path(source)).learner
+        take(plan.algorithm, storage.under_prefix("algorithm", learned))
+
+
+def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:
+    """The rows of a saved replay or of a run, with actions as this run's algorithm writes them."""
+    if path.is_dir():
+        checkpoint = _newest_checkpoint(path)
+        settings = RunFolder.find(path)[0].read_settings()["algo"]
+        # By its keys, so that the run's own code need not be at hand.
+        if not checkpoint.chunks or not settings.keys() >= keys(OffPolicyConfig).keys():
+            raise InputError(
+                f"{path} holds no experience, being new or on-policy. "
+                "`rlrun eval RUN save=FILE` records some."
+            )
+        chunk, theirs = Chunk.join(checkpoint.read_rows()), checkpoint.spec.action
+    else:
+        chunk, theirs = Chunk.from_arrays(*storage.read(path, "replay")), None
+    fields = {name: spec.fields[name] for name in ("action", "reward")}
+    for name, ((size,), _) in fields.items():
+        if name not in chunk.fields or math.prod(chunk.fields[name].shape) != size:
+            raise InputError(f"The {name}s in {path} should have {size} values each.")
+    for rows in chunk.rows:
+        if theirs != spec.action:
+            rows["action"] = spec.action.encode(
+                np.array(theirs.decode(rows["action"])) if theirs else rows["action"]
+            )
+        rows["reward"] = rows["reward"].reshape(len(rows["t"]), spec.reward_size).astype("float32")
+        if not all(
+            np.isfinite(values).all() for values in rows.values() if values.dtype.kind == "f"
+        ):
+            raise InputError(f"{path} holds NaN or infinity.")
+        rows["reward"] = rows["reward"].clip(-reward_limit, reward_limit)
+    return chunk._replace(fields=chunk.fields | fields)

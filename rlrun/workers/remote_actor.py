@@ -1,0 +1,39 @@
+"""An actor on another machine: weights come with each call, and rows go with its reply."""
+
+import tempfile
+from pathlib import Path
+
+from rlrun.config.schedule import Schedule
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.spec import Arrays
+from rlrun.store.actor_state import ActorState
+from rlrun.workers.actor import Actor, Report
+from rlrun.workers.code_bundle import CodeBundle
+
+
+class RemoteActor:
+    def __init__(
+        self,
+        heartbeat: Heartbeat,
+        bundle: CodeBundle,
+        schedule: Schedule,
+        index: int,
+        state: ActorState,
+    ) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        task = bundle.unpack(Path(self._folder.name))
+        self._actor = Actor(heartbeat, self, task, schedule, index, state)
+
+    def step(self, round_: int, weights: Arrays) -> Report:
+        self._weights, self._rows = weights, list[tuple[int, int, Arrays]]()
+        return self._actor.step(round_)._replace(rows=tuple(self._rows))
+
+    def weights(self, version: int) -> Arrays:
+        return self._weights
+
+    def write(self, ring: int, at: int, rows: Arrays) -> None:
+        self._rows.append((ring, at, rows))
+
+    def close(self) -> None:
+        self._actor.close()
+        self._folder.cleanup()

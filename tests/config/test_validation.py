@@ -1,0 +1,90 @@
+"""Each setting works, or is refused with its cause."""
+
+import pytest
+import torch
+from helpers import ENVS, cli, config_of, policy_bytes, train
+
+import rlrun
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("stpes=5", "Did you mean steps"),
+        ("+typo=1", "no setting typo"),
+        ("lr=0.1", "Did you mean algo.lr"),
+        ("algo=sac env=Pendulum-v1 algo.epochs=3", "no setting algo.epochs"),
+        ("algo=sca", "Did you mean sac"),
+        ("env=CartPol-v1", "Did you mean CartPole-v1"),
+        ("env=Taxi-v3", "Taxi-v4"),
+        ("env=dmc/walker-wlak", "Did you mean dmc/walker-walk"),
+        ("env=missing.py:Env", "no file"),
+        (f"env={ENVS}:Countin", "Did you mean Counting"),
+        (f"env={ENVS}", "NAME"),
+        ("env=no_such_module:Env-v0", "No module named"),
+        ("+env_args.colour=red", "Check env_args"),
+        ("algo.gamma=1.5", "at least 0 and at most 1"),
+        ("algo.lr=nan", "finite"),
+        ("algo.hidden=[64,0]", "at least 1"),
+        ("steps=0", "at least 1"),
+        ("steps=1.5", "integer"),
+        ("steps=true", "not be true or false"),
+        ("actors=4", "group of settings"),
+        ("runtime=threads", "'processes', 'inline' or 'ray'"),
+        ("seed=0,1", "Add -m"),
+        ("seed", "key=value"),
+        ("replay.n_step=3", "off-policy"),
+        ("algo=dqn replay.her=future", "achieved_goal"),
+        ("algo=dqn replay.capacity=10", "at least"),
+        ("replay.compress=true", "for images"),
+        ("reward_weights=[1,2]", "the reward has 1"),
+        (f"env={ENVS}:OldStep", "old gym API"),
+        (f"env={ENVS}:OldReset", "old gym API"),
+        (f"env={ENVS}:WrongShape", r"its space says \(3,\)"),
+        (f"env={ENVS}:NeedsInfo algo=dqn replay.her=future", "effort"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(rlrun.InputError, match=message):
+        config_of(*arguments.split())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_refused():
+    with pytest.raises(rlrun.InputError, match="device=cpu"):
+        train(device="cuda")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "train +typo=1",
+        "train init_from=nowhere",
+        "trian",
+        "eval nowhere",
+        "train -m seed=0,1 typo=1",
+    ],
+)
+def test_bad_input_exits_2_with_no_traceback_and_no_folder(arguments, tmp_path):
+    result = cli(*arguments.split(), status=2)
+    assert result.stderr.startswith("rlrun: ") and len(result.stderr.splitlines()) == 1
+    assert not list(tmp_path.glob("outputs/*"))
+
+
+def test_numbers_in_any_spelling_and_presets_under_overrides():
+    assert {config_of(f"steps={text}").steps for text in ("1e5", "100_000", "100000")} == {100_000}
+    tuned, plain = (
+        config_of("env=Pendulum-v1", "algo.gamma=0.5", f"preset={p}") for p in ("auto", "none")
+    )
+    assert tuned.algo.name == "sac" and tuned.algo.gamma == plain.algo.gamma == 0.5
+    assert tuned.algo.hidden != plain.algo.hidden and config_of().algo.name == "ppo"
+
+
+def test_the_same_command_carries_on_and_other_settings_are_refused(capsys):
+    before = policy_bytes(train(run_dir="run"))
+    assert train(run_dir="run").steps == 160 and "already finished" in capsys.readouterr().out
+    with pytest.raises(rlrun.InputError, match="seed=0 there, 1 here"):
+        train(run_dir="run", seed=1)
+    with pytest.raises(rlrun.InputError, match=r"algo\.lr cannot change"):
+        rlrun.resume("run", algo={"lr": 1})
+    assert policy_bytes("run") == before

@@ -1,0 +1,59 @@
+"""Grouping runs, and summing them up."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    train,
+)
+from PIL import Image
+
+import rlrun
+from rlrun.cli import plot
+from rlrun.reporting.curves import estimate
+
+
+def test_the_interquartile_mean_ignores_outliers():
+    centre, low, high = estimate(np.array([-1000, 0, 1, 2, 3, 4, 5, 1000]))
+    assert centre == 2.5 and low < centre < high
+
+
+def plotted(*arguments):
+    plot.run(["runs", "csv=table.csv", *arguments])
+    return list(csv.DictReader(Path("table.csv").read_text().splitlines()))
+
+
+def test_plot_pools_runs_that_were_extended_or_are_still_going():
+    quick = {"steps": 80, "eval__every": 40, "runtime": "inline"}
+    short = train(run_dir="runs/0", **quick)
+    extended = rlrun.resume(train(run_dir="runs/1", seed=1, **quick), steps=160)
+    other = train(run_dir="runs/deep/other", algo__lr=0.01, **quick)
+    with (other.path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 2')
+    rows = plotted("x=seconds")
+    assert [(row["settings"], row["runs"]) for row in rows] == [
+        ("sac algo.lr=0.0003", "2"),
+        ("sac algo.lr=0.01", "1"),
+    ]
+    assert float(rows[0]["iqm"]) == pytest.approx((short.score + extended.score) / 2, rel=1e-4)
+    assert Image.open("curves.png").width > 400
+
+
+def test_plot_keeps_other_lengths_apart_unless_a_run_was_only_cut_short():
+    quick = {"runtime": "inline", "checkpoint__every": 80}
+    train(run_dir="runs/0", steps=80, **quick)
+    train(run_dir="runs/1", seed=1, **quick)
+    rlrun.resume(train(run_dir="runs/2", seed=2, **quick).path / "checkpoints/80", steps=100)
+    found = [(row["settings"], row["runs"], row["least steps"]) for row in plotted()]
+    assert found == [("sac steps=160", "2", "100"), ("sac steps=80", "1", "80")]
+
+
+def test_plot_shows_what_makes_two_algorithms_tasks_unequal():
+    train("sac", run_dir="runs/0", runtime="inline", action_repeat=2)
+    train("td3", run_dir="runs/1", runtime="inline", obs__frame_stack=2)
+    assert [row["settings"] for row in plotted()] == [
+        "sac action_repeat=2 obs.frame_stack=1",
+        "td3 action_repeat=1 obs.frame_stack=2",
+    ]

@@ -1,0 +1,89 @@
+"""GIFs and MP4s."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    ENVS,
+    cli,
+    overrides,
+    tiny,
+    train,
+)
+from moviepy import VideoFileClip
+from PIL import Image, ImageSequence
+
+from rlrun.cli import render
+
+
+def frames_of(path):
+    with Image.open(path) as gif:
+        frames = [
+            (np.array(frame.convert("RGB")), frame.info["duration"])
+            for frame in ImageSequence.Iterator(gif)
+        ]
+        return [picture for picture, _ in frames], [delay for _, delay in frames], gif.info["loop"]
+
+
+@pytest.mark.parametrize("fps", [4, 15, 30, 125])
+def test_films_run_in_real_time_and_loop(fps):
+    run = train(
+        env=f"{ENVS}:Counting",
+        env_args={"longest": 0, "fps": fps},
+        max_episode_steps=10 * fps,
+        eval__max_steps=9999,
+    )
+    render.run([str(run.path), "width=32"])
+    pictures, delays, loop = frames_of(run.path / "render.gif")
+    assert sum(delays) == pytest.approx(10_000, rel=0.05) and min(delays) >= 20 and loop == 0
+    assert pictures[0].shape == (32, 32, 3) and (pictures[0] != pictures[1]).any()
+    render.run([str(run.path), "out=film.mp4", "width=33", "policy=best"])
+    with VideoFileClip("film.mp4") as clip:
+        assert clip.duration == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize("env", ["dmc/cartpole-swingup", "InvertedPendulum-v5"])
+def test_mujoco_is_filmed_with_no_display_and_no_back_end_named(env):
+    variables = {
+        k: v
+        for k, v in os.environ.items()
+        if k not in ("DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
+    }
+    cli(
+        "train",
+        *overrides(
+            tiny(env=env, gif={"enabled": True, "seconds": 0.2, "width": 64}, run_dir="run")
+        ),
+        env=variables,
+    )
+    pictures, _, _ = frames_of(next(Path("run/gifs").glob("*_160.gif")))
+    assert pictures[0].std() > 10
+
+
+def test_the_camera_follows_a_body_that_moves_away():
+    code = """
+from rlrun.config.schema import Config
+from rlrun.envs import camera, simulators
+hopper = simulators.build(Config(env="Hopper-v5"), render=True).unwrapped
+hopper.reset(seed=0)
+film = camera.Camera(hopper, 64)
+for distance in (0, 12):
+    hopper.set_state(hopper.init_qpos + [distance, 0, 0, 0, 0, 0], hopper.init_qvel)
+    frame = film.frame().astype(int)
+    print((frame[..., 0] > frame[..., 1] + 10).sum())  # Only the hopper is reddish.
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    near, far = map(int, output.split())
+    assert near > 20 and far == pytest.approx(near, rel=0.3)
+
+
+def test_with_no_back_end_training_finishes_with_one_warning():
+    settings = tiny(env="dmc/cartpole-swingup", gif={"enabled": True, "every": 40})
+    variables = {k: v for k, v in os.environ.items() if k != "PYOPENGL_PLATFORM"} | {
+        "MUJOCO_GL": "disable"
+    }
+    assert cli("train", *overrides(settings), env=variables).stdout.count("apt-get install") == 1
