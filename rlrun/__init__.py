@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rlrun.replay.standalone import Replay
     from rlrun.training.launch import Run
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Normalizer",

@@ -15,6 +15,10 @@ import yaml
 from helpers import ROOT, train, weights
 
 import rlrun
+from rlrun import algos
+from rlrun.core.migrations import FORMAT_VERSION
+from rlrun.core.trees import flatten, to_tree
+from rlrun.store.folder import RunFolder
 
 RELEASES = sorted(ROOT.glob("tests/released/*"))
 STORED = sorted(path for path in ROOT.glob("tests/stored/v*") if path.name != "v1")
@@ -96,6 +100,18 @@ def test_the_command_that_began_a_stored_run_carries_it_on_with_its_own_settings
     assert_nearly_the_same(weights(run), weights(folder))
     with pytest.raises(rlrun.InputError, match=r"eval\.every=10000 there, 7 here"):
         rlrun.train(**settings | {"eval.every": 7}, run_dir=run)
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=named)
+def test_no_setting_of_a_stored_run_falls_to_todays_default(folder):
+    """If this fails, a new key needs a migration."""
+    settings = RunFolder(folder).read_settings()
+    today = to_tree(algos.to_config(settings))
+    assert settings.keys() == today.keys() and flatten(settings) == flatten(today)
+
+
+def test_todays_format_has_its_fixtures():
+    assert ROOT / "tests" / "stored" / f"v{FORMAT_VERSION}" in STORED
 
 
 @pytest.mark.parametrize("folder", STORED, ids=named)

@@ -78,12 +78,8 @@ class DQN(Algorithm):
         self.config = config
         self.actor = ActorNetwork(config, spec)
         self.target_values = frozen_copy(self.actor.values)
-        self.optimizer = Adam(
-            self.actor,
-            lr=config.lr,
-            weight_decay=config.weight_decay,
-            max_grad_norm=config.max_grad_norm,
-        )
+        decay, limit = config.weight_decay, config.max_grad_norm
+        self.optimizer = Adam(self.actor, lr=config.lr, weight_decay=decay, max_grad_norm=limit)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         config = self.config

@@ -114,13 +114,10 @@ class PPO(Algorithm):
     @torch.no_grad()
     def prepare(self, rollout: Rollout, behaviour: ActorCritic) -> Minibatch:
         """The whole rollout as one minibatch. `behaviour` is the actor that collected it."""
-        gamma = self.config.gamma
-        policy, values, carries = behaviour.unroll(
-            rollout.observation, rollout.carry, rollout.first
-        )
-        after_cuts, _ = behaviour.memory(
-            behaviour.encoder(rollout.cut_observation), carries[rollout.cut]
-        )
+        gamma, first = self.config.gamma, rollout.first
+        policy, values, carries = behaviour.unroll(rollout.observation, rollout.carry, first)
+        encoded = behaviour.encoder(rollout.cut_observation)
+        after_cuts, _ = behaviour.memory(encoded, carries[rollout.cut])
         next_values = values.roll(-1, dims=1)
         next_values[rollout.cut] = behaviour.value(after_cuts).squeeze(-1)
         errors = rollout.reward + gamma * next_values * ~rollout.terminal - values
@@ -131,7 +128,7 @@ class PPO(Algorithm):
 
         return Minibatch(
             observation={name: sequences(part) for name, part in rollout.observation.items()},
-            first=sequences(rollout.first),
+            first=sequences(first),
             carry=rollout.carry if self.config.recurrent else carries.flatten(0, 1),
             action=sequences(rollout.action),
             log_prob=sequences(policy.log_prob(rollout.action)),

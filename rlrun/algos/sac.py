@@ -30,9 +30,8 @@ class ActorNetwork(nn.Module):
     def __init__(self, config: SACConfig, spec: Spec) -> None:
         super().__init__()
         self.encoder = Encoder(spec, config)
-        self.head = feed_forward(
-            self.encoder.size, config.hidden, 2 * spec.action.size, config.residual
-        )
+        outputs = 2 * spec.action.size
+        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config.residual)
 
     def distribution(self, features: Tensor) -> Gaussian:
         mean, log_std = self.head(features).chunk(2, dim=-1)

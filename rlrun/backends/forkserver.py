@@ -23,9 +23,8 @@ def starting() -> Iterator[None]:
     # They would also fail to find a start method that only this process knows, such as joblib's.
     method = multiprocessing.get_start_method(allow_none=True)
     try:
-        multiprocessing.set_start_method(
-            method if method in multiprocessing.get_all_start_methods() else None, force=True
-        )
+        if method not in multiprocessing.get_all_start_methods():
+            multiprocessing.set_start_method(None, force=True)
         CONTEXT.set_forkserver_preload(["rlrun.workers.preload"])
         for ensure_running in (resource_tracker.ensure_running, forkserver.ensure_running):
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.

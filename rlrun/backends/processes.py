@@ -35,11 +35,8 @@ class ProcessHandle(RemoteHandle[Worker]):
         arguments = (_Variables(), theirs, self._heartbeat, build, niceness)
         self._process = forkserver.CONTEXT.Process(target=_serve, args=arguments, name=name)
         # If it or the fork server dies this early, the closed pipe says so at the first call.
-        with (
-            theirs,
-            suppress(EOFError, ConnectionError, psutil.NoSuchProcess),
-            forkserver.starting(),
-        ):
+        early_deaths = (EOFError, ConnectionError, psutil.NoSuchProcess)
+        with theirs, suppress(*early_deaths), forkserver.starting():
             self._process.start()
             self._system = psutil.Process(self._process.pid)
 

@@ -53,9 +53,8 @@ def cluster(address: str | None, workers: int) -> Iterator[Backend]:
         cpus = min(1, ray.cluster_resources().get("CPU", 0) * 100 // workers / 100) or 1
         options: Any = {"concurrency_groups": {"beat": 1}}
         remote: Any = ray.remote(**options)(_RemoteHost)
-        yield functools.partial(
-            RayHandle, remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
-        )
+        spread = remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
+        yield functools.partial(RayHandle, spread)
 
 
 @functools.cache

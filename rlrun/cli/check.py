@@ -2,12 +2,14 @@
 
 from statistics import fmean
 
+from rich import filesize
+
 from rlrun import algos
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
 from rlrun.config.schema import Config
 from rlrun.core.errors import InputError
-from rlrun.core.machine import format_bytes, free_memory
+from rlrun.core.machine import free_memory
 from rlrun.core.spec import ActionSpec, Spec
 from rlrun.envs import diagnosis
 from rlrun.envs.probe import probe_actions
@@ -46,8 +48,10 @@ def _report(plan: Plan, notices: list[str]) -> None:
     repeats = diagnosis.seeds_repeat(task)
     _show("Seeds repeat", "yes" if repeats else "no, so runs will not repeat or resume exactly")
     row = replay_bytes(plan)[0]
-    size = f"{format_bytes(row * capacity)} for {capacity:,} steps ({format_bytes(row)} each)"
-    _show("Replay", f"{size}; {format_bytes(free_memory())} is free")
+    size = (
+        f"{filesize.decimal(row * capacity)} for {capacity:,} steps ({filesize.decimal(row)} each)"
+    )
+    _show("Replay", f"{size}; {filesize.decimal(free_memory())} is free")
     for notice in notices + plan.notices:
         _show("Note", notice)
     for breach in diagnosis.breaches(task) + diagnosis.misfits(task):
@@ -65,10 +69,8 @@ def _fits(name: str, spec: Spec) -> bool:
 def _describe(action: ActionSpec) -> str:
     if not action.continuous:
         return f"{action.space} with {list(action.counts)} options, from {min(action.low):g}"
-    note = "" if action.bounded else "; set action_bounds for sac, td3 and ddpg"
-    return (
-        f"Box {action.dtype} {action.shape}, from {min(action.low):g} to {max(action.high):g}{note}"
-    )
+    box = f"Box {action.dtype} {action.shape}, from {min(action.low):g} to {max(action.high):g}"
+    return box if action.bounded else f"{box}; set action_bounds for sac, td3 and ddpg"
 
 
 def _show(label: str, text: str) -> None:

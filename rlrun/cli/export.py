@@ -25,6 +25,4 @@ def run(arguments: list[str]) -> None:
     policy = read_policy(policy_file(path, options.policy))
     out = output_path(options.out or beside(path, "policy.onnx"), ".onnx")
     signature = export(policy, out)
-    print(
-        f"Wrote {out}, which onnxruntime runs to the policy's own actions.", *signature, sep="\n  "
-    )
+    print(f"Wrote {out}, which onnxruntime runs to the policy's actions.", *signature, sep="\n  ")

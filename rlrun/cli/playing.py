@@ -61,8 +61,5 @@ def playing(
 
 def report_cuts(scores: Scores, task: Task) -> None:
     if scores.cut:
-        limit = task.config.eval.max_steps
-        print(
-            f"Episodes that did not end: {scores.cut}, cut at {limit} steps (max_steps).",
-            file=sys.stderr,
-        )
+        cut = f"{scores.cut}, cut at {task.config.eval.max_steps} steps (max_steps)"
+        print(f"Episodes that did not end: {cut}.", file=sys.stderr)

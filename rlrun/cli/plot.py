@@ -28,18 +28,15 @@ def run(arguments: list[str]) -> None:
     groups, empty = group_runs(find_runs(paths), options.x.replace("steps", "step"), options.y)
     out = output_path(options.out, ".png", ".svg", ".pdf")
     draw(groups, options.x, options.y, out)
-    table = [
-        ["env", "settings", "runs", f"least {options.x}", f"most {options.x}", "iqm", "low", "high"]
-    ]
+    reach = [f"least {options.x}", f"most {options.x}"]
+    table = [["env", "settings", "runs", *reach, "iqm", "low", "high"]]
     for group in groups:
         ends = [curve[0, -1] for curve in group.curves]
         numbers = [f"{min(ends):.0f}", f"{max(ends):.0f}", *(f"{y:.6g}" for y in group.final())]
         table.append([short_name(group.env), group.label, str(len(ends)), *numbers])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
     if options.csv:
         with output_path(options.csv).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(table)

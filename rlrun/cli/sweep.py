@@ -104,9 +104,8 @@ def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
 def _plan(request: Request) -> _Job:
     composition = compose_run(request)
     with composition.setting_variables():
-        return _Job(
-            str(request.job), composition, int(make_plan(composition.config).config.threads)
-        )
+        threads = make_plan(composition.config).config.threads
+    return _Job(str(request.job), composition, int(threads))
 
 
 def _or_nan(score: float | None) -> float:

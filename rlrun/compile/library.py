@@ -4,6 +4,7 @@ The update is traced once, gradients and optimizer included, and built by AOTInd
 loads the library from the cache, without tracing.
 """
 
+import functools
 import logging
 import os
 import shutil
@@ -38,13 +39,9 @@ def compile_in_place(
 
     def pure(*inputs: Tensor) -> tuple[Tensor, ...]:
         pairs = zip(state.items(), inputs, strict=False)
-        swapped = {
-            name: new.detach().requires_grad_(old.requires_grad) for (name, old), new in pairs
-        }
-        return flat(
-            lambda *arguments: torch.func.functional_call(module, swapped, arguments),
-            inputs[len(state) :],
-        )
+        own = {name: new.detach().requires_grad_(old.requires_grad) for (name, old), new in pairs}
+        call = functools.partial(torch.func.functional_call, module, own)
+        return flat(lambda *arguments: call(arguments), inputs[len(state) :])
 
     path = library_path(module, tensors + example, identity)
     try:

@@ -64,9 +64,8 @@ class Updater:
     def run(self, block: Any, rng: np.random.Generator, progress: float) -> Results:
         """One update for each batch along the first dimension of `block`."""
         columns = [tensor.contiguous().unbind() for tensor in tree_leaves(block)]
-        columns += [
-            noise.to(self._device).unbind() for noise in self._noise.draw(rng, len(columns[0]))
-        ]
+        drawn = self._noise.draw(rng, len(columns[0]))
+        columns += [noise.to(self._device).unbind() for noise in drawn]
         fraction = torch.tensor(progress, device=self._device)
         outputs = [self._step([*inputs, fraction]) for inputs in zip(*columns, strict=True)]
         stacked = [torch.stack(parts).numpy(force=True) for parts in zip(*outputs, strict=True)]

@@ -38,10 +38,8 @@ def canonical(settings: Mapping[str, Any]) -> Tree:
 
 def parse(schema: type[T], given: Any, prefix: str = "", **sections: Any) -> T:
     """Build the dataclass `schema`. `sections` replaces the type of a group."""
-    known, hints = (
-        keys(typing.cast(Any, schema), **sections),
-        typing.get_type_hints(schema) | sections,
-    )
+    known = keys(typing.cast(Any, schema), **sections)
+    hints = typing.get_type_hints(schema) | sections
     if not isinstance(given, Mapping):
         example = prefix + next(iter(known))
         raise InputError(f"{prefix[:-1]} is a group of settings. Set one of them, as in {example}.")

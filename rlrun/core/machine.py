@@ -45,11 +45,6 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def format_bytes(count: float) -> str:
-    exponent = min(4, int(math.log10(max(count, 1)) // 3))
-    return f"{count / 1000**exponent:.3g} {('B', 'kB', 'MB', 'GB', 'TB')[exponent]}"
-
-
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
     """The numbers in these files, for our cgroup and each above it that sets such a limit."""
     with suppress(OSError):

@@ -60,9 +60,8 @@ class Leaf:
         value = beside[self.name] if self.path is None else observation
         for key in self.path or ():
             value = value[key]
-        array = (
-            np.array(value, self.dtype) if self.dtype.startswith("float") else self._exact(value)
-        )
+        is_float = self.dtype.startswith("float")
+        array = np.array(value, self.dtype) if is_float else self._exact(value)
         if array.shape == self.shape:
             return array
         if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
@@ -75,18 +74,12 @@ class Leaf:
         if array.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 given, array = array, array.astype(self.dtype)
-            if (array != given).any():
-                raise ValueError(
-                    f"{self.name} holds {given[array != given][0]}; its space says {self.dtype}"
-                )
-        if self.counts:
-            for choice, start, count in zip(
-                array.ravel().tolist(), self.starts, self.counts, strict=False
-            ):
-                if not start <= choice < start + count:
-                    raise ValueError(
-                        f"{self.name} holds {choice}; its space says {start} to {start + count - 1}"
-                    )
+            if len(lost := given[array != given]):
+                raise ValueError(f"{self.name} holds {lost[0]}; its space says {self.dtype}")
+        choices = array.ravel().tolist() if self.counts else ()
+        for choice, start, count in zip(choices, self.starts, self.counts, strict=False):
+            if not start <= choice <= (last := start + count - 1):
+                raise ValueError(f"{self.name} holds {choice}; its space says {start} to {last}")
         return array
 
 

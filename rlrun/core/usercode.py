@@ -44,12 +44,8 @@ def refer_to(target: Any, name: str | None = None) -> Reference:
 def _name_of(target: Any) -> str:
     """How later commands can find it again, if they can."""
     module, name = inspect.getmodule(target), getattr(target, "__name__", type(target).__name__)
-    file = getattr(module, "__file__", None)
-    if (
-        not (module and file)
-        or module.__name__ == "__main__"
-        or vars(module).get(name) is not target
-    ):
+    file = module and module.__name__ != "__main__" and getattr(module, "__file__", None)
+    if not (module and file) or vars(module).get(name) is not target:
         return IN_MEMORY + name
     return f"{module.__name__ if module.__package__ else Path(file).resolve()}:{name}"
 
@@ -113,12 +109,10 @@ def load(reference: str) -> Any:
 def imported() -> set[Path]:
     """The source files of the modules loaded so far that are neither installed nor rlrun's."""
     installed = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
-    names = (
-        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
-    )
+    names = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
     files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
     return {
-        file for file in files if not any(map(file.is_relative_to, installed)) and file.is_file()
+        file for file in files if file.is_file() and not any(map(file.is_relative_to, installed))
     }
 
 

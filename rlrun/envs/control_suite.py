@@ -23,10 +23,8 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         bounds = self._env.action_spec()
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = gym.spaces.Box(bounds.minimum, bounds.maximum, bounds.shape, np.float64)
-        self.metadata = {
-            "render_modes": ["rgb_array"],
-            "render_fps": 1 / self._env.control_timestep(),
-        }
+        fps = 1 / self._env.control_timestep()
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
         # Camera 0 follows the body, except the quadruped's, which looks on from afar.
         self._camera: int | str = 2 if name.startswith("dmc/quadruped") else 0
         self._width, self._height = 320, 240
@@ -42,22 +40,15 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         step = self._env.step(action)
         terminated = step.last() and step.discount == 0
-        return (
-            _flatten(step.observation),
-            step.reward,
-            terminated,
-            step.last() and not terminated,
-            {},
-        )
+        truncated = step.last() and not terminated
+        return _flatten(step.observation), step.reward, terminated, truncated, {}
 
     def aim(self, width: int, height: int, camera: int | str | None) -> None:
         self._width, self._height = width, height
         self._camera = self._camera if camera is None else camera
         buffer = self._env.physics.model.vis.global_
-        buffer.offwidth, buffer.offheight = (
-            max(buffer.offwidth, width),
-            max(buffer.offheight, height),
-        )
+        buffer.offwidth = max(buffer.offwidth, width)
+        buffer.offheight = max(buffer.offheight, height)
 
     def render(self) -> Any:
         physics = self._env.physics

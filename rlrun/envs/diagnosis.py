@@ -3,7 +3,6 @@
 import re
 import time
 import warnings
-from collections.abc import Iterator
 from contextlib import closing
 from functools import reduce
 from operator import getitem
@@ -12,10 +11,9 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 from rlrun.core.errors import summarize
-from rlrun.core.spec import MASK
 from rlrun.envs import simulators
 from rlrun.envs.camera import Camera
-from rlrun.envs.environment import Environment, Row, Task
+from rlrun.envs.environment import Environment, Task
 from rlrun.envs.probe import trying
 
 _COMPARED_STEPS = 100
@@ -26,21 +24,11 @@ _HARMLESS = (
 )
 
 
-def _play(environment: Environment, task: Task, seed: int) -> Iterator[Row]:
-    """Random steps, without end."""
-    rng, action = np.random.default_rng(seed), task.spec.action
-    while True:
-        yield (row := environment.reset(seed := seed + 1))
-        while not row["last"]:
-            actions = action.sample(rng, 1, row.get(MASK))
-            yield (row := environment.step(actions[0], action.decode(actions)[0]))
-
-
 def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
     """Steps a second under random actions, and the lengths of the episodes that ended."""
     with trying(task.config) as simulator:
         started, steps, lengths = time.perf_counter(), 0, []
-        for row in _play(Environment(task, 0, simulator=simulator), task, 0):
+        for row in Environment(task, 0, simulator=simulator).play_at_random(0):
             steps += row["t"] > 0
             lengths += [row["t"]] * row["last"]
             if steps and (elapsed := time.perf_counter() - started) > seconds:
@@ -52,7 +40,7 @@ def seeds_repeat(task: Task) -> bool:
     """Whether a new environment repeats what one with another past does, as a resume needs."""
 
     def trace(environment: Environment, seed: int) -> list[bytes]:
-        rows = zip(range(_COMPARED_STEPS), _play(environment, task, seed), strict=False)
+        rows = zip(range(_COMPARED_STEPS), environment.play_at_random(seed), strict=False)
         return [np.asarray(row[name]).tobytes() for _, row in rows for name in task.spec.fields]
 
     with closing(Environment(task, 0)) as used, closing(Environment(task, 0)) as new:
@@ -92,11 +80,8 @@ def breaches(task: Task) -> list[str]:
     simulator, found = simulators.build(task.config), []
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            check_env(
-                getattr(simulator, "unwrapped", simulator),
-                skip_render_check=True,
-                skip_close_check=True,
-            )
+            inner = getattr(simulator, "unwrapped", simulator)
+            check_env(inner, skip_render_check=True, skip_close_check=True)
         except Exception as error:
             found.append(summarize(error).removeprefix("AssertionError: "))
         finally:

@@ -1,8 +1,10 @@
 """The one interface through which workers play any simulator."""
 
+import itertools
 import math
 import numbers
 import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +50,7 @@ class Environment:
         self._heartbeat_once_started = heartbeat or self._heartbeat
         self._repeat, self._limit = config.action_repeat, config.max_episode_steps or math.inf
         self._pixels, side = config.obs.pixels, config.obs.size
-        self._camera = (
-            Camera(self.simulator, side, side, config.obs.camera) if self._pixels else None
-        )
+        self._camera = self._pixels and Camera(self.simulator, side, side, config.obs.camera)
         self._weights = config.reward_weights or 1.0
         self._masked = bool(self._spec.of_kind("mask"))
         self._floats = [leaf.name for leaf in self._spec.leaves if leaf.dtype.startswith("float")]
@@ -60,9 +60,8 @@ class Environment:
         with self._heartbeat:
             observation, info = self.simulator.reset(seed=seed)
         self._t, self._info, self._started = 0, dict(info), time.time()
-        self._return = nothing = (
-            0.0 if self._spec.reward_size == 1 else np.zeros(self._spec.reward_size)
-        )
+        parts = self._spec.reward_size
+        self._return = nothing = 0.0 if parts == 1 else np.zeros(parts)
         row = self._row(observation, info, self._spec.action.blank, nothing, False, False)
         self._heartbeat = self._heartbeat_once_started
         return row
@@ -82,6 +81,15 @@ class Environment:
         self._return = self._return + total
         last = bool(terminated or truncated) or self._t >= self._limit
         return self._row(observation, info, action, total, last, bool(terminated))
+
+    def play_at_random(self, seed: int) -> Iterator[Row]:
+        """Episode after episode, without end."""
+        rng, action = np.random.default_rng(seed), self._spec.action
+        for episode_seed in itertools.count(seed):
+            yield (row := self.reset(episode_seed))
+            while not row["last"]:
+                actions = action.sample(rng, 1, row.get(MASK))
+                yield (row := self.step(actions[0], action.decode(actions)[0]))
 
     def summary(self) -> dict[str, float]:
         """The episode so far: return, length, duration, and the last of each number in `info`."""
@@ -150,7 +158,5 @@ def read_mask(mask: Any, spec: Spec) -> np.ndarray:
 
 
 def _is_number(value: Any) -> bool:
-    is_scalar_array = (
-        isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "biuf"
-    )
-    return (isinstance(value, numbers.Real | np.bool_) or is_scalar_array) and math.isfinite(value)
+    value = value[()] if isinstance(value, np.ndarray) else value  # Unwraps a 0-d array.
+    return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)

@@ -83,9 +83,8 @@ def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]
         return (Leaf("observation", "image", frame, "uint8", ()),), []
     leaves, texts = spaces.observation_leaves(simulator.observation_space)
     if config.obs.pixels:
-        leaves += (
-            Leaf(PIXELS, "image" if config.obs.pixels == "both" else "recorded", frame, "uint8"),
-        )
+        kind: Any = "image" if config.obs.pixels == "both" else "recorded"
+        leaves += (Leaf(PIXELS, kind, frame, "uint8"),)
     return leaves, [f"{name} is text, and is left out." for name in texts]
 
 

@@ -24,10 +24,8 @@ class Encoder(nn.Module):
         self._images = {} if config.encoder else spec.image_shapes
         self.convolutions = nn.ModuleList(_convolutional(*shape) for shape in self._images.values())
         with torch.no_grad():
-            shapes = spec.image_shapes | (
-                {"vector": (spec.vector_size,)} if spec.vector_size else {}
-            )
-            blank = {name: torch.zeros(2, *shape) for name, shape in shapes.items()}
+            shapes = {**spec.image_shapes, "vector": (spec.vector_size,)}
+            blank = {name: torch.zeros(2, *shape) for name, shape in shapes.items() if all(shape)}
             self.size: int = self(blank).shape[1]
 
     def forward(self, observation: Observation) -> Tensor:

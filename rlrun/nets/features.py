@@ -33,11 +33,8 @@ class Features(nn.Module):
 
     def __init__(self, spec: Spec, config: ObsConfig) -> None:
         super().__init__()
-        self._spec = spec
-        self._continuous, self._categorical = (
-            spec.of_kind("continuous"),
-            spec.of_kind("categorical"),
-        )
+        self._continuous = spec.of_kind("continuous")
+        self._categorical = spec.of_kind("categorical")
         self._binary, self._images = spec.of_kind("binary"), spec.of_kind("image")
         size = sum(leaf.size for leaf in self._continuous)
         self.normalizer = Normalizer(size, config.clip) if config.normalize and size else None

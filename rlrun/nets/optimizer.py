@@ -55,9 +55,8 @@ class Adam(nn.Module):
             std = (self.square * self.square_weight.clamp(min=_TINY).reciprocal()).sqrt() + self.eps
             lr = self.lr * lr_scale * active
             change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
-            for parameter, part in zip(
-                parameters, change.split([p.numel() for p in parameters]), strict=True
-            ):
+            parts = change.split([parameter.numel() for parameter in parameters])
+            for parameter, part in zip(parameters, parts, strict=True):
                 if self.weight_decay:
                     parameter.mul_(1 - lr * self.weight_decay)
                 parameter.sub_(part.view_as(parameter))

@@ -29,10 +29,8 @@ class Memory(nn.Module):
         """
         if self.cell is None:
             return inputs, inputs[..., :0]
-        carries = []
-        for step, kept in zip(
-            inputs.unbind(1), (~first).unsqueeze(-1).float().unbind(1), strict=True
-        ):
+        carries, keeps = [], (~first).unsqueeze(-1).float()
+        for step, kept in zip(inputs.unbind(1), keeps.unbind(1), strict=True):
             carry = self._advance(step, carry * kept)
             carries.append(carry)
         stacked = torch.stack(carries, dim=1)

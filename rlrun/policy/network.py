@@ -19,9 +19,9 @@ class PolicyNetwork(nn.Module):
     def __init__(self, config: Config, spec: Spec, actor: nn.Module | None = None) -> None:
         super().__init__()
         self.spec, self.features = spec, Features(spec, config.obs)
-        self.actor = (
-            algos.build(config.algo, spec, config.seed).actor.eval() if actor is None else actor
-        )
+        if actor is None:
+            actor = algos.build(config.algo, spec, config.seed).actor.eval()
+        self.actor = actor
         self.carry_size: int = getattr(self.actor, "carry_size", 0)
 
     def forward(self, raw: dict[str, Tensor], noise: Noise | None, carry: Tensor) -> Any:

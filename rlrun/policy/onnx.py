@@ -29,16 +29,11 @@ class _Deployed(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         pairs = zip(self.network.spec.depths.items(), inputs, strict=True)
-        raw = {
-            name: values if depth > 1 else values.unsqueeze(1) for (name, depth), values in pairs
-        }
-        actions, _ = self.network(
-            raw, None, torch.zeros(inputs[0].shape[0], self.network.carry_size)
-        )
+        raw = {name: part if depth > 1 else part.unsqueeze(1) for (name, depth), part in pairs}
+        carry = torch.zeros(inputs[0].shape[0], self.network.carry_size)
+        actions, _ = self.network(raw, None, carry)
         if self.action.continuous:
-            values = torch.minimum(
-                torch.maximum(self.centre + self.half_range * actions, self.low), self.high
-            )
+            values = (self.centre + self.half_range * actions).maximum(self.low).minimum(self.high)
             values = values if self.action.dtype.startswith("float") else values.round()
         else:
             values = actions + self.low
@@ -120,11 +115,8 @@ def _plausible_inputs(policy: Policy) -> Arrays:
         if leaf.kind == "categorical":
             values = np.floor(values * leaf.counts) + leaf.starts
         values = drawn.get(leaf, values * leaf.brightest if leaf.kind == "image" else values)
-        values = (values < 0.7 if leaf.kind in ("binary", "mask") else values).reshape(
-            *batch, *leaf.shape
-        )
-        return np.ascontiguousarray(
-            values if spec.depths[leaf.name] > 1 else values[:, 0], leaf.dtype
-        )
+        values = values < 0.7 if leaf.kind in ("binary", "mask") else values
+        stacks = values.reshape(*batch, *leaf.shape).astype(leaf.dtype)
+        return stacks if spec.depths[leaf.name] > 1 else stacks[:, 0].copy()
 
     return {leaf.name: draw(leaf) for leaf in spec.leaves if leaf.name in spec.depths}

@@ -61,6 +61,5 @@ class Player:
         count, rehearsal = len(self._inputs), RehearsalNoise()
         act(rehearsal, *self._inputs)
         example = self._inputs + rehearsal.draw(np.random.default_rng(0))
-        return trace(
-            lambda *inputs: act(DrawnNoise(inputs[count:]), *inputs[:count]), example
-        ), rehearsal
+        traced = trace(lambda *inputs: act(DrawnNoise(inputs[count:]), *inputs[:count]), example)
+        return traced, rehearsal

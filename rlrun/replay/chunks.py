@@ -55,9 +55,8 @@ class Chunk(NamedTuple):
         for name in [name for name in fields if name + _LENGTHS in arrays]:
             frames = [arrays[name][a:b].tobytes() for a, b in _spans(arrays[name + _LENGTHS])]
             columns[name] = np.array(frames, object)
-        return cls(
-            fields, header["starts"], [_cut(columns, *span) for span in _spans(header["counts"])]
-        )
+        rows = [_cut(columns, *span) for span in _spans(header["counts"])]
+        return cls(fields, header["starts"], rows)
 
     def restore(self, rings: Rings) -> None:
         """Put the rows back at their own indices."""
@@ -86,9 +85,8 @@ class Chunk(NamedTuple):
                 # An episode whose start was overwritten now starts at its oldest row.
                 episode = _cut(self.rows[source], start, stop) | {"t": np.arange(stop - start)}
                 for name in cast:
-                    episode[name] = unpack(episode[name], self.fields[name]).astype(
-                        rings.fields[name].dtype
-                    )
+                    values = unpack(episode[name], self.fields[name])
+                    episode[name] = values.astype(rings.fields[name].dtype)
                 rings.append(int(rings.window.heads.argmin()), episode)
 
 

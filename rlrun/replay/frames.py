@@ -48,10 +48,8 @@ class PackedColumn:
         for slot, frame in zip(slots, pack(frames), strict=True):
             content, start = np.frombuffer(frame, "uint8"), offset % self._span
             fits = min(len(content), self._span - start)
-            store[start : start + fits], store[: len(content) - fits] = (
-                content[:fits],
-                content[fits:],
-            )
+            store[start : start + fits] = content[:fits]
+            store[: len(content) - fits] = content[fits:]
             bounds[slot] = offset, offset + len(content)
             offset += len(content)
 
@@ -72,9 +70,7 @@ class PackedColumn:
     def release(self, first: int, last: int) -> None:
         """Free the pages of one ring's frames from the slot `first` through the slot `last`."""
         bounds, base = self._index.arrays["bounds"], first // self._size * self._span
-        start, stop = (
-            int(offset) // _PAGE * _PAGE for offset in (bounds[first, 0], bounds[last, 1])
-        )
+        start, stop = int(bounds[first, 0]) // _PAGE * _PAGE, int(bounds[last, 1]) // _PAGE * _PAGE
         wrapped = start % self._span
         length = min(stop - start, self._span - wrapped)
         self._bytes.release(base + wrapped, base + wrapped + length)

@@ -36,16 +36,14 @@ class GoalFunction:
         self._takes_batches: bool | None = None
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        info = _NoInfo()
+        infos = [_NoInfo()] * len(achieved)
         if self._takes_batches:
-            return np.asarray(self._function(achieved, desired, [info] * len(achieved)))
-        by_row = np.array(
-            [self._function(a, d, info) for a, d in zip(achieved, desired, strict=True)]
-        )
+            return np.asarray(self._function(achieved, desired, infos))
+        by_row = np.array([*map(self._function, achieved, desired, infos)])
         if self._takes_batches is None and len(achieved) > 1:
             self._takes_batches = False
             with suppress(Exception):
-                at_once = np.asarray(self._function(achieved, desired, [info] * len(achieved)))
+                at_once = np.asarray(self._function(achieved, desired, infos))
                 if at_once.shape == by_row.shape and np.allclose(at_once, by_row):
                     self._takes_batches = True
                     return at_once

@@ -64,10 +64,8 @@ class Layout:
                 "Say how an episode ended with `terminated` and `truncated`, not `done`."
             )
         if "reward" in steps and steps["reward"].dtype.kind != "f":
-            declared["reward"] = (
-                steps["reward"].shape[1:],
-                np.dtype("float32"),
-            )  # A first 0 is no promise.
+            # A first 0 is no promise.
+            declared["reward"] = (steps["reward"].shape[1:], np.dtype("float32"))
         return cls.declare(declared)
 
     def check(self, steps: Arrays) -> Arrays:

@@ -49,13 +49,9 @@ class Rings:
         self.lock = SharedLock()
         self._packed = {name: PackedColumn(fields[name], count, size) for name in packed}
         plain = {name: field for name, field in self.fields.items() if name not in packed}
-        self._memory = SharedArrays(
-            {
-                name: Field((count * size, *field.shape), field.dtype)
-                for name, field in plain.items()
-            },
-            lazy=sum(field.nbytes for field in self.fields.values()) > _LARGE_ROW,
-        )
+        columns = {k: Field((count * size, *shape), dtype) for k, (shape, dtype) in plain.items()}
+        self.row_bytes = sum(field.nbytes for field in self.fields.values())
+        self._memory = SharedArrays(columns, lazy=self.row_bytes > _LARGE_ROW)
         self._cursors = SharedArrays({"cursors": Field((2, count), "int64")})
 
     @property

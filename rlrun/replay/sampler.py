@@ -50,9 +50,8 @@ class Sampler:
         ends = self.counts(steps).cumsum()
         ring = ends.searchsorted(positions, side="right")
         low, high = steps.tails[ring], steps.heads[ring] - 1
-        serial = self.rings.take("serial", self.rings.slots(ring, high)) - (
-            ends[ring] - 1 - positions
-        )
+        newest = self.rings.take("serial", self.rings.slots(ring, high))
+        serial = newest - (ends[ring] - 1 - positions)
         while (low < high).any():
             middle = (low + high) // 2
             reached = self.rings.take("serial", self.rings.slots(ring, middle)) >= serial
@@ -97,13 +96,8 @@ class Sampler:
                 outcomes = self.hindsight.outcomes(rings, span[relabelled], goals)
                 rewards[relabelled], terminals[relabelled] = outcomes
 
-        reward, terminal, end, end_slots, discount = (
-            rewards[:, 0],
-            terminals[:, 0],
-            index,
-            slots,
-            self.gamma,
-        )
+        reward, terminal, discount = rewards[:, 0], terminals[:, 0], self.gamma
+        end, end_slots = index, slots
         if self.n_step > 1:
             t = rings.take("t", span)
             counted = t == t[:, :1] + ahead  # Neither in the next episode nor past the head.

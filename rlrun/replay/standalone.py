@@ -17,7 +17,7 @@ from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Arrays, Field
-from rlrun.core.trees import nest, to_tree
+from rlrun.core.trees import Tree, nest, to_tree
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import unpack
 from rlrun.replay.hindsight import Hindsight, check_goals
@@ -61,11 +61,10 @@ class Replay:
         compress: bool = False,
         seed: int | None = None,
     ) -> None:
-        given = {"capacity": capacity, "writers": writers, "n_step": n_step, "gamma": gamma}
+        given: Tree = {"capacity": capacity, "writers": writers, "n_step": n_step, "gamma": gamma}
         given |= {"frame_stack": frame_stack, "prioritized": prioritized, "alpha": alpha}
-        self._options = parse(
-            _Options, given | {"her": her, "her_goals": her_goals, "compress": compress}
-        )
+        given |= {"her": her, "her_goals": her_goals, "compress": compress}
+        self._options = parse(_Options, given)
         if self._options.capacity // writers <= frame_stack:
             raise InputError(f"capacity={capacity} leaves a writer no room for a step. Raise it.")
         self._hindsight = Hindsight(her, her_goals, goal_env) if her else None
@@ -97,12 +96,10 @@ class Replay:
             if batch_size < 1 or (batch_size > held and not replace):
                 raise InputError(f"Cannot draw {batch_size} different steps from {held}.")
             if not replace:
-                odds = (
-                    priorities.of(*self._sampler.nth(steps, np.arange(held)))
-                    if priorities
-                    else None
-                )
-                chances = None if odds is None else odds / odds.sum()
+                chances = None
+                if priorities:
+                    odds = priorities.of(*self._sampler.nth(steps, np.arange(held)))
+                    chances = odds / odds.sum()
                 ring, index = self._sampler.nth(steps, rng.choice(held, batch_size, False, chances))
             elif priorities:
                 ring, index, _ = priorities.draw(batch_size, rng)
@@ -128,15 +125,10 @@ class Replay:
         """Steps as they were added, by position: each writer's in turn, oldest first."""
         with self._reading() as steps:
             held = int(self._sampler.counts(steps).sum())
-            wanted = np.asarray(
-                range(held)[positions] if isinstance(positions, slice) else positions
-            )
-            if wanted.size and (
-                wanted.dtype.kind not in "iu" or not -held <= wanted.min() <= wanted.max() < held
-            ):
-                raise IndexError(
-                    f"The replay holds {held} steps, and {positions} is not among them."
-                )
+            wanted = np.array(range(held)[positions] if isinstance(positions, slice) else positions)
+            is_whole = wanted.dtype.kind in "iu"
+            if wanted.size and not (is_whole and -held <= wanted.min() <= wanted.max() < held):
+                raise IndexError(f"{positions} is not among the {held} steps that are held.")
             ring, index = self._sampler.nth(steps, wanted.ravel().astype("int64") % max(held, 1))
             return self._gather(self._plain, ring, index, single=wanted.ndim == 0)
 
@@ -166,9 +158,8 @@ class Replay:
                     start = end - t[end]
                     total = reward[start + 1 : end + 1].sum(axis=0, dtype="float64").tolist()
                     duration = float(time[end] - time[start])
-                    found.append(
-                        (time[end], {"return": total, "length": int(t[end]), "duration": duration})
-                    )
+                    episode = {"return": total, "length": int(t[end]), "duration": duration}
+                    found.append((time[end], episode))
         return [episode for _, episode in sorted(found, key=lambda pair: pair[0])]
 
     def __len__(self) -> int:
@@ -248,18 +239,12 @@ class Replay:
             raise InputError("Declare the replay's fields, or add a step, before sharing it.")
         if self._hindsight:
             check_goals(layout.fields)
-        images = [
-            k for k in layout.observed if options.compress and len(layout.fields[k].shape) > 1
-        ]
-        self._rings = Rings(
-            layout.fields, options.writers, options.capacity // options.writers, images
-        )
-        self._plain = Sampler(
-            self._rings, dict.fromkeys(layout.observed, options.frame_stack), options.gamma
-        )
-        self._sampler = dataclasses.replace(
-            self._plain, n_step=options.n_step, hindsight=self._hindsight
-        )
+        pictures = [name for name in layout.observed if len(layout.fields[name].shape) > 1]
+        size, packed = options.capacity // options.writers, pictures if options.compress else []
+        self._rings = Rings(layout.fields, options.writers, size, packed)
+        depths = dict.fromkeys(layout.observed, options.frame_stack)
+        self._plain = Sampler(self._rings, depths, options.gamma)
+        self._sampler = Sampler(self._rings, depths, options.gamma, options.n_step, self._hindsight)
         self._priorities = Priorities(self._rings, options.alpha) if options.prioritized else None
         self._extras = [name for name in layout.fields if name not in (*layout.observed, "reward")]
         self._clearings = SharedArrays({"count": Field((), "int64")}, lazy=True)

@@ -47,18 +47,14 @@ class Console:
             parts += [f"{rate:,.0f}/s", f"{timedelta(seconds=round((steps - step) / rate))} left"]
         if mean_return is not None:
             parts.append(f"return {mean_return:.5g}")
+        line = ", ".join(parts)
         if self._bar:
             with suppress(OSError):
-                self._bar.update(
-                    self._task,
-                    completed=step,
-                    total=steps,
-                    description="  ".join(parts),
-                    refresh=True,
-                )
+                self._bar.update(self._task, completed=step, total=steps, description=line)
+                self._bar.refresh()
         elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            self.say(", ".join(parts))
+            self.say(line)
 
     def close(self) -> None:
         if self._bar:

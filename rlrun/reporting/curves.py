@@ -104,9 +104,8 @@ def _label(own: Tree, everyone: Iterable[Tree]) -> str:
         for key in differences(own, other)
         if other["algo.name"] == own["algo.name"] or is_among(key, _CONDITIONS)
     }
-    return " ".join(
-        [short_name(own["algo.name"]), *(f"{k}={v}" for k, v in sorted(differing.items()))]
-    )
+    settings = (f"{key}={value}" for key, value in sorted(differing.items()))
+    return " ".join([short_name(own["algo.name"]), *settings])
 
 
 def _binned(points: np.ndarray) -> np.ndarray:
@@ -133,10 +132,8 @@ def draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
         )
         for group in (group for group in groups if group.env == env):
             xs, band = group.band()
-            colour, label = (
-                f"C{labels.index(group.label)}",
-                f"{group.label} (n={len(group.curves)})",
-            )
+            colour = f"C{labels.index(group.label)}"
+            label = f"{group.label} (n={len(group.curves)})"
             axes.plot(xs, band.centre, color=colour, label=label, marker="o" if len(xs) < 3 else "")
             axes.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

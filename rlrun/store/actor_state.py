@@ -25,10 +25,8 @@ class ActorState:
 
     @classmethod
     def initial(cls, heads: list[int], carry_size: int) -> "ActorState":
-        envs = len(heads)
-        return cls(
-            heads, [-1] * envs, [0] * envs, [0] * envs, np.zeros((envs, carry_size), "float32"), ()
-        )
+        envs, carry = len(heads), np.zeros((len(heads), carry_size), "float32")
+        return cls(heads, [-1] * envs, [0] * envs, [0] * envs, carry, ())
 
     def then(self, later: "ActorState") -> "ActorState":
         """The `later` state, with as many of the earlier actions as its episodes reach back to."""

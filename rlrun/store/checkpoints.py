@@ -105,15 +105,12 @@ def _write_rows(
             if not _link(checkpoint.path / name, staging / name):
                 break  # Someone removed it; its rows are still in memory.
             chunks[name], starts = heads, np.maximum(starts, heads)
-    rows = max(
-        1, _CHUNK_BYTES // sum(field.nbytes for field in rings.fields.values()) // rings.count
-    )
+    rows = max(1, _CHUNK_BYTES // rings.row_bytes // rings.count)
     while (starts < window.heads).any():
         stops = np.minimum(starts + rows, window.heads)
         name = f"rows-{starts.sum()}-{stops.sum()}.safetensors"
-        storage.write(
-            staging / name, "chunk", *Chunk.read(rings, Window(starts, stops)).to_arrays()
-        )
+        chunk = Chunk.read(rings, Window(starts, stops))
+        storage.write(staging / name, "chunk", *chunk.to_arrays())
         chunks[name], starts = stops.tolist(), stops
     return chunks
 

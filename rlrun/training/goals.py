@@ -3,8 +3,8 @@
 import numpy as np
 
 from rlrun.core.errors import InputError
-from rlrun.core.seeds import Stream, derive, generator
-from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, MASK
+from rlrun.core.seeds import Stream, derive
+from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL
 from rlrun.envs.environment import Environment, Task
 from rlrun.envs.probe import trying
 from rlrun.replay.hindsight import Hindsight, check_goals
@@ -13,19 +13,17 @@ _STEPS = 10
 
 
 def check_hindsight(task: Task) -> None:
-    config, action = task.config, task.spec.action
     check_goals(task.spec.fields)
-    seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
-    with trying(config) as simulator:
+    seed = derive(task.config.seed, Stream.PROBE)
+    with trying(task.config) as simulator:
         hindsight = Hindsight("future", 1, simulator)
-        environment = Environment(task, seed, simulator=simulator)
-        rows = [environment.reset(seed)]
-        while len(rows) <= _STEPS and not rows[-1]["last"]:
-            actions = action.sample(rng, 1, rows[-1].get(MASK))
-            rows.append(environment.step(actions[0], action.decode(actions)[0]))
-        achieved, desired, given = (
-            np.array([row[k] for row in rows[1:]]) for k in (ACHIEVED_GOAL, DESIRED_GOAL, "reward")
-        )
+        played = Environment(task, seed, simulator=simulator).play_at_random(seed)
+        next(played)  # One episode only: the goal functions may use what `reset` sets up.
+        steps = [next(played)]
+        while len(steps) < _STEPS and not steps[-1]["last"]:
+            steps.append(next(played))
+        names = (ACHIEVED_GOAL, DESIRED_GOAL, "reward")
+        achieved, desired, given = (np.array([row[name] for row in steps]) for name in names)
         recomputed = hindsight.reward(achieved, desired)
         if hindsight.terminated:
             hindsight.terminated(achieved, desired)

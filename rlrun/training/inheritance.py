@@ -73,13 +73,11 @@ def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:
             raise InputError(f"The {name}s in {path} should have {size} values each.")
     for rows in chunk.rows:
         if theirs != spec.action:
-            rows["action"] = spec.action.encode(
-                np.array(theirs.decode(rows["action"])) if theirs else rows["action"]
-            )
+            taken = np.array(theirs.decode(rows["action"])) if theirs else rows["action"]
+            rows["action"] = spec.action.encode(taken)
         rows["reward"] = rows["reward"].reshape(len(rows["t"]), spec.reward_size).astype("float32")
-        if not all(
-            np.isfinite(values).all() for values in rows.values() if values.dtype.kind == "f"
-        ):
+        floats = (values for values in rows.values() if values.dtype.kind == "f")
+        if not all(np.isfinite(values).all() for values in floats):
             raise InputError(f"{path} holds NaN or infinity.")
         rows["reward"] = rows["reward"].clip(-reward_limit, reward_limit)
     return chunk._replace(fields=chunk.fields | fields)

@@ -38,10 +38,8 @@ class Meter:
             return None
         steps, updates = progress.step - step, progress.updates - updates
         row = {f"train/{name}": total / updates for name, total in self._totals.items()}
-        row |= {
-            "rate/steps": round(steps / elapsed, 1),
-            "rate/updates": round(updates / elapsed, 1),
-        }
+        row["rate/steps"] = round(steps / elapsed, 1)
+        row["rate/updates"] = round(updates / elapsed, 1)
         self._last_row = (progress.seconds, progress.step, progress.updates)
         self._totals.clear()
         return row

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from rich import filesize
 
 from rlrun.config.fields import Role, named
 from rlrun.config.schedule import Schedule
@@ -113,8 +114,8 @@ def _allocate(plan: Plan, network: PolicyNetwork) -> Exchange:
         if plan.task.spec.image_shapes and not config.replay.compress:
             remedy += ", or set replay.compress=true"
         raise InputError(
-            f"The replay needs {machine.format_bytes(needed)} ({needed} bytes) of memory, "
-            f"and {machine.format_bytes(free)} ({free} bytes) is free. {remedy}."
+            f"The replay needs {filesize.decimal(needed)} ({needed} bytes) of memory, "
+            f"and {filesize.decimal(free)} ({free} bytes) is free. {remedy}."
         )
     # Rows that this run can never write need no room.
     most_rows = math.inf if config.replay.load else 2 * schedule.rounds * (config.actors.steps + 1)

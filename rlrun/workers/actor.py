@@ -148,7 +148,6 @@ class Actor:
         limit = self._config.reward_clip or np.inf
         columns["reward"] = columns["reward"].reshape(len(rows), -1).clip(-limit, limit)
         if self._config.replay.compress:  # Here, so that the lock is not held for it.
-            columns |= {
-                x.name: pack(columns[x.name]) for x in self._spec.of_kind("image", "recorded")
-            }
+            for leaf in self._spec.of_kind("image", "recorded"):
+                columns[leaf.name] = pack(columns[leaf.name])
         return columns

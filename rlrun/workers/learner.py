@@ -107,9 +107,8 @@ class Learner:
         """All that this learner has learned before this round."""
         algorithm = to_arrays(self._algorithm)
         self._check_finite(round_ - 1, algorithm)
-        return learner_state(algorithm, self._network.features) | with_prefix(
-            "feed", self._feed.state()
-        )
+        feed = with_prefix("feed", self._feed.state())
+        return learner_state(algorithm, self._network.features) | feed
 
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():

@@ -112,12 +112,8 @@ class RolloutFeed:
     def _prepare(self, **arrays: Any) -> Any:
         """From the fields of a `Rollout`, whose observations are still raw and flat."""
         raw, features = Rollout(**to_tensors(arrays, self._device)), self._behaviour.features
-        rollout = raw._replace(
-            observation={
-                k: v.unflatten(0, self._shape) for k, v in features(raw.observation).items()
-            },
-            cut_observation=features(raw.cut_observation),
-        )
+        seen = tree_map(lambda part: part.unflatten(0, self._shape), features(raw.observation))
+        rollout = raw._replace(observation=seen, cut_observation=features(raw.cut_observation))
         return self._algorithm.prepare(rollout, self._behaviour.actor)
 
     def _epoch(self, data: Any, rng: np.random.Generator) -> Any:

@@ -1,4 +1,4 @@
-"""Write tiny runs and files that every later version must open: python write.py NEW_FOLDER.
+"""Write tiny runs and files that every later version must open: python write.py FOLDER.
 
 Each run is left as if it had been killed at its last step, with its checkpoint from halfway.
 """

@@ -19,9 +19,8 @@ class Evaluation(Callback):
 
     def on_round(self, run: Loop) -> None:
         progress, last = run.progress, run.progress.evaluated_step
-        if last < progress.step and (
-            run.is_ending or is_due(run.config.eval.every, last, progress.step)
-        ):
+        is_time = run.is_ending or is_due(run.config.eval.every, last, progress.step)
+        if is_time and last < progress.step:
             with run.meter.timing("evaluation"):
                 scores = self._try(run) or self._try(run)
             progress.evaluated_step, progress.score = progress.step, None

@@ -1,0 +1,2 @@
+format_version: 2
+steps: 120
