@@ -1,1 +1,2 @@
+# @package algo
 name: sac

@@ -23,6 +23,7 @@ BUILT_IN: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": TD3, "drq": DrQ, "dq
 
 def to_config(settings: Tree) -> Config:
     """From settings that name their algorithm, as stored ones do."""
+    usercode.look_in(settings.get("env_folder"))
     named = parse(AlgoConfig, {"name": settings["algo"].get("name", "auto")}, "algo.")
     return parse(Config, settings, algo=find(named.name).Config)
 

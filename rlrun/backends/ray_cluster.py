@@ -87,11 +87,16 @@ def _start_local(workers: int, home: Path) -> None:
         os.environ["HOME"] = real_home
 
 
+def _build(heartbeat: Heartbeat, pickled: bytes) -> Any:
+    """Inside the host's guard, since unpickling imports what this node may lack."""
+    return cloudpickle.loads(pickled).reply(heartbeat)
+
+
 class _RemoteHost:
     def __init__(self, build: bytes) -> None:
         self._heartbeat = Heartbeat()
         # At the first call, for an OpenGL context belongs to the thread that made it.
-        self._host = functools.cache(lambda: Host(cloudpickle.loads(build), self._heartbeat))
+        self._host = functools.cache(lambda: Host(Call(_build, (build,), {}), self._heartbeat))
 
     def answer(self, call: Call) -> Any:
         torch.set_num_threads(1)

@@ -1,5 +1,6 @@
 """Finding the command, and turning its outcome into an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ def main() -> NoReturn:
 def exit_after(command: Callable[[], None]) -> NoReturn:
     # Workers are many and small; a pool of BLAS threads in each would only get in the way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not end a run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = 0
     try:
         command()

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +66,9 @@ def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
             waiting.append((index, _plan(request)))
         except InputError as error:
             outcomes[index] = error
+    folders = Counter(job.composition.config.run_dir for _, job in waiting)
+    if shared := [path for path, jobs in folders.items() if jobs > 1]:
+        raise InputError(f"Several jobs would train in {shared[0]}. Check hydra.sweep.subdir.")
     if not waiting:
         if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
             shutil.rmtree(folder)

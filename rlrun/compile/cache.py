@@ -30,7 +30,7 @@ def _sources(module: nn.Module) -> set[Path]:
     """Every file whose change could change the update."""
     ours = {file for name in ("algos", "compile", "nets") for file in _PACKAGE.glob(f"{name}/*.py")}
     ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py"}
-    homes = {type(part).__module__ for part in module.modules()}
+    homes = {kind.__module__ for part in module.modules() for kind in type(part).__mro__[:-1]}
     if foreign := [name for name in homes if not name.startswith(("rlrun.", "torch."))]:
         files = (getattr(sys.modules.get(name), "__file__", None) for name in foreign)
         # A user's network may be installed, and may call any of the user's modules.

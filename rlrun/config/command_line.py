@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 from rlrun.config import yaml_files
 from rlrun.config.compose import Algorithms, Composer
-from rlrun.config.overrides import for_draft, key_of, translate
+from rlrun.config.overrides import for_draft, is_swept, key_of, translate
 from rlrun.config.request import Request
 from rlrun.config.sources import PRIMARY, find_file, hydra_in
 from rlrun.config.sweeps import Sweep, register_launcher
@@ -31,7 +31,7 @@ FLAGS = _Flags(usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False)
 _add = FLAGS.add_argument
 _add("overrides", nargs="*", help="key=value, in Hydra's grammar")
 _add("-m", "--multirun", action="store_true", help="Sweep, as in algo=sac,td3 seed=0,1,2")
-_add("-r", "--run", action="store_true", help="Train one run, as is the default")
+_add("-r", "--run", action="store_true", help="Train one run, whatever hydra.mode is")
 _add("-cd", "--config-dir", "-cp", "--config-path", type=Path, metavar="DIR", help="Your configs")
 _add("-cn", "--config-name", metavar="FILE", help="Your primary config; DIR/config.yaml by default")
 _add("-c", "--cfg", choices=["job", "hydra", "all"], help="Print settings, and train nothing")
@@ -52,10 +52,15 @@ class CommandLine:
         with hydra_in(self.request.folder, primary) as hydra:
             Composer(self.request, algorithms)
             self.is_sweep = flags.multirun
-            if not self.is_sweep and (self.request.folder or "hydra.mode" in map(key_of, typed)):
+            may_set_mode = self.request.folder or "hydra.mode" in map(key_of, typed)
+            if may_set_mode and not (flags.multirun or flags.run):
                 as_sweep = for_draft(translate(typed, primary, is_sweep=True))
                 self.is_sweep = hydra.get_mode(primary, as_sweep) == RunMode.MULTIRUN
             self.request = replace(self.request, overrides=translate(typed, primary, self.is_sweep))
+        if self.is_sweep and "hydra.run.dir" in map(key_of, typed):
+            raise InputError("hydra.run.dir is for one run. A sweep takes hydra.sweep.dir.")
+        if (flags.cfg or flags.info) and any(map(is_swept, self.request.overrides)):
+            raise InputError("--cfg and --info show one run. Give each key a single value.")
 
     def let_hydra_answer(self) -> None:
         """--info, --hydra-help or --shell-completion."""

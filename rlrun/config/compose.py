@@ -15,13 +15,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from rlrun.config.compare import is_among
 from rlrun.config.fields import keys
-from rlrun.config.overrides import for_draft, key_of, quoted
+from rlrun.config.overrides import for_draft, is_choice, is_mapping, key_of, quoted
 from rlrun.config.request import Composition, Request
 from rlrun.config.schema import AlgoConfig, Config, OnPolicyConfig
 from rlrun.config.sources import BUILT_IN, exists, hydra_in, literal
 from rlrun.config.validation import parse
-from rlrun.core.errors import InputError
+from rlrun.core.errors import InputError, summarize
 from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
 from rlrun.core.usercode import Reference
 
@@ -48,7 +49,7 @@ class Composer:
     def __init__(self, request: Request, algorithms: Algorithms, kept: Tree | None = None) -> None:
         self._request, self._algorithms, self._kept = request, algorithms, kept or {}
         self.overrides = for_draft(request.overrides)
-        self._typed = {key_of(override) for override in request.overrides}
+        self._typed = {key_of(text) for text in request.overrides if not is_mapping(text)}
         given = flatten(request.settings).items()
         self._code = {key: code for key, code in given if isinstance(code, Reference)}
         python = literal(to_tree(request.settings))
@@ -59,16 +60,18 @@ class Composer:
         draft = self._compose(self._request.resolver_cache)
         job = HydraConfig.get().job
         variables = {name: str(value) for name, value in job.env_set.items()}
+        if self._request.folder:
+            self._check_mandatory()
         with env_override(variables):
             name = self._choose_algorithm(draft)
             schema = self._algorithms.schema_of(self._code.get("algo.name", name))
-        files = _layers(draft, name, schema)
-        while True:  # Only the full config can tell whether the algorithm has memory.
-            self._store([schema], files)
-            composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
-            config = parse(Config, self._resolve(composed), algo=schema)
-            if files == (files := _layers(composed, name, schema, config.algo.has_memory)):
-                break
+            files = _layers(draft, name, schema)
+            while True:  # Only the full config can tell whether the algorithm has memory.
+                self._store([schema], files)
+                composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
+                config = parse(Config, self._resolve(composed), algo=schema)
+                if files == (files := _layers(composed, name, schema, config.algo.has_memory)):
+                    break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
         notices = [f"Using the preset {' and '.join(used)}; preset=none turns it off."] * bool(used)
         if variables:
@@ -89,8 +92,11 @@ class Composer:
         ConfigStore.instance().store("rlrun_presets", presets | nest(literal(self._kept)))
 
     def _compose(self, resolver_cache: Tree, dirname: str | None = None) -> DictConfig:
-        composed = hydra.compose(self._request.primary, self.overrides, return_hydra_config=True)
-        OmegaConf.set_cache(composed, resolver_cache)
+        try:
+            composed = hydra.compose(self._request.primary, self.overrides, True)
+        except (AssertionError, AttributeError) as error:  # As for a `hydra:` with nothing in it.
+            raise InputError(f"Hydra cannot compose these files. {summarize(error)}") from None
+        OmegaConf.get_cache(composed).update(resolver_cache)
         if dirname is not None:  # Hydra's has the overrides that were added to the user's.
             composed.hydra.job.override_dirname = literal(dirname)
         HydraConfig.instance().set_config(composed)
@@ -98,6 +104,15 @@ class Composer:
             if OmegaConf.select(composed.hydra, key):
                 raise InputError(f"hydra.{key} would have no effect on an rlrun run. Remove it.")
         return composed
+
+    def _check_mandatory(self) -> None:
+        """Over a default, Hydra drops a file's `???`. Over none, it shows."""
+        self._store([], [])
+        choices = [text for text in self.overrides if is_choice(text)]
+        bare: Any = OmegaConf.to_container(hydra.compose(self._request.primary, choices))
+        for key, value in flatten(bare).items():
+            if value == "???" and not is_among(key, map(key_of, self.overrides)):
+                raise InputError(f"Missing mandatory value: {key}. Add {key}=VALUE.")
 
     def _choose_algorithm(self, draft: DictConfig) -> str:
         """Make the algo group and `algo.name` agree, whichever of them the user set."""
@@ -110,7 +125,8 @@ class Composer:
         if name == "auto":
             name = self._algorithms.choose(parse(Config, self._resolve(draft) | {"algo": {}}))
         self.overrides = list(self._request.overrides)
-        if not option or (not is_typed and self._name_in(option) not in (None, name)):
+        # One algorithm's file must not pass its settings to another.
+        if not option or (not is_typed and option in BUILT_IN and option != name):
             if exists(f"algo/{name}"):
                 self.overrides.append(f"algo={name}")
                 name = self._name_in(name) or name
@@ -121,9 +137,11 @@ class Composer:
 
     def _name_in(self, option: str) -> str | None:
         """The algorithm that an option of the algo group stands for."""
-        if not self._request.folder:
+        if option in BUILT_IN and not self._request.folder:
             return option
-        name: str | None = OmegaConf.select(hydra.compose(f"algo/{option}"), "algo.name")
+        folders = ",".join(map(quoted, HydraConfig.get().searchpath))
+        alone = hydra.compose(None, [f"+algo={quoted(option)}", f"hydra.searchpath=[{folders}]"])
+        name: str | None = OmegaConf.select(alone, "algo.name")
         return name
 
     def _resolve(self, composed: DictConfig) -> Tree:
@@ -131,8 +149,9 @@ class Composer:
         own = copy.deepcopy(composed)
         with open_dict(own):
             del own["hydra"]
+            own.run_dir = literal(run_dir)
         settings: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-        return merge(settings, {"run_dir": run_dir}, nest(self._code))
+        return merge(settings, nest(self._code))
 
     def _place(self, composed: DictConfig) -> str | None:
         """The run's folder, from `run_dir` and Hydra's own keys. Hydra is told of it too."""
@@ -142,11 +161,13 @@ class Composer:
         ours = composed.get("run_dir")
         if not ours or not hydras or os.path.abspath(str(ours)) == hydras:
             return _tell_hydra(ours or hydras)
-        if leaf:
-            return _tell_hydra(os.path.join(str(ours), leaf))
-        if ("run_dir" in self._typed) == ("hydra.run.dir" in self._typed):
+        is_ours = "run_dir" in self._typed
+        is_hydras = ("hydra.sweep.dir" if leaf else "hydra.run.dir") in self._typed
+        if is_hydras and not is_ours:
+            return hydras
+        if is_ours == is_hydras and not leaf:
             raise InputError(f"run_dir={ours} and hydra.run.dir={node.run.dir} differ. Keep one.")
-        return _tell_hydra(ours if "run_dir" in self._typed else hydras)
+        return _tell_hydra(os.path.join(str(ours), leaf or ""))
 
 
 def _tell_hydra(folder: object) -> str | None:

@@ -1,8 +1,9 @@
 """From `key=value` as people type it to Hydra's grammar. Most of it goes through as it is."""
 
+import functools
 import os
+import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from hydra.core.global_hydra import GlobalHydra
@@ -13,7 +14,6 @@ from hydra.types import RunMode
 
 from rlrun.config.fields import Key, Role, keys
 from rlrun.config.schema import Config
-from rlrun.config.sources import exists, is_group
 from rlrun.core.errors import InputError
 
 _TEXT = Role.TEXT | Role.PATH | Role.CODE
@@ -24,7 +24,11 @@ _KEYS |= dict.fromkeys(("hydra.run.dir", "hydra.sweep.dir"), _FOLDER)
 
 def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]:
     """Use it inside `hydra_in`."""
-    overrides: dict[int, str] = {}
+    loader, overrides = GlobalHydra.instance().config_loader(), dict[int, str]()
+    searchpath = [text for text in typed if key_of(text) == "hydra.searchpath"]
+    options_of = functools.partial(
+        loader.get_group_options, config_name=primary, overrides=searchpath
+    )
     # A file that is added may list a group that another override then changes.
     for place, text in sorted(enumerate(typed), key=lambda pair: not pair[1].startswith("+")):
         if text.startswith("~"):
@@ -33,12 +37,21 @@ def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]
         if "=" not in text:
             raise InputError(f"Settings are written key=value, and {text} is not.")
         name, value = key_of(text), _value(text, is_sweep)
-        if name == "algo":
-            overrides[place] = f"algo{'' if _chooses_files(value) else '.name'}={value}"
+        if is_mapping(text):
+            overrides[place] = f"++{name}={value}"
+        elif name == "algo":
+            is_group = value.startswith("glob(") or _values(value) <= {*options_of(name)}
+            overrides[place] = f"algo={value}" if is_group else f"algo.name={value}"
         elif name.startswith(("hydra.", "hydra/")) or "@" in name:
             overrides[place] = f"{text.partition('=')[0]}={value}"
-        elif is_group(name) and not value.startswith("{"):
-            overrides[place] = _choice(name, value, primary, overrides.values())
+        elif options_of(name, results_filter=None):
+            earlier = [*searchpath, *(each for each in overrides.values() if not is_swept(each))]
+            try:  # It needs a + unless a defaults list has the group, whichever was typed.
+                trial = [*earlier, f"{name}={min(options_of(name) or _values(value))}"]
+                loader.compute_defaults_list(primary, trial, RunMode.MULTIRUN)
+                overrides[place] = f"{name}={value}"
+            except HydraException:
+                overrides[place] = f"+{name}={value}"
         elif name == "experiment":
             raise InputError(f"There is no file experiment/{value}.yaml in --config-dir.")
         else:  # A wrong key is let in, for `parse` to name the nearest right one.
@@ -55,7 +68,21 @@ def parse_value(text: str, key: Key | None) -> Any:
 
 def for_draft(overrides: Iterable[str]) -> list[str]:
     """Without deletions of values, which only a preset may bring."""
-    return [text for text in overrides if not text.startswith("~") or is_group(key_of(text))]
+    return [text for text in overrides if not text.startswith("~") or is_choice(text)]
+
+
+def is_choice(override: str) -> bool:
+    """Whether it chooses files, as against setting a value."""
+    name = key_of(override)
+    if name == "hydra.searchpath":
+        return True
+    is_setting = "." in name or is_mapping(override) or override.startswith("++")
+    has_options = GlobalHydra.instance().config_loader().get_group_options(name.partition("@")[0])
+    return not is_setting and (name not in Config.__dataclass_fields__ or bool(has_options))
+
+
+def is_mapping(override: str) -> bool:
+    return override.partition("=")[2].startswith("{")
 
 
 def key_of(override: str) -> str:
@@ -76,40 +103,30 @@ def _value(override: str, is_sweep: bool) -> str:
     key, value = _KEYS.get(key_of(override)), override.partition("=")[2]
     parsed = _parse(value)
     is_several = parsed is not None and parsed.is_sweep_override()
-    if key and _is_text(key, value) and not (is_several and value.endswith(")")):
+    is_grammar = (is_several and value.endswith(")")) or is_mapping(override)
+    if key and _is_text(key, value) and not is_grammar:
         # Hydra's grammar would choke on many a path. One that says where to run is never swept.
         names_a_file = os.path.exists(value) or os.path.exists(value.rpartition(":")[0])
         swept = is_sweep and Role.INCIDENTAL not in key.roles and not names_a_file
-        return ",".join(map(quoted, value.split(",") if swept else [value]))
+        return ",".join(map(quoted, re.split(r",(?![^{]*})", value) if swept else [value]))
     if is_several and not is_sweep:
         raise InputError(f"{override} is several values. Add -m for a sweep, or write [{value}].")
     return quoted(value) if parsed is None else value
 
 
 def _deletion(override: str) -> str:
-    """Hydra refuses to delete a key that holds null, which is what deleting would leave in it."""
+    """Hydra cannot delete a key that holds null, and the algorithm is chosen before deleting."""
+    if override == "~algo.name":
+        return "algo.name=auto"
     key = _KEYS.get(override[1:])
     return f"{override[1:]}=null" if key and key.default is None else override
 
 
-def _chooses_files(value: str) -> bool:
+def _values(value: str) -> set[str]:
     parsed = _parse(value)
     assert parsed is not None
-    if value.startswith("glob("):
-        return True
-    options = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]
-    return all(exists("algo/" + option.strip("'\"")) for option in options)
-
-
-def _choice(group: str, value: str, primary: str, earlier: Iterable[str]) -> str:
-    """With a + if no defaults list has the group, and otherwise without, whichever was typed."""
-    loader = GlobalHydra.instance().config_loader()
-    single = [text for text in earlier if not is_swept(text)]
-    for option in loader.get_group_options(group)[:1]:
-        with suppress(HydraException):
-            loader.compute_defaults_list(primary, [*single, f"{group}={option}"], RunMode.MULTIRUN)
-            return f"{group}={value}"
-    return f"+{group}={value}"
+    values = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]
+    return {each.strip("'\"") for each in values}
 
 
 def _is_text(key: Key | None, value: str) -> bool:

@@ -16,7 +16,9 @@ _ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
 @dataclass(frozen=True)
 class AlgoConfig:
     name: str = setting(
-        "auto", "sac, td3, ddpg, dqn, ppo, drq or FILE.py:NAME; set by algo=NAME", Role.CODE
+        "auto",
+        "sac, td3, ddpg, dqn, ppo, drq, FILE.py:NAME or module:NAME; set by algo=NAME",
+        Role.CODE,
     )
     lr: float = setting(3e-4, "Adam's learning rate", above=0)
     gamma: float = setting(0.99, "Discount", at_least=0, at_most=1)
@@ -24,7 +26,7 @@ class AlgoConfig:
     hidden: tuple[int, ...] = setting(
         (256, 256), "Widths of the hidden layers", Role.SHAPING, at_least=1
     )
-    encoder: str | None = setting(None, "FILE.py:NAME of your own observation encoder", Role.CODE)
+    encoder: str | None = setting(None, "FILE.py:NAME or module:NAME of an encoder", Role.CODE)
 
     @property
     def has_memory(self) -> bool:
@@ -137,7 +139,7 @@ class Config:
     )
     env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)
     env_folder: str | None = setting(
-        None, "Where the module of module:Id is", Role.PATH | Role.PLAYING | _HOW_RUN
+        None, "Where the module of a module:NAME is", Role.PATH | Role.PLAYING | _HOW_RUN
     )
     action_repeat: int = setting(1, "Simulator steps for each agent step", _TASK, at_least=1)
     max_episode_steps: int | None = setting(None, "Time limit, in agent steps", _TASK, at_least=1)

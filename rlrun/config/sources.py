@@ -77,12 +77,15 @@ class UserFolder(ConfigSource):
         if VERSION_KEY in settings:  # A run's own, in which nothing is left to resolve.
             settings = literal(upgrade_settings(settings, settings.pop(VERSION_KEY), file))
         settings, header = canonical(settings), self._get_header_dict(text.replace("\xa0", " "))
-        if group == "experiment":
+        if config_path.startswith("experiment/"):
             header["package"] = header["package"] or "_global_"
         if group == "algo" and file.stem in BUILT_IN:
             is_global = header["package"] == "_global_"
             algo = settings.setdefault("algo", {}) if is_global else settings
             algo.setdefault("name", file.stem)
+            header["package"] = header["package"] or "algo"
+        if config_path.startswith("presets/") and "name" in settings.get("algo", {}):
+            raise InputError(f"{file} cannot choose the algorithm, which chooses the presets.")
         if isinstance(listed := settings.get("defaults", []), list):
             settings["defaults"] = self._complete(config_path, listed)
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(settings), header)
@@ -124,11 +127,6 @@ def exists(config_path: str) -> bool:
     """Whether the Hydra of `hydra_in` can find this config."""
     sources = GlobalHydra.instance().config_loader().get_sources()
     return any(source.is_config(config_path) for source in sources)
-
-
-def is_group(name: str) -> bool:
-    sources = GlobalHydra.instance().config_loader().get_sources()
-    return any(source.is_group(name) for source in sources)
 
 
 def literal(value: Any) -> Any:

@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.overrides import is_swept, key_of, quoted
 from rlrun.config.request import Request
+from rlrun.core.errors import InputError
 
 Outcome = float | Exception
 _LONGEST_NAME = 120
@@ -37,6 +38,9 @@ class Sweep:
         typed = self.request.overrides
         hydras = [text for text in typed if key_of(text).startswith(("hydra.", "hydra/"))]
         hydras += [f"hydra.job.num={number}", f"hydra.job.id={quoted(id_)}"]
+        both = {"algo", "algo.name"}
+        if both <= {*map(key_of, overrides)} and not both <= {*map(key_of, typed)}:
+            raise InputError("The sweep sets both algo and algo.name. Use one of them.")
         unswept = {key_of(text) for text in typed if not is_swept(text)}
         name = _name([text for text in overrides if key_of(text) not in unswept])
         cache = dict(OmegaConf.get_cache(config))

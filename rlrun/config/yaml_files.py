@@ -43,17 +43,19 @@ class _HandwrittenLoader(_Loader):
     The scanner decides by `peek` and copies values from the text itself, so none is altered.
     """
 
-    _blanks = ""
+    _blanks, _in_defaults = "", False
 
     def scan_to_next_token(self) -> None:
         self._blanks = _TAB + _NO_BREAK
         super().scan_to_next_token()
-        before = self._line_before(self.pointer)
-        # In a list, `a:<no-break>b` is a mapping only if its dash is followed by one too.
-        in_list = re.search(r"(^ *-|\[[^{]*) *$", before)
+        if self.column == 0 and self.peek() != "-":
+            self._in_defaults = self.prefix(9) == "defaults:"
+        # In any other list, `a:<no-break>b` is text.
+        in_list = re.search(r"(^ *-|\[[^{]*) *$", self._line_before(self.pointer))
+        is_value = not self.allow_simple_key or (in_list and not self._in_defaults)
         if self.peek() in "'\"|>":
             self._blanks = ""
-        elif self.peek() != ":" and (in_list or not self.allow_simple_key):  # It is a value.
+        elif self.peek() != ":" and is_value:
             self._blanks = _TAB
 
     def peek(self, index: int = 0) -> Any:

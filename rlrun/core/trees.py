@@ -10,12 +10,12 @@ Tree = dict[str, Any]
 
 def to_tree(value: Any) -> Any:
     """As the dicts, lists and scalars that YAML and JSON can hold."""
+    if isinstance(value, str | os.PathLike):
+        return str.__str__(os.fspath(value))
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {key: to_tree(item) for key, item in value.items()}
-    if isinstance(value, str | os.PathLike):
-        return str.__str__(os.fspath(value))
     if isinstance(value, Sequence):
         return [to_tree(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value

@@ -67,6 +67,22 @@ def locate(reference: str) -> str:
     return f"{parts[0].resolve()}:{parts[1]}" if parts else reference
 
 
+def module_folder(reference: str) -> str | None:
+    """Where the module of `module:NAME` lies, unless it is installed."""
+    package = reference.rpartition(":")[0].partition(".")[0]
+    if not package.isidentifier() or split(reference):
+        return None
+    for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
+        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
+            return None if folder.is_relative_to(sysconfig.get_path("purelib")) else str(folder)
+    return None
+
+
+def look_in(folder: str | None) -> None:
+    if folder and folder not in sys.path:
+        sys.path.insert(0, folder)
+
+
 def announce(*references: object) -> None:
     """Say which code a stored run is about to make us import."""
     names = (reference for reference in references if type(reference) is str)
@@ -76,7 +92,7 @@ def announce(*references: object) -> None:
 
 def is_code(reference: str) -> bool:
     """As against a built-in name or an id."""
-    return bool(split(reference)) or ":" in reference or reference.startswith(IN_MEMORY)
+    return ":" in reference or reference.endswith(".py") or reference.startswith(IN_MEMORY)
 
 
 def load(reference: str) -> Any:
@@ -89,11 +105,11 @@ def load(reference: str) -> Any:
             "put in a file, and named by env=FILE.py:NAME."
         )
     if not is_code(reference):
-        raise InputError(f"{reference} should have the form FILE.py:NAME.")
-    source, _, name = reference.rpartition(":")
+        raise InputError(f"{reference} should have the form FILE.py:NAME or module:NAME.")
+    parts, (source, _, name) = split(reference), reference.rpartition(":")
+    look_in(module_folder(reference))
     try:
-        is_file = source.endswith(".py")
-        module = _import(Path(source).resolve()) if is_file else importlib.import_module(source)
+        module = _import(parts[0].resolve()) if parts else importlib.import_module(source)
     except InputError:
         raise
     except Exception as error:
@@ -123,8 +139,7 @@ def _import(file: Path) -> ModuleType:
         return sys.modules[name]
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
-    if str(file.parent) not in sys.path:
-        sys.path.insert(0, str(file.parent))  # It may import its siblings.
+    look_in(str(file.parent))  # It may import its siblings.
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -7,12 +7,10 @@ import inspect
 import io
 import os
 import sys
-import sysconfig
 import types
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, suppress
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -55,17 +53,6 @@ def build(config: Config, render: bool = False) -> Any:
     return simulator
 
 
-def module_folder(env: str) -> str | None:
-    """Where the module of `module:Id` lies, unless it is installed."""
-    package = env.rpartition(":")[0].partition(".")[0]
-    if not package.isidentifier() or usercode.split(env):
-        return None
-    for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
-        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
-            return None if folder.is_relative_to(sysconfig.get_path("purelib")) else str(folder)
-    return None
-
-
 def close(simulator: Any) -> None:
     with suppress(Exception):  # Many have no `close`, or one that fails if nothing was rendered.
         simulator.close()
@@ -104,8 +91,7 @@ def _locate(config: Config) -> Callable[..., Any] | str:
         return usercode.load(name)
     module_name, _, env_id = name.rpartition(":")
     if module_name:
-        if (folder := config.env_folder or module_folder(name)) and folder not in sys.path:
-            sys.path.insert(0, folder)
+        usercode.look_in(config.env_folder or usercode.module_folder(name))
         module = importlib.import_module(module_name)
         if not _is_registered(env_id) and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)

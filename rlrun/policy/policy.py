@@ -68,7 +68,7 @@ def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> byt
 
 
 def read_policy(path: Path, code: Tree | None = None) -> Policy:
-    """`code` has the objects that its settings name and no file supplies."""
+    """`code` has the objects that were given for its settings."""
     weights, header = storage.read(path, "policy")
     settings = merge(header["config"], code or {})
     usercode.announce(settings["algo"]["name"], settings["algo"]["encoder"])

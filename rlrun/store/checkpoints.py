@@ -35,7 +35,7 @@ class Progress:
     updates: int = 0
     seconds: float = 0.0
     evaluated_step: int = 0
-    filmed_step: int = 0
+    filmed_step: int = 0  # When a GIF was last due.
     score: float | None = None
     best_score: float | None = None
     solved: bool = False  # An evaluation reached `eval.stop_at`.

@@ -98,7 +98,8 @@ class RunFolder:
 
     def record_launch(self) -> None:
         """Note the command and the versions of everything installed."""
-        packages = (each.metadata for each in importlib.metadata.distributions())
+        # In reverse, so that of two copies the one that is imported counts.
+        packages = [each.metadata for each in importlib.metadata.distributions()][::-1]
         launch = {
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "command": sys.orig_argv,

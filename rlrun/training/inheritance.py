@@ -17,7 +17,7 @@ from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
 from rlrun.store.checkpoints import Checkpoint
-from rlrun.store.folder import RunFolder, policy_file
+from rlrun.store.folder import RunFolder, policy_file, short_name
 from rlrun.training.plan import Plan
 
 
@@ -48,9 +48,11 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
 
     take(network, weights)
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
-    if has_state and theirs["name"] == plan.config.algo.name:
+    if has_state and short_name(theirs["name"]) == short_name(plan.config.algo.name):
         learned = _newest_checkpoint(Path(source)).learner
         take(plan.algorithm, storage.under_prefix("algorithm", learned))
+    else:
+        plan.notices.append("init_from gives the actor alone: it is no run of this algorithm.")
 
 
 def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:

@@ -41,7 +41,7 @@ class Run:
     steps: int
     score: float | None  # The mean return of its last evaluation.
     best_score: float | None
-    # The objects that its settings name and no file supplies, for `resume` and `load_policy`.
+    # The objects that were given for its settings, for `resume` and `load_policy`.
     _code: Tree = field(default_factory=dict, repr=False, compare=False)
 
     def __fspath__(self) -> str:

@@ -169,11 +169,9 @@ class Loop:
         progress.step += self.schedule.round_steps
         progress.updates += turn.updates
         self.meter.record(reports, turn)
-        episodes = [episode for report in reports for episode in report.episodes]
-        for episode in episodes:
-            self.log({f"episode/{name}": value for name, value in episode.items()})
-        for callback in self.callbacks:
-            callback.on_episodes(self, episodes)
+        for report in reports:
+            for episode in report.episodes:
+                self.log({f"episode/{name}": value for name, value in episode.items()})
         if progress.exact and any(report.inexact for report in reports):
             progress.exact = False
             self.console.say(

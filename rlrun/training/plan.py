@@ -1,6 +1,7 @@
 """Resolving and checking a run's settings, before anything is started or written."""
 
 import importlib.util
+import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,6 @@ from rlrun.core.spec import Spec
 from rlrun.core.trees import flatten
 from rlrun.envs.environment import Row, Task
 from rlrun.envs.probe import probe, probe_actions
-from rlrun.envs.simulators import module_folder
 from rlrun.store.folder import RunFolder, short_name
 from rlrun.training.goals import check_hindsight
 
@@ -63,7 +63,9 @@ def compose_run(request: Request) -> Composition:
 
 def make_plan(config: Config) -> Plan:
     """Try the environment, build the algorithm, and settle every `auto`."""
-    config = replace(config, env_folder=config.env_folder or module_folder(config.env))
+    code = [name for name in select(config, Role.CODE).values() if name]
+    folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
+    config = replace(config, env_folder=next(folders, None))
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
@@ -136,6 +138,11 @@ def _check_combinations(config: Config) -> None:
         )
     if replay.her and (config.action_repeat > 1 or config.reward_clip):
         raise InputError("replay.her recomputes rewards: it takes no action_repeat or reward_clip.")
+    try:
+        if config.runtime != "inline" or config.gif.enabled:
+            pickle.dumps(config)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"A class or factory cannot be sent to the workers: {error}.") from None
     if config.runtime == "ray" and not importlib.util.find_spec("ray"):
         raise InputError("runtime=ray needs Ray. Install rlrun's ray extra.")
     if config.ray_address and config.runtime != "ray":

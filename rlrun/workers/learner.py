@@ -1,7 +1,7 @@
 """The one learner loop."""
 
-import pickle
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
-from rlrun.core.usercode import IN_MEMORY
+from rlrun.core.usercode import IN_MEMORY, Reference
 from rlrun.envs.environment import Task
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
@@ -68,14 +68,17 @@ class Learner:
 
     def compile(self, build: bool = True) -> str | None:
         """Load the compiled update, or else `build` it. If that fails, say why."""
-        config, pacing = self._config, select(self._config.algo, Role.PACING)
-        algo = {key: value for key, value in vars(config.algo).items() if key not in pacing}
-        # No source file vouches for a class from a script or a notebook.
-        code = select(config.algo, Role.CODE).values()
-        unfiled = [pickle.dumps(name) for name in code if name and name.startswith(IN_MEMORY)]
+        config, algo = self._config, dict(vars(self._config.algo))
+        if config.algo.name in algos.BUILT_IN:  # A user's update may read any of its settings.
+            algo |= dict.fromkeys(select(config.algo, Role.PACING))
+        for name in select(config.algo, Role.CODE).values():
+            # No file vouches for a class that was not just imported, so none shares its library.
+            is_live = config.runtime == "inline" or str(name).startswith(IN_MEMORY)
+            if isinstance(name, Reference) and is_live:
+                algo["unshared"] = uuid.uuid4()
         try:
             with self._computing():
-                self._updater.compile(repr((algo, unfiled, config.obs, self._task.spec)), build)
+                self._updater.compile(repr((algo, config.obs, self._task.spec)), build)
         except Exception as error:
             return summarize(error).splitlines()[0][:200]
         return None

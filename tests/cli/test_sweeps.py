@@ -144,3 +144,22 @@ def test_joblib_gives_the_bits_of_a_plain_run():
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", "hydra.sweep.dir=sweep")
     cli("train", "-m", *overrides(tiny()), "seed=0,1", *launcher)
     assert policy_bytes("sweep/seed=1") == policy_bytes(train(seed=1))
+
+
+def test_a_typed_sweep_dir_beats_the_run_dir_of_a_file(monkeypatch):
+    write("old.yaml", "run_dir: old")
+    jobs = jobs_of(monkeypatch, "-cn", "old", "-m", "seed=1,2", "hydra.sweep.dir=new")
+    assert jobs["seed=2"].run_dir == str(Path("new/seed=2").resolve())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-cn=grid", "algo.name=ddpg"], "both algo and algo.name"),
+        (["seed=0,1", "hydra.sweep.subdir=${algo.name}"], "Several jobs would train in"),
+    ],
+)
+def test_a_sweep_whose_jobs_would_not_be_what_they_seem_is_refused(arguments, message):
+    write("grid.yaml", "hydra: {sweeper: {params: {algo: 'sac,td3'}}}")
+    with pytest.raises(rlrun.InputError, match=message):
+        train_command.run(["-m", "env=Pendulum-v1", *arguments])

@@ -78,6 +78,20 @@ def test_an_update_that_cannot_be_traced_runs_uncompiled(tmp_path, capsys):
     assert rlrun.load_policy(run).step == 160
 
 
+@pytest.mark.parametrize("runtime", ["inline", "processes"])
+def test_a_class_that_lives_in_memory_never_gets_a_cached_library(runtime, monkeypatch):
+    class Mine(rlrun.algos.SAC):
+        pass
+
+    identities = []
+    monkeypatch.setattr(Updater, "compile", lambda _, identity, build: identities.append(identity))
+    for algo in ("sac", "sac", Mine, Mine):
+        plan = plan_for(tiny(algo__name=algo, runtime=runtime))
+        state, exchange = start_fresh(plan)
+        Learner(Heartbeat(), exchange, plan.task, Schedule.of(plan.config), state.learner).compile()
+    assert identities[0] == identities[1] and len(set(identities)) == 3
+
+
 def test_an_update_that_counts_in_python_is_not_compiled():
     class Counts(nn.Module):
         calls = 0

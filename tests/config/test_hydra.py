@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def test_a_users_file_for_an_algorithm_lies_over_its_defaults_and_presets(conten
     ("files", "arguments", "algo"),
     [
         ({"config": "defaults: [algo: ppo]"}, "", "ppo"),
+        ({"config": "defaults:\n  - algo:\xa0ppo"}, "", "ppo"),
         ({"config": "defaults: [algo: td3]"}, "algo=sac", "sac"),
         ({"config": "defaults: [algo: td3]"}, "algo.name=sac", "sac"),
         ({"config": "defaults: [algo: td3]"}, "algo=auto", "sac"),
@@ -57,6 +59,11 @@ def test_a_users_file_for_an_algorithm_lies_over_its_defaults_and_presets(conten
         ({"config": "defaults: [algo: td3]", "experiment/x": "algo: ddpg"}, "experiment=x", "ddpg"),
         ({"config": "defaults: [_self_, override algo: ppo]"}, "", "ppo"),
         ({"config": "algo: {name: td3}"}, "+algo=ppo", "ppo"),
+        ({"config": "algo: {name: td3}"}, "~algo.name", "sac"),
+        ({"config": "defaults: [algo: td3]"}, "algo={name:ppo}", "ppo"),
+        ({"algo/x": "# @package _global_\ndefaults: [ddpg]"}, "algo=x", "ddpg"),
+        ({"sub/x": "# @package _global_\nalgo: ppo"}, "-cn sub/x", "ppo"),
+        ({"experiment/sub/x": "algo: ppo"}, "+experiment=sub/x", "ppo"),
         ({"experiment/x": "defaults: [override /algo: ddpg]"}, "+experiment=x", "ddpg"),
         ({"experiment/x": "defaults: [/algo: ddpg]"}, "+experiment=x", "ddpg"),
         ({"experiment/x": "defaults: [override /algo: td3]"}, "+experiment=x algo=ppo", "ppo"),
@@ -74,6 +81,36 @@ def test_an_option_extends_a_built_in_algorithm_or_must_name_one():
     assert with_files(files, PENDULUM, "algo=small") == plain("td3", "algo.hidden=[8]")
     with pytest.raises(rlrun.InputError, match=r"vague\.yaml names no algorithm"):
         with_files(files, PENDULUM, "algo=vague")
+
+
+def test_an_option_of_the_users_own_stays_when_only_the_name_changes():
+    files = {"config": "defaults: [algo: tuned]", "algo/tuned": "name: td3\nlr: 0.123"}
+    assert with_files(files, PENDULUM, "algo.name=ddpg") == plain("ddpg", "algo.lr=0.123")
+
+
+def test_groups_on_hydras_searchpath():
+    write("more/algo/small.yaml", "defaults: [td3]\nhidden: [8]")
+    write("more/eval/quick.yaml", "episodes: 1")
+    found = plain("small", f"hydra.searchpath=[file://{Path('more').resolve()}]", "eval=quick")
+    assert found == plain("td3", "algo.hidden=[8]", "eval.episodes=1")
+
+
+@pytest.mark.parametrize("key", ["seed", "algo.lr", "env_args.g"])
+def test_a_mandatory_value_must_be_given_though_the_key_has_a_default(key):
+    files = {"config": f"{key}: ???", "experiment/x": f"{key}: 1"}
+    with pytest.raises(rlrun.InputError, match=f"Missing mandatory value: {key}"):
+        with_files(files, PENDULUM)
+    for given in (f"{key}=1", "+experiment=x"):
+        assert with_files(files, PENDULUM, given) == config_of(PENDULUM, f"{key}=1")
+
+
+def test_the_time_and_variables_that_the_job_sets_can_be_interpolated():
+    config = config_of(
+        "hydra.run.dir=runs/${now:%Y}",
+        "+hydra.job.env_set.SITE=lab",
+        "vars={site:${oc.env:SITE},folder:${run_dir}}",
+    )
+    assert config.vars == {"site": "lab", "folder": str(Path.cwd() / "runs" / time.strftime("%Y"))}
 
 
 def test_the_algorithm_that_auto_picks_gets_the_users_file():
@@ -147,6 +184,7 @@ def test_hydras_run_dir_is_the_runs():
         ("+hydra.callbacks.mine._target_=mine.Mine", "hydra.callbacks"),
         ("hydra.run.dir=a run_dir=b", "hydra.run.dir"),
         ("vars.log=${hydra:runtime.output_dir}", "run_dir"),
+        ("-m seed=0,1 hydra.run.dir=a", "hydra.run.dir"),
         ("+experiment=none", "experiment/none"),
     ],
 )

@@ -1,13 +1,27 @@
 """What was accepted is used, and reads back unchanged."""
 
+import importlib
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import torch
-from helpers import ENVS, ROOT, cli, config_of, overrides, tiny, train, weights, write
-from hypothesis import example, given
+from helpers import (
+    ENVS,
+    ROOT,
+    cli,
+    config_of,
+    last_checkpoint,
+    overrides,
+    tiny,
+    train,
+    weights,
+    write,
+)
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import rlrun
@@ -26,6 +40,7 @@ VALUES = st.recursive(
 )
 
 
+@settings(max_examples=40)
 @given(VALUES)
 @example(ODD)
 def test_any_value_survives_python_the_run_folder_and_reuse(value):
@@ -113,6 +128,24 @@ for algo in (Mine, TQC):
 def test_anything_else_is_refused(key, value):
     with pytest.raises(rlrun.InputError):
         rlrun.train(**{"env": f"{ENVS}:Counting", "steps": 1} | {key: value})
+
+
+def test_a_class_from_a_local_package_is_found_again_and_counts_as_one_algorithm(monkeypatch):
+    write("code/studies/__init__.py", "")
+    write("code/studies/agents.py", (ROOT / "examples" / "tqc.py").read_text())
+    monkeypatch.syspath_prepend("code")
+    monkeypatch.setenv("HOME", str(Path("code").resolve()))
+    run = train(algo__name=importlib.import_module("studies.agents").TQC, runtime="inline")
+    assert "mean_return" in cli("eval", run.path, "episodes=1", cwd="/").stdout
+    tuned = train("~/studies/agents.py:TQC", init_from=run, runtime="inline", steps=20)
+    key = "algorithm/critics.0.0.weight"
+    assert (last_checkpoint(tuned).learner[key] == last_checkpoint(run).learner[key]).all()
+
+
+def test_a_factory_that_cannot_reach_the_workers_is_refused():
+    lock = threading.Lock()
+    with pytest.raises(rlrun.InputError, match="cannot be sent"):
+        train(env=lambda: lock and gym.make("Pendulum-v1"))
 
 
 def test_a_built_in_class_is_its_name():

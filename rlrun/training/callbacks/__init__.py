@@ -23,9 +23,6 @@ class Callback:
     def on_round(self, run: Loop) -> None:
         """Before each turn, and after the last. `run.state` is whole here."""
 
-    def on_episodes(self, run: Loop, episodes: list[Row]) -> None:
-        """After each turn, with the episodes that ended in its round."""
-
     def on_metrics(self, run: Loop, row: Row) -> None:
         """Each row of metrics.jsonl. Rows depend on timing, so this is only for watching."""
 

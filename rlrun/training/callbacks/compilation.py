@@ -12,7 +12,7 @@ class Compilation(Callback):
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
         if not run.config.compile or run.result(run.learner.submit(Learner.compile, False)) is None:
             return
-        run.console.say("Compiling the update. Later runs with these settings skip this.")
+        run.console.say("Compiling the update. The result is cached for later runs.")
         for _ in range(2):  # The compiler may have been killed, which should not change the run.
             if (problem := run.result(run.learner.submit(Learner.compile))) is None:
                 return

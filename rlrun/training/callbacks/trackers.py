@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from statistics import fmean
 from typing import Any
 
@@ -16,10 +16,9 @@ class ProgressLine(Callback):
         self._marks = deque([(run.progress.seconds, run.progress.step)], maxlen=10)
         self._returns: deque[float] = deque(maxlen=20)
 
-    def on_episodes(self, run: Loop, episodes: list[Row]) -> None:
-        self._returns.extend(episode["return"] for episode in episodes)
-
     def on_metrics(self, run: Loop, row: Row) -> None:
+        if "episode/return" in row:
+            self._returns.append(row["episode/return"])
         if "rate/steps" not in row:
             return
         seconds, step = run.progress.seconds, run.progress.step
@@ -43,6 +42,7 @@ class TensorBoard(Callback):
         path.parent.mkdir(exist_ok=True)
         self._writer = RecordWriter(cleanup.enter_context(path.open("wb", buffering=0)))
         self._unwritten: dict[str, list[float]] = defaultdict(list)
+        cleanup.callback(self._write_means, run)
         self._write(file_version="brain.Event:2")
         # A start event makes TensorBoard forget what it has read from that step on.
         self._write(step=run.progress.step + 1, session_log=SessionLog(status=SessionLog.START))
@@ -51,6 +51,10 @@ class TensorBoard(Callback):
         for name in row.keys() - {"step", "updates", "seconds"}:
             self._unwritten[name].append(row[name])
         if "rate/steps" in row:
+            self._write_means(run)
+
+    def _write_means(self, run: Loop) -> None:
+        if self._unwritten:
             means = [{"tag": k, "simple_value": fmean(v)} for k, v in self._unwritten.items()]
             self._write(step=run.progress.step, summary={"value": means})
             self._unwritten.clear()
@@ -58,4 +62,5 @@ class TensorBoard(Callback):
     def _write(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
 
-        self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        with suppress(OSError):  # A full disk is for the checkpoint to report.
+            self._writer.write(Event(wall_time=time.time(), **fields).SerializeToString())
