@@ -13,7 +13,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
-from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf import Container, DictConfig, OmegaConf, open_dict, read_write
 
 from rlrun.config.compare import is_among
 from rlrun.config.fields import keys
@@ -158,8 +158,9 @@ class Composer:
         node, job = HydraConfig.get(), self._request.job
         leaf = job and (job if node.sweep.subdir == "." else node.sweep.subdir)
         hydras = _tell_hydra(os.path.join(node.sweep.dir, leaf) if leaf else node.run.dir)
-        ours = composed.get("run_dir")
-        if not ours or not hydras or os.path.abspath(str(ours)) == hydras:
+        if isinstance(ours := composed.get("run_dir"), bool | Container):
+            raise InputError(f"run_dir={ours} is not valid: it should be a path.")
+        if not ours or not hydras or os.path.realpath(str(ours)) == hydras:
             return _tell_hydra(ours or hydras)
         is_ours = "run_dir" in self._typed
         is_hydras = ("hydra.sweep.dir" if leaf else "hydra.run.dir") in self._typed
@@ -171,7 +172,7 @@ class Composer:
 
 
 def _tell_hydra(folder: object) -> str | None:
-    path = os.path.abspath(os.path.expanduser(str(folder))) if folder else None
+    path = os.path.realpath(os.path.expanduser(str(folder))) if folder else None
     runtime: Any = HydraConfig.get().runtime
     with read_write(runtime):  # A new folder has no name yet, and asking for it must fail.
         runtime.output_dir = literal(path) or "${set_run_dir_to_use_output_dir}"

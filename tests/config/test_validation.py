@@ -26,6 +26,7 @@ import rlrun
         ("algo.gamma=1.5", "at least 0 and at most 1"),
         ("algo.lr=nan", "finite"),
         ("algo.hidden=[64,0]", "at least 1"),
+        ("run_dir={a:1}", "should be a path"),
         ("steps=0", "at least 1"),
         ("steps=1.5", "integer"),
         ("steps=true", "not be true or false"),
