@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from results import record
 
 import rlrun
 from rlrun.store.metrics import read_metrics
@@ -77,30 +78,12 @@ def main() -> None:
     parser.add_argument("--sleep", type=float, default=0.002, help="seconds a step")
     options = parser.parse_args()
     timed = functools.partial(seconds_a_round, options.sleep, options.runtime, 20)
-    one, eight = timed(1, 1, 0.005), timed(8, 1, 0.005)
-    print(
-        f"Steps a second: {ROUND / one:,.0f} with 1 actor,",
-        f"{8 * ROUND / eight:,.0f} with 8: {8 * one / eight:.1f}×",
-    )
-    learning = seconds_a_round(0, options.runtime, 20, 1, 1, 2)
-    times = {
-        "collecting": one,
-        "learning": learning,
-        "lag 0": timed(1, 0, 2),
-        "lag 1": timed(1, 1, 2),
-    }
-    print(
-        "Milliseconds a round:",
-        ", ".join(f"{name} {1000 * value:.0f}" for name, value in times.items()),
-    )
-    empty = [
-        seconds_a_round(0, options.runtime, 600, actors, 0, 1e-4, steps=1) for actors in (1, 8)
-    ]
-    print(
-        "Milliseconds for a round of one step: {:.2f} with 1 actor, {:.2f} with 8".format(
-            *(1000 * x for x in empty)
-        )
-    )
+    seconds = {str(actors): timed(actors, 1, 0.005) for actors in (1, 8)}
+    seconds["learning"] = seconds_a_round(0, options.runtime, 20, 1, 1, 2)
+    seconds |= {f"lag {lag}": timed(1, lag, 2) for lag in (0, 1)}
+    for actors in (1, 8):
+        seconds[f"empty {actors}"] = seconds_a_round(0, options.runtime, 600, actors, 0, 1e-4, 1)
+    record("scaling", options.runtime, {"sleep": options.sleep} | seconds)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import torch
+from results import record
 from work import WORK, Work
 
 from rlrun.core.machine import cpu_allowance
@@ -48,12 +49,10 @@ def seconds_a_step(name: str) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     cores, rate = cpu_allowance(), multiplications_a_second()
-    print(f"{cores} cores, each at {2 * rate / 1e9:.0f} GFLOP/s")
-    print("| Work | Environment, µs a step | Products, µs a step | Limit, steps a second |")
     for name, work in WORK.items():
-        costs = seconds_a_step(work.env), multiplications_a_step(work) / rate
-        cells = (f"{1e6 * cost:.1f} |" for cost in costs)
-        print(f"| {name} |", *cells, f"{cores / sum(costs):,.0f} |")
+        step, products = seconds_a_step(work.env), multiplications_a_step(work) / rate
+        costs = {"environment": 1e6 * step, "products": 1e6 * products, "gflops": 2 * rate / 1e9}
+        record("limits", name, costs | {"limit": cores / (step + products)})
 
 
 if __name__ == "__main__":

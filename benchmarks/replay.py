@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import torch
+from results import record
 from stable_baselines3.common.buffers import ReplayBuffer as BaselinesBuffer
 from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, ReplayBuffer
@@ -98,7 +99,7 @@ def main() -> None:
         "rlrun, 2M rows": ours(10 * ROWS),
         "Stable-Baselines3": baselines(),
         "TorchRL": torchrl(),
-        "cpprb": multiprocess_cpprb(),
+        "cpprb, multiprocess": multiprocess_cpprb(),
         "rlrun, prioritized": ours(ROWS, prioritized=True),
         "cpprb, prioritized": multiprocess_cpprb(prioritized=True),
     }
@@ -107,9 +108,11 @@ def main() -> None:
         for _ in range(5)
     ]
     for name in contenders:
-        print(f"{name:20}{1000 * min(times[name] for times in rounds):6.0f} µs")
+        record("replay", name, {"microseconds": 1000 * min(times[name] for times in rounds)})
     for task in ("dmc/cartpole-balance", "dmc/walker-walk", "dmc/cheetah-run"):
-        print("{:22}{:7,.0f} bytes a step, {:7,.0f} compressed".format(task, *resident_bytes(task)))
+        record(
+            "frames", task, dict(zip(("plain", "compressed"), resident_bytes(task), strict=True))
+        )
 
 
 if __name__ == "__main__":

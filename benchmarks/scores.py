@@ -1,4 +1,4 @@
-"""Train each row of a table of scores on several seeds, and print the final policies' results.
+"""Train each row of a table of scores on several seeds, and record the final policies' results.
 
 Runs are kept under outputs/scores/, so the command can be stopped and continued.
 """
@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from results import record
 
 from rlrun.store.metrics import read_metrics
 
 ROOT = Path(__file__).resolve().parents[1]
 QUIET = ("gif.enabled=false", "threads=1")
-TABLES = yaml.safe_load((ROOT / "scripts" / "scores.yaml").read_text())
+TABLES = yaml.safe_load((ROOT / "benchmarks" / "scores.yaml").read_text())
 
 
 def rlrun(*arguments: object) -> str:
@@ -50,24 +51,17 @@ def main() -> None:
         rows: dict[str, list[Any]] = {row: [] for row in options.rows or table}
         for seed in options.seeds:  # Seed by seed, so that no two runs compile the same update.
             for row, futures in rows.items():
-                futures.append(pool.submit(score, home / row / str(seed), table[row], seed))
-        print(f"| Row | Mean | Seeds {options.seeds} | Success | Seconds |")
+                folder = home / row / str(seed)
+                futures.append(pool.submit(score, folder, table[row]["settings"], seed))
         for row, futures in rows.items():
             results = [future.result() for future in futures]
-            returns = [result["mean_return"] for result in results]
-            successes = [
-                f"{result['success_rate']:.0%}" for result in results if "success_rate" in result
-            ]
-            cells = [
-                row,
-                f"{statistics.fmean(returns):.4g}",
-                ", ".join(f"{value:.4g}" for value in returns),
-            ]
-            cells += [
-                ", ".join(successes),
-                f"{statistics.median(r['seconds'] for r in results):.0f}",
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            measured = {
+                "seeds": options.seeds,
+                "returns": [result["mean_return"] for result in results],
+                "success": [result.get("success_rate") for result in results],
+                "seconds": statistics.median(result["seconds"] for result in results),
+            }
+            record(options.table, row, measured)
     rlrun("plot", home, f"out={home / 'curves.png'}")
 
 

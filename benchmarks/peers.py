@@ -1,6 +1,6 @@
 """Time Stable-Baselines3 or SBX on one row of work, in a process of its own.
 
-Usage: python scripts/peers.py sb3|sbx WORK THREADS SECONDS. It prints steps a second.
+Usage: python benchmarks/peers.py sb3|sbx WORK THREADS SECONDS. It prints steps a second.
 """
 
 import importlib

@@ -4,15 +4,14 @@ Needs the `bench` extra, and a machine that is doing nothing else.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from results import record
 from work import WORK
 
-import rlrun
 from rlrun.core.machine import cpu_allowance
 from rlrun.store.metrics import read_metrics
 
@@ -39,35 +38,21 @@ def time_peer(peer: str, name: str, threads: int, seconds: float) -> float:
     return float(subprocess.run(command, check=True, capture_output=True).stdout.split()[-1])
 
 
-def describe(rates: list[float]) -> str:
-    return f"{statistics.median(rates):,.0f} ({min(rates):,.0f}–{max(rates):,.0f})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", default=list(WORK), help=", ".join(WORK))
-    parser.add_argument("--peers", nargs="*", default=["sb3", "sbx"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=5, help="for which each peer is timed")
     options = parser.parse_args()
-    print(f"rlrun {rlrun.__version__}; steps a second, median (least–most) of {options.repeats}")
-    print("| Work | rlrun |", *(f"{peer} | Ratio |" for peer in options.peers))
     for name in options.work:
         # Stable-Baselines3 gets whichever suits it better, one thread or all.
-        threads = dict.fromkeys(options.peers, cpu_allowance())
-        if "sb3" in threads:
-            threads["sb3"] = max({1, cpu_allowance()}, key=lambda n: time_peer("sb3", name, n, 2))
-        rates: dict[str, list[float]] = {trainer: [] for trainer in ["rlrun", *options.peers]}
+        best = max({1, cpu_allowance()}, key=lambda count: time_peer("sb3", name, count, 2))
+        rates: dict[str, list[float]] = {"rlrun": [], "sb3": [], "sbx": []}
         for _ in range(options.repeats):
-            rates["rlrun"].append(time_rlrun(name))
-            for peer in options.peers:
-                rates[peer].append(time_peer(peer, name, threads[peer], options.seconds))
-        ours = statistics.median(rates["rlrun"])
-        cells = (
-            f"{describe(rates[p])} | {ours / statistics.median(rates[p]):.1f}× |"
-            for p in options.peers
-        )
-        print(f"| {name} | {describe(rates['rlrun'])} |", *cells, flush=True)
+            rates["rlrun"].append(round(time_rlrun(name), 1))
+            for peer, threads in (("sb3", best), ("sbx", cpu_allowance())):
+                rates[peer].append(round(time_peer(peer, name, threads, options.seconds), 1))
+        record("same_work", name, rates)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ Needs the `bench` extra, and a machine that is doing nothing else.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import stable_baselines3
 import torch
+from results import record
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -115,16 +115,11 @@ def time_rlrun(race: Race, seed: int, cache: str) -> float:
     return seconds if best >= race.score else float("inf")
 
 
-def describe(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds):.1f} ({min(seconds):.1f}–{max(seconds):.1f})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
     parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     options = parser.parse_args()
-    print("| Task | rlrun, cold cache | rlrun | Stable-Baselines3 | Ratio |")
     for name in options.races:
         race, ours, theirs = RACES[name], [], []
         with tempfile.TemporaryDirectory() as cache:
@@ -132,11 +127,9 @@ def main() -> None:
             for seed in options.seeds:
                 ours.append(time_rlrun(race, seed, cache))
                 theirs.append(time_peer(race, seed))
-        ratio = statistics.median(theirs) / statistics.median(ours)
-        print(
-            f"| {name} | {cold:.1f} | {describe(ours)} | {describe(theirs)} | {ratio:.1f}× |",
-            flush=True,
-        )
+        asked = {"env": race.env, "algo": race.algo, "score": race.score, "every": race.every}
+        seconds = {"seeds": options.seeds, "cold": cold, "rlrun": ours, "sb3": theirs}
+        record("time_to_score", name, asked | seconds)
 
 
 if __name__ == "__main__":

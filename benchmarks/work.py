@@ -14,6 +14,12 @@ class Work(NamedTuple):
     epochs: int = 0
     warmup: int = 200
 
+    def describe(self) -> str:
+        rounds = (
+            f", {self.envs} × {self.rollout} steps, {self.epochs} epochs" if self.epochs else ""
+        )
+        return f"{self.env}, {self.width}×{self.width}, batch {self.batch}{rounds}"
+
     def settings(self) -> dict[str, Any]:
         """For rlrun.train. The lag, and off-policy the round length, stay at their defaults."""
         algo = {"name": self.algo, "hidden": [self.width] * 2, "batch_size": self.batch}

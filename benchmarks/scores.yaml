@@ -1,0 +1,91 @@
+# The tables of scores.py. A row's settings are overrides of `rlrun train`.
+returns:
+  cartpole-ppo:
+    settings: env=CartPole-v1 algo=ppo steps=1e5
+    published: 500
+  cartpole-dqn:
+    settings: env=CartPole-v1 algo=dqn steps=1e5
+    published: 500
+  pendulum-sac:
+    settings: env=Pendulum-v1 algo=sac steps=2e4 eval.every=2e3
+    published: −157
+  pendulum-td3:
+    settings: env=Pendulum-v1 algo=td3 steps=2e4 eval.every=2e3
+    published: −152
+  pendulum-ddpg:
+    settings: env=Pendulum-v1 algo=ddpg steps=2e4 eval.every=2e3
+    published: −152
+  acrobot-dqn:
+    settings: env=Acrobot-v1 algo=dqn steps=1e5
+    published: −77
+  lunarlander-ppo:
+    settings: env=LunarLander-v3 algo=ppo steps=1e6
+    published: 242 (v2)
+  hopper-ppo:
+    settings: env=Hopper-v5 algo=ppo steps=1e6
+    published: 2,383 (v4)
+  swingup-sac:
+    settings: env=dmc/cartpole-swingup algo=sac steps=5e4
+    published: SAC 853, SimBa 869
+  walker-sac:
+    settings: env=dmc/walker-walk algo=sac steps=5e4
+    published: SAC 783, SimBa 951
+  cheetah-sac:
+    settings: env=dmc/cheetah-run algo=sac steps=5e4
+    published: SAC 329, SimBa 559
+
+abilities:
+  taxi-masked:
+    settings: env=Taxi-v4 algo=dqn
+    task: Taxi, DQN with its action mask
+  bits20-her:
+    settings: env=rlrun/BitFlip-v0 algo=dqn
+    task: Flipping 20 bits, DQN with hindsight
+    by_success: true
+  bits20-plain:
+    settings: env=rlrun/BitFlip-v0 algo=dqn replay.her=null
+    task: Without hindsight
+    by_success: true
+  bits20-her-priorities-3step:
+    settings: env=rlrun/BitFlip-v0 algo=dqn replay.prioritized=true replay.n_step=3
+    task: With hindsight, priorities and 3-step returns
+    by_success: true
+  bits40-her:
+    settings: env=rlrun/BitFlip-v0 algo=dqn env_args.bits=40 steps=1.5e5
+    task: 40 bits, 150k steps, not solved
+    by_success: true
+  fetchreach-her:
+    settings: env=FetchReach-v4 algo=sac
+    task: FetchReach, SAC with hindsight, 20k steps
+    by_success: true
+  pointmaze-her:
+    settings: env=PointMaze_UMaze-v3 algo=sac
+    task: PointMaze_UMaze, the same, 50k steps
+    by_success: true
+  fruit-heads:
+    settings: env=rlrun/Fruit-v0 algo=dqn
+    task: Five fruits, a head for each site, `head_target=mean`
+  fruit-summed:
+    settings: env=rlrun/Fruit-v0 algo=dqn algo.heads=false
+    task: One head, all else equal
+  blind-recurrent:
+    settings: env=examples/tasks.py:blind_cartpole algo.recurrent=true steps=1e5 eval.every=5e3
+    task: CartPole without velocities, recurrent PPO, 100k steps
+  blind-feedforward:
+    settings: env=examples/tasks.py:blind_cartpole steps=3e5
+    task: Without memory, 300k steps
+  cue-recurrent:
+    settings: env=examples/tasks.py:Cue algo.recurrent=true steps=2e4
+    task: Remember a cue; 1 is perfect
+  spot-dqn:
+    settings: env=examples/tasks.py:Spot algo=dqn steps=3e3
+    task: Find a spot in an image, DQN; 10 is perfect, 2.5 blind
+  spot-ppo:
+    settings: env=examples/tasks.py:Spot algo=ppo steps=1.6e4
+    task: The same, PPO
+  spot-drq:
+    settings: env=examples/tasks.py:Spot algo=drq env_args.discrete=false steps=5e3
+    task: The same, DrQ
+  balance-pixels:
+    settings: env=dmc/cartpole-balance algo=drq steps=2e4 eval.every=0 eval.episodes=1
+    task: dmc/cartpole-balance from 48×48 pixels, DrQ, 40k frames

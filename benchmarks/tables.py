@@ -1,0 +1,150 @@
+"""Write the tables of README.md and docs/benchmarks.md from results/, between their markers."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean, median
+
+import yaml
+from results import Row, read
+from work import WORK
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
+SCORES = yaml.safe_load(Path(__file__).with_name("scores.yaml").read_text())
+MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+Table = Iterator[list[str]]  # Its head, and then its rows.
+
+
+def number(value: float, digits: int = 3) -> str:
+    text = f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+    return text.replace("-", "−")
+
+
+def spread(values: list[float]) -> str:
+    return f"{number(median(values))} ({number(min(values))}–{number(max(values))})"
+
+
+def ratio(row: Row, over: str, under: str) -> float:
+    return median(row[over]) / median(row[under])
+
+
+def same_work() -> Table:
+    yield ["Work", "Settings", "rlrun", "SB3", "SBX", "Over the faster"]
+    for name, row in read("same_work").items():
+        lead = min(ratio(row, "rlrun", peer) for peer in ("sb3", "sbx"))
+        rates = (spread(row[trainer]) for trainer in ("rlrun", "sb3", "sbx"))
+        yield [name, WORK[name].describe(), *rates, f"{lead:.1f}×"]
+
+
+def limits() -> Table:
+    yield ["Work", "Environment, µs a step", "Products, µs a step", "Limit", "rlrun's share"]
+    for name, row in read("limits").items():
+        share = median(read("same_work")[name]["rlrun"]) / row["limit"]
+        yield [
+            name,
+            *(number(row[k], 2) for k in ("environment", "products", "limit")),
+            f"{share:.0%}",
+        ]
+
+
+def time_to_score() -> Table:
+    yield ["Task", "Score", "Evaluated every", "rlrun", "Cold", "SB3", "Ratio"]
+    for row in read("time_to_score").values():
+        race = [f"{row['env']}, {row['algo']}", number(row["score"]), number(row["every"])]
+        seconds = [spread(row["rlrun"]), number(row["cold"]), spread(row["sb3"])]
+        yield [*race, *seconds, f"{ratio(row, 'sb3', 'rlrun'):.1f}×"]
+
+
+def returns() -> Table:
+    yield ["Row", "Settings", "Mean", "Each seed", "Seconds a run", "Published"]
+    for name, row in read("returns").items():
+        about, each = SCORES["returns"][name], ", ".join(map(number, row["returns"]))
+        scores = [number(fmean(row["returns"])), each, number(row["seconds"])]
+        yield [name, f"`{about['settings']}`", *scores, str(about["published"])]
+
+
+def abilities() -> Table:
+    yield ["Row", "Task", "Seeds", "Result for each"]
+    for name, row in read("abilities").items():
+        about = SCORES["abilities"][name]
+        if about.get("by_success"):
+            results = [f"{rate:.0%}" for rate in row["success"]]
+        else:
+            results = [number(value) for value in row["returns"]]
+        yield [name, about["task"], ", ".join(map(str, row["seeds"])), ", ".join(results)]
+
+
+def replay() -> Table:
+    yield ["Replay", "µs"]
+    yield from ([name, number(row["microseconds"], 2)] for name, row in read("replay").items())
+
+
+def frames() -> Table:
+    yield ["Task", "kB a step", "Compressed"]
+    for name, row in read("frames").items():
+        yield [name, *(number(row[kind] / 1000) for kind in ("plain", "compressed"))]
+
+
+def scaling() -> Table:
+    rows = read("scaling")
+    yield ["", *(f"{name}, {1000 * row['sleep']:g} ms a step" for name, row in rows.items())]
+    yield [
+        "8 actors' steps a second, over one's",
+        *(f"{8 * r['1'] / r['8']:.1f}×" for r in rows.values()),
+    ]
+    for key, label in {
+        "1": "A round's collecting alone",
+        "learning": "Its learning alone",
+        "lag 0": "Both, with lag 0",
+        "lag 1": "Both, with lag 1",
+        "empty 1": "A round of one step and no sleep",
+        "empty 8": "The same, with 8 actors",
+    }.items():
+        yield [f"{label}, ms", *(number(1000 * row[key], 2) for row in rows.values())]
+
+
+def headline() -> Table:
+    def span(table: str, algo: str, over: str, under: str) -> str:
+        rows = read(table).items()
+        own = (row for name, row in rows if (row.get("algo") or WORK[name].algo) == algo)
+        ends = sorted(ratio(row, over, under) for row in own)
+        return "–".join(dict.fromkeys(f"{end:.1f}" for end in (ends[0], ends[-1]))) + "×"
+
+    yield ["", "Steps a second, against Stable-Baselines3", "Against SBX", "Sooner to a score"]
+    for algo in ("sac", "dqn", "ppo"):
+        rates = (span("same_work", algo, "rlrun", peer) for peer in ("sb3", "sbx"))
+        yield [algo.upper(), *rates, span("time_to_score", algo, "sb3", "rlrun")]
+
+
+TABLES: dict[str, Callable[[], Table]] = {
+    table.__name__: table
+    for table in (
+        same_work,
+        limits,
+        time_to_score,
+        returns,
+        abilities,
+        replay,
+        frames,
+        scaling,
+        headline,
+    )
+}
+
+
+def render(name: str) -> str:
+    head, *rows = TABLES[name]()
+    text = "".join(f"| {' | '.join(cells)} |\n" for cells in (head, ["---"] * len(head), *rows))
+    sources = (row["source"] for row in read(name).values())
+    where = dict.fromkeys(f"{each['machine']}, with rlrun {each['version']}" for each in sources)
+    return f"\n{text}\n" + (f"Measured on {'; '.join(where)}.\n\n" if where else "")
+
+
+def with_tables(page: Path) -> str:
+    return MARKED.sub(lambda found: found[1] + render(found[2]) + found[3], page.read_text())
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_tables(page))
