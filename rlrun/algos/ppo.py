@@ -31,7 +31,7 @@ class PPOConfig(OnPolicyConfig):
     anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run")
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
     recurrent: bool | Literal["gru", "lstm"] = setting(
-        False, "gru (or true), or lstm", Role.SHAPING
+        False, "Memory: gru (or true), or lstm", Role.SHAPING
     )
     memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1)
 

@@ -143,23 +143,41 @@ class Config:
     )
     action_repeat: int = setting(1, "Simulator steps for each agent step", _TASK, at_least=1)
     max_episode_steps: int | None = setting(None, "Time limit, in agent steps", _TASK, at_least=1)
-    action_bounds: tuple[float, float] | None = setting(None, "[low,high] of Box actions", _TASK)
-    reward_weights: tuple[float, ...] | None = setting(None, "Weights of a vector reward", _TASK)
+    action_bounds: tuple[float, float] | None = setting(
+        None, "[low,high] that narrows Box actions", _TASK
+    )
+    reward_weights: tuple[float, ...] | None = setting(
+        None, "Weights of a vector reward's parts", _TASK
+    )
     reward_clip: float | None = setting(None, "Limit of rewards learned from", Role.TASK, above=0)
-    preset: Literal["auto", "none"] = setting("auto", "auto (tuned) or none", Role.INCIDENTAL)
-    steps: int = setting(100_000, "Agent steps in all, in whole rounds", Role.RESUMABLE, at_least=1)
+    preset: Literal["auto", "none"] = setting(
+        "auto", "auto: use tuned settings if any; or none", Role.INCIDENTAL
+    )
+    steps: int = setting(
+        100_000, "Agent steps in all, rounded up to a whole round", Role.RESUMABLE, at_least=1
+    )
     seed: int = setting(0, "Seed of all randomness", Role.PLAYING | Role.INCIDENTAL, at_least=0)
     run_dir: str | None = setting(
         None, "The run's folder; a new one under outputs/ by default", Role.PATH | Role.INCIDENTAL
     )
-    init_from: str | None = setting(None, "A run whose weights this one starts on", Role.PATH)
+    init_from: str | None = setting(
+        None, "A run whose weights and normalizer this one starts on", Role.PATH
+    )
     runtime: Literal["processes", "inline", "ray"] = setting(
         "processes", "Where workers run: processes, inline or ray", _HOW_RUN
     )
-    ray_address: str | None = setting(None, "The Ray cluster to join, if any", Role.TEXT | _HOW_RUN)
-    device: Literal["auto", "cpu", "cuda"] = setting("auto", "auto, cpu or cuda", _ARITHMETIC)
-    threads: int | Literal["auto"] = setting("auto", "The learner's", _ARITHMETIC, at_least=1)
-    compile: bool | Literal["auto"] = setting("auto", "Compile the update", _ARITHMETIC)
+    ray_address: str | None = setting(
+        None, "The Ray cluster to join; a local one by default", Role.TEXT | _HOW_RUN
+    )
+    device: Literal["auto", "cpu", "cuda"] = setting(
+        "auto", "The learner's: auto, cpu or cuda", _ARITHMETIC
+    )
+    threads: int | Literal["auto"] = setting(
+        "auto", "The learner's threads, or auto", _ARITHMETIC, at_least=1
+    )
+    compile: bool | Literal["auto"] = setting(
+        "auto", "Compile the update: auto, true or false", _ARITHMETIC
+    )
     max_restarts: int = setting(20, "Workers that one command may restart", _HOW_RUN, at_least=0)
     algo: AlgoConfig = section(AlgoConfig, Role.PLAYING)
     actors: ActorsConfig = section(ActorsConfig)
