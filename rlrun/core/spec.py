@@ -78,7 +78,8 @@ class Leaf:
                 raise ValueError(f"{self.name} holds {lost[0]}; its space says {self.dtype}")
         choices = array.ravel().tolist() if self.counts else ()
         for choice, start, count in zip(choices, self.starts, self.counts, strict=False):
-            if not start <= choice <= (last := start + count - 1):
+            last = start + count - 1
+            if not start <= choice <= last:
                 raise ValueError(f"{self.name} holds {choice}; its space says {start} to {last}")
         return array
 

@@ -97,6 +97,7 @@ def test_an_endless_episode_is_cut_at_a_stated_cap(capsys):
     ("space", "value"),
     [
         (gym.spaces.Discrete(3), 7),
+        (gym.spaces.Discrete(3), -1),
         (gym.spaces.Box(0, 9, (1,), int), [np.nan]),
         (gym.spaces.Box(0, 255, (8, 8), np.uint8), np.full((8, 8), 0.7)),
     ],
