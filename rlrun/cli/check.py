@@ -35,6 +35,8 @@ def _choose(config: Config) -> str:
 def _report(plan: Plan, notices: list[str]) -> None:
     task, spec, capacity = plan.task, plan.task.spec, plan.config.replay.capacity
     _show("Environment", plan.config.env)
+    if plan.is_vector:
+        _show("Batched", f"{plan.config.actors.envs:,} copies in each actor (actors.envs)")
     for leaf in spec.leaves:
         _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}")
     _show("Actions", _describe(spec.action))
@@ -54,7 +56,8 @@ def _report(plan: Plan, notices: list[str]) -> None:
     _show("Replay", f"{size}; {filesize.decimal(free_memory())} is free")
     for notice in notices + plan.notices:
         _show("Note", notice)
-    for breach in diagnosis.breaches(task) + diagnosis.misfits(task):
+    breaches = [] if plan.is_vector else diagnosis.breaches(task)
+    for breach in breaches + diagnosis.misfits(task):
         _show("Warning", breach)
 
 

@@ -12,8 +12,8 @@ from rlrun.config.fields import Role, setting
 from rlrun.core import machine, usercode
 from rlrun.core.errors import InputError, RunError
 from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Task
 from rlrun.envs.probe import probe
+from rlrun.envs.task import Task
 from rlrun.policy.network import to_arrays
 from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
@@ -34,7 +34,7 @@ class PlayOptions:
 
 @contextmanager
 def playing(
-    run: str, options: PlayOptions, render: bool
+    run: str, options: PlayOptions, episodes: int, envs: int | None = None, render: bool = False
 ) -> Iterator[tuple[Evaluator, Task, Arrays]]:
     policy = read_policy(policy_file(run, options.policy))
     config = policy.config
@@ -45,12 +45,16 @@ def playing(
         env=options.env or config.env,
         env_folder=None if options.env else config.env_folder,
         env_args=config.env_args | options.env_args,
-        eval=dataclasses.replace(config.eval, max_steps=options.max_steps or config.eval.max_steps),
+        eval=dataclasses.replace(
+            config.eval,
+            envs=envs or config.eval.envs,
+            max_steps=options.max_steps or config.eval.max_steps,
+        ),
     )
     if differences := policy.spec.differences(probe(config, render).spec):
         raise InputError(f"The environment does not fit this policy: {differences}.")
     task = Task(config, policy.spec)
-    with machine.one_thread(), closing(Evaluator(None, task, render)) as evaluator:
+    with machine.one_thread(), closing(Evaluator(None, task, episodes, render)) as evaluator:
         try:
             yield evaluator, task, to_arrays(policy.network)
         except (InputError, RunError, OSError):
@@ -60,6 +64,8 @@ def playing(
 
 
 def report_cuts(scores: Scores, task: Task) -> None:
+    if scores.notice:
+        print(scores.notice, file=sys.stderr)
     if scores.cut:
         cut = f"{scores.cut}, cut at {task.config.eval.max_steps} steps (max_steps)"
         print(f"Episodes that did not end: {cut}.", file=sys.stderr)

@@ -25,8 +25,8 @@ USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 def run(arguments: list[str]) -> None:
     (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
-    with playing(path, options, render=True) as (evaluator, task, weights):
+    with playing(path, options, options.episodes, render=True) as (evaluator, task, weights):
         out = output_path(options.out or beside(path, "render.gif"), *FORMATS)
-        played = (options.episodes, options.seed, options.sample)
+        played = (options.seed, options.sample)
         report_cuts(evaluator.record(weights, out, options.width, options.seconds, *played), task)
     print(f"Wrote {out}")

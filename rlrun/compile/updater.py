@@ -42,9 +42,9 @@ class Updater:
         self._module, self._example, self._layout = module, example, tree_structure(example)
         # A rehearsal on a copy tells what noise an update takes and what it reports.
         rehearsed, self._noise = copy.deepcopy(module).cpu(), RehearsalNoise()
-        before = _python_state(rehearsed)
+        before = python_state(rehearsed)
         reported = rehearsed(tree_map(Tensor.cpu, example), self._noise, torch.zeros(()))
-        self.keeps_python_state = _python_state(rehearsed) != before
+        self.keepspython_state = python_state(rehearsed) != before
         self.metric_names = [name for name in reported if name != "priority"]
         self.gives_priorities = "priority" in reported
         self._device = tree_leaves(example)[0].device
@@ -55,7 +55,7 @@ class Updater:
 
         Unless it may `build`, it fails if the cache does not hold the update.
         """
-        if self.keeps_python_state:
+        if self.keepspython_state:
             raise ValueError("it changes Python attributes, which belong in buffers")
         noise = self._noise.draw(np.random.default_rng(0))
         inputs = [*tree_leaves(self._example), *noise, torch.zeros(())]
@@ -81,6 +81,6 @@ class Updater:
         return (metrics, reported["priority"].detach()) if self.gives_priorities else (metrics,)
 
 
-def _python_state(module: nn.Module) -> list[Any]:
+def python_state(module: nn.Module) -> list[Any]:
     values = (value for part in module.modules() for value in vars(part).values())
     return [value for value in values if isinstance(value, int | float)]

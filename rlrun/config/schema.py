@@ -69,6 +69,10 @@ class ActorsConfig:
     envs: int = setting(1, "Environments in each actor", at_least=1)
     steps: int = setting(50, "Steps of each environment in a round", at_least=1)
     lag: int = setting(1, "Rounds that actors may run ahead of the learner", at_least=0)
+    vectorize: bool = setting(False, "Use a gymnasium id's vector entry point", Role.PLAYING)
+    reset_every: int = setting(
+        5000, "A batched simulator's steps between seeded resets of all its copies", at_least=1
+    )
     timeout: float = setting(
         120.0, "Seconds in one environment step that count as hung", _HOW_RUN, above=0
     )
@@ -110,6 +114,7 @@ class ObsConfig:
 class EvalConfig:
     every: int = setting(10_000, "Steps between evaluations; 0 for the end only", at_least=0)
     episodes: int = setting(10, "Episodes in an evaluation", at_least=1)
+    envs: int = setting(10, "The most episodes that it plays at once", Role.PLAYING, at_least=1)
     stop_at: float | None = setting(None, "End the run at this mean return")
     stop_at_success: float | None = setting(None, "End it at this success rate", above=0, at_most=1)
     max_steps: int = setting(10_000, "Steps at which an endless episode is cut", _TASK, at_least=1)
@@ -134,7 +139,7 @@ class GifConfig:
 class Config:
     env: str = setting(
         "CartPole-v1",
-        "A gymnasium id, module:Id, dmc/DOMAIN-TASK or FILE.py:NAME",
+        "A gymnasium id, module:Id, dmc/DOMAIN-TASK, envpool/ID or FILE.py:NAME",
         _TASK | Role.CODE | Role.RESUMABLE,
     )
     env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)

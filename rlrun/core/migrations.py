@@ -1,7 +1,10 @@
 """Bringing what an earlier version stored up to date, in memory, one version at a time."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.spec import Arrays
@@ -29,9 +32,25 @@ def _state_of_2(arrays: Arrays, settings: Tree) -> Arrays:
     return {name: array for name, array in arrays.items() if not name.startswith(unused)}
 
 
+def _settings_of_3(settings: Tree) -> Tree:
+    actors = {"vectorize": False, "reset_every": 5000}
+    return merge(settings, {"actors": actors, "eval": {"envs": 1}})
+
+
+def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
+    """An actor's actions were kept round by round, and every round had its exact share."""
+    arrays = dict(arrays)
+    for name in [name for name in arrays if re.fullmatch(r"actor\d+/actions", name)]:
+        if arrays[name].size:
+            arrays[name] = np.concatenate(list(arrays[name]))
+        arrays[name.replace("actions", "surplus")] = np.array(0)
+    return arrays
+
+
 _TASK_PRESETS = ("action_repeat", "reward_clip", "obs.atari", "obs.frame_stack")
 _MIGRATIONS = [
     Migration(_settings_of_2, _state_of_2, (*_TASK_PRESETS, "eval.max_steps")),
+    Migration(_settings_of_3, _state_of_3, ("eval.envs",)),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -19,6 +19,11 @@ DESIRED_GOAL = "observation/desired_goal"
 _BOUNDLESS_WIDTH = 1e9
 
 
+def as_array(value: Any) -> Any:
+    """A tensor, wherever it lies and whatever it tracks, as numpy's. Anything else as it is."""
+    return value.numpy(force=True) if hasattr(value, "detach") else value
+
+
 class Field(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
@@ -55,32 +60,58 @@ class Leaf:
         first, second, third = (1, *self.shape)[-3:]
         return (third, first, second) if self.channels_last else (first, second, third)
 
-    def read(self, observation: Any, beside: dict[str, Any]) -> np.ndarray:
-        """A copy of this leaf, for environments may reuse their arrays."""
+    @cached_property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def read(
+        self, observation: Any, beside: dict[str, Any], batch: tuple[int, ...] = ()
+    ) -> np.ndarray:
+        """This leaf as [*batch, *shape]. Copy it, into an array of the leaf's dtype."""
         value = beside[self.name] if self.path is None else observation
         for key in self.path or ():
             value = value[key]
-        is_float = self.dtype.startswith("float")
-        array = np.array(value, self.dtype) if is_float else self._exact(value)
-        if array.shape == self.shape:
+        shape = batch + self.shape
+        if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
+            return value
+        value = as_array(value)
+        array = np.asarray(value, self.dtype) if self.is_float else self._exact(value)
+        if array.shape == shape:
             return array
-        if array.squeeze().shape != tuple(side for side in self.shape if side != 1):
-            raise ValueError(f"{self.name} has shape {array.shape}; its space says {self.shape}")
-        return array.reshape(self.shape)
+        if array.squeeze().shape != tuple(side for side in shape if side != 1):
+            wanted = f"{batch[0]} copies of {self.shape}" if batch else self.shape
+            raise ValueError(f"{self.name} has shape {array.shape}; its space says {wanted}")
+        return array.reshape(shape)
+
+    def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
+        """The first row with a value that no network could take, and what is wrong with it."""
+        if self.is_float:
+            if np.count_nonzero(finite := np.isfinite(column)) < column.size:
+                return int(finite.argmin()) // self.size, f"gave NaN or infinity in its {self.name}"
+        elif self.counts:
+            values, (starts, lasts) = column.reshape(-1, self.size), self._choices
+            if np.count_nonzero(outside := (values < starts) | (values > lasts)):
+                row, place = divmod(int(outside.argmax()), self.size)
+                allowed = f"its space says {starts[place]} to {lasts[place]}"
+                return row, f"{self.name} holds {values[row, place]}; {allowed}"
+        return None
+
+    @cached_property
+    def _dtype(self) -> np.dtype:
+        return np.dtype(self.dtype)
+
+    @cached_property
+    def _choices(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.starts), np.add(self.starts, self.counts) - 1
 
     def _exact(self, value: Any) -> np.ndarray:
-        """Whole numbers, which a cast or a one-hot encoding would otherwise change unnoticed."""
-        array = np.array(value)
+        """Whole numbers, which a cast would otherwise change unnoticed."""
+        array = np.asarray(value)
         if array.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 given, array = array, array.astype(self.dtype)
             if len(lost := given[array != given]):
                 raise ValueError(f"{self.name} holds {lost[0]}; its space says {self.dtype}")
-        choices = array.ravel().tolist() if self.counts else ()
-        for choice, start, count in zip(choices, self.starts, self.counts, strict=False):
-            last = start + count - 1
-            if not start <= choice <= last:
-                raise ValueError(f"{self.name} holds {choice}; its space says {start} to {last}")
         return array
 
 
@@ -117,6 +148,11 @@ class ActionSpec:
         return np.zeros(self.size, "float32") if self.continuous else np.full(self.size, -1)
 
     @cached_property
+    def compact_dtype(self) -> np.dtype:
+        """The smallest that holds an algorithm's actions exactly."""
+        return self.blank.dtype if self.continuous else np.min_scalar_type(max(self.counts))
+
+    @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Centre, half-range, low and high. A boundless dimension is only clipped."""
         low, high = np.array(self.low, "float64"), np.array(self.high, "float64")
@@ -126,18 +162,37 @@ class ActionSpec:
         centre[bounded] = low[bounded] + half[bounded]
         return centre, half, low, high
 
-    def decode(self, actions: np.ndarray) -> list[Any]:
-        """Actions [batch, size] of an algorithm, each ready for `env.step`."""
+    def to_array(self, actions: np.ndarray) -> np.ndarray:
+        """Actions [batch, size] of an algorithm, as the environment's [batch, *shape]."""
         centre, half, low, high = self.scaling
-        if self.space == "Discrete":
-            return [index + int(self.low[0]) for index in actions[:, 0].tolist()]
         if self.continuous:
             values = np.minimum(np.maximum(centre + half * actions, low), high)
             values = values if self.dtype.startswith("float") else values.round()
         else:
             values = actions + low
-        shaped = values.astype(self.dtype).reshape(-1, *self.shape)
-        return [shaped[index, ...] for index in range(len(shaped))]
+        return values.astype(self.dtype).reshape(-1, *self.shape)
+
+    def decode(self, actions: np.ndarray) -> list[Any]:
+        """The same, each ready for a single environment's `step`."""
+        if self.space == "Discrete":
+            start = int(self.low[0])
+            return [index + start for (index,) in actions.tolist()]
+        values = self.to_array(actions)
+        return [values[index, ...] for index in range(len(values))]
+
+    def read_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
+        """One flag for each option of each choice. With no mask, every option is allowed."""
+        options = sum(self.counts)
+        if mask is None:
+            return np.ones((*batch, options), bool)
+        parts = mask if isinstance(mask, tuple) else (mask,)
+        flat = [np.reshape(as_array(part), (*batch, -1)) for part in parts]
+        flags = np.concatenate(flat, axis=-1).astype(bool)
+        if flags.shape[-1] != options:
+            raise ValueError(f"action mask has {flags.shape[-1]} flags, for {options} options")
+        # A choice with no option left, as at a game's end, would give infinite targets.
+        has_option = np.logical_or.reduceat(flags, np.cumsum((0, *self.counts[:-1])), axis=-1)
+        return flags | np.repeat(~has_option, self.counts, axis=-1)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `decode`, for a batch of the environment's actions."""

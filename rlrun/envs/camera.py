@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from rlrun.core.errors import InputError
+from rlrun.core.spec import as_array
 from rlrun.envs import gl
 from rlrun.envs.control_suite import ControlTask
 
@@ -49,11 +50,13 @@ class Camera:
         if self._renderer and self._renderer.viewer:
             self._renderer.viewer.make_context_current()  # Another environment may have drawn.
         try:
-            picture = np.asarray(self._simulator.render())
+            picture = np.asarray(as_array(self._simulator.render()))
         except (NotImplementedError, AttributeError) as error:
             if hasattr(self._simulator, "render") and isinstance(error, AttributeError):
                 raise
             picture = np.empty(0)
+        if picture.ndim > 2 and picture.shape[0] == getattr(self._simulator, "num_envs", None):
+            picture = picture[0]  # A batched simulator draws each of its copies.
         if picture.ndim not in (2, 3):
             raise InputError(
                 "The environment does not render: render() should return an RGB array."

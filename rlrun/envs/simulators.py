@@ -14,12 +14,14 @@ from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 import rlrun.envs.bundled  # noqa: F401  (registers its environments)
 from rlrun.config.schema import Config
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest, summarize
-from rlrun.envs import gl
+from rlrun.core.machine import cpu_allowance
+from rlrun.envs import atari, gl, pool
 from rlrun.envs.control_suite import ControlTask
 
 # Packages that register their environments when imported, tried when an id is unknown.
@@ -33,23 +35,31 @@ _NO_OPENGL = (
 )
 
 
-def build(config: Config, render: bool = False) -> Any:
-    """An object with gymnasium's interface, or an InputError that says why there is none."""
+def build(config: Config, render: bool = False, copies: int = 1) -> Any:
+    """An object with gymnasium's interface, or an InputError that says why there is none.
+
+    A batched simulator is asked for `copies`. Any other is a single environment.
+    """
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
         os.environ.setdefault(driver, "dummy")  # Frames are drawn in memory.
     try:
-        simulator = _construct(config, render)
+        simulator = _construct(config, render or bool(config.obs.pixels), copies)
     except InputError:
         raise
     except Exception as error:
         advice = " Check env_args." if isinstance(error, TypeError) else ""
         raise InputError(f"Could not create {config.env}. {summarize(error)}{advice}") from error
-    for part in ("observation_space", "action_space", "reset", "step"):
+    if hasattr(simulator, "step_wait") and not is_vector(simulator):
+        raise InputError(
+            f"{config.env} is a VecEnv of Stable-Baselines3's kind. Give one environment and set "
+            "actors.envs, or give a gymnasium VectorEnv."
+        )
+    own = ["observation_space", "action_space"]
+    own = ["num_envs", *(f"single_{name}" for name in own)] if is_vector(simulator) else own
+    for part in (*own, "reset", "step"):
         if getattr(simulator, part, None) is None:
             raise InputError(f"{config.env} is not a gymnasium environment: it has no {part}.")
-    if isinstance(simulator, gym.vector.VectorEnv):
-        raise InputError(f"{config.env} is a vector environment. Give one, and set actors.envs.")
     return simulator
 
 
@@ -58,32 +68,71 @@ def close(simulator: Any) -> None:
         simulator.close()
 
 
-def _construct(config: Config, render: bool) -> Any:
+def is_vector(simulator: Any) -> bool:
+    return isinstance(simulator, VectorEnv) or hasattr(simulator, "single_action_space")
+
+
+def spaces_of(simulator: Any) -> tuple[Any, Any]:
+    """The observation space and the action space of one copy."""
+    if is_vector(simulator):
+        return simulator.single_observation_space, simulator.single_action_space
+    return simulator.observation_space, simulator.action_space
+
+
+def autoreset_mode(simulator: Any) -> AutoresetMode | None:
+    mode = getattr(simulator, "metadata", {}).get("autoreset_mode")
+    return AutoresetMode(mode) if mode else None
+
+
+def _construct(config: Config, render: bool, copies: int) -> Any:
     name, arguments = config.env, copy.deepcopy(config.env_args)
+    limit: dict[str, Any] = (
+        {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+    )
+    if name.startswith(pool.PREFIX):
+        drawn = {"render_mode": "rgb_array"} if render else {}
+        return pool.Pool(name, copies, **_threads(config, copies) | drawn | arguments | limit)
     if name.startswith("dmc/"):
         gl.choose_backend()
-        unlimited = {"time_limit": float("inf")} if config.max_episode_steps else {}
-        return ControlTask(name, **unlimited | arguments)
+        return ControlTask(name, **({"time_limit": float("inf")} if limit else {}) | arguments)
     if render and not (name.startswith("ALE/") or _entry_point(name).startswith(_NO_OPENGL)):
         gl.choose_backend()
-    source = _locate(config)
+    source = locate(config)
     if not isinstance(source, str):
-        return _call(source, arguments, render)
-    if render:
-        arguments["render_mode"] = "rgb_array"
-    if config.max_episode_steps:
-        arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
+        return _call(source, config, render, copies)
     _mend_robotics()
     if "mujoco" in sys.modules or ".mujoco." in _entry_point(source):
         importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)
-    if config.obs.atari:
-        return _atari(source, arguments, config.obs.size)
+    if render:
+        arguments["render_mode"] = "rgb_array"
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(render_mode|out of date|latest versioned)")
+        warnings.filterwarnings("ignore", ".*(render_mode|out of date|latest versioned|Autoreset)")
+        if _takes_vector(config, source, render):
+            if _entry_point(source).startswith("ale_py"):
+                arguments = _threads(config, copies) | arguments
+            if config.obs.atari:
+                return atari.vector(source, copies, arguments | limit, config.obs.size)
+            return gym.make_vec(source, copies, "vector_entry_point", **arguments | limit)
+        if limit:
+            arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
+        if config.obs.atari:
+            return atari.single(source, arguments, config.obs.size)
         return gym.make(source, disable_env_checker=True, **arguments)
 
 
-def _locate(config: Config) -> Callable[..., Any] | str:
+def _takes_vector(config: Config, env_id: str, render: bool) -> bool:
+    """A video comes from the single environment, where an id has both."""
+    registered = gym.registry.get(env_id) or gym.envs.registration._find_spec(env_id)
+    asked = config.actors.vectorize and registered.vector_entry_point
+    return not registered.entry_point or bool(asked and (config.obs.pixels or not render))
+
+
+def _threads(config: Config, copies: int) -> dict[str, Any]:
+    """Left alone, every actor would start a thread for each core of the host."""
+    return {"num_threads": max(1, min(copies, cpu_allowance() // config.actors.count))}
+
+
+def locate(config: Config) -> Callable[..., Any] | str:
     """The class or factory that `env` names, or its id in gymnasium's registry."""
     name = config.env
     is_object = isinstance(name, usercode.Reference) or name.startswith(usercode.IN_MEMORY)
@@ -118,24 +167,27 @@ def _entry_point(env_id: str) -> str:
     return str(gym.registry[env_id].entry_point) if env_id in gym.registry else ""
 
 
-def _call(factory: Callable[..., Any], arguments: dict[str, Any], render: bool) -> Any:
-    if render and "render_mode" in inspect.signature(factory).parameters:
-        arguments["render_mode"] = "rgb_array"
-    simulator = factory(**arguments)
+def _call(factory: Callable[..., Any], config: Config, render: bool, copies: int) -> Any:
+    """Only the result shows whether a factory makes a vector, which is given `num_envs`."""
+    parameters = inspect.signature(factory).parameters
+    drawn = {"render_mode": "rgb_array"} if render and "render_mode" in parameters else {}
+
+    def make(sized: bool) -> Any:
+        size = {"num_envs": copies} if sized else {}
+        return factory(**size | copy.deepcopy(config.env_args) | drawn)
+
+    named = parameters.get("num_envs")
+    is_optional = named is None or named.default is not named.empty
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    is_vector_class = isinstance(factory, type) and issubclass(factory, VectorEnv)
+    simulator = make(sized := bool(named) or (takes_any and is_vector_class))
+    if sized != is_vector(simulator) and (is_optional if sized else takes_any):
+        close(simulator)
+        simulator = make(not sized)
     inner = getattr(simulator, "unwrapped", simulator)
     if render and getattr(inner, "render_mode", "absent") is None:
-        inner.render_mode = "rgb_array"
-    return simulator
-
-
-def _atari(env_id: str, arguments: dict[str, Any], size: int) -> Any:
-    if "ale_py" not in sys.modules:
-        raise InputError(f"obs.atari is for Atari games, and {env_id} is not one. Remove it.")
-    ale = sys.modules["ale_py"]
-    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    game = gym.make(env_id, disable_env_checker=True, **{"frameskip": 1} | arguments)
-    simulator = gym.wrappers.AtariPreprocessing(game, frame_skip=4, screen_size=size)
-    simulator.metadata = game.metadata | {"render_fps": 60 / 4}
+        for each in (inner, *getattr(inner, "envs", ())):  # A SyncVectorEnv has its members there.
+            getattr(each, "unwrapped", each).render_mode = "rgb_array"
     return simulator
 
 

@@ -25,7 +25,9 @@ class OneHot(nn.Module):
         self.register_buffer("value", value.clone(), persistent=False)
 
     def forward(self, choices: Tensor) -> Tensor:
-        return (choices.long().index_select(-1, self.choice) == self.value).float()
+        values = choices.long()
+        spread = values.index_select(-1, self.choice) if values.shape[-1] > 1 else values
+        return (spread == self.value).float()
 
 
 class Features(nn.Module):

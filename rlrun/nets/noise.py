@@ -37,6 +37,11 @@ class RehearsalNoise:
         self.requests.append(("uniform", tuple(shape)))
         return torch.full(tuple(shape), 0.5)
 
+    @property
+    def drawers(self) -> list[Any]:
+        """For each request, the method of numpy's generator that meets it."""
+        return [_DRAW[kind] for kind, _ in self.requests]
+
     def draw(self, rng: np.random.Generator, *batch: int) -> list[Tensor]:
         """A tensor [*batch, *shape] for each request."""
         return [

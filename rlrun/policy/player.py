@@ -1,65 +1,117 @@
 """Playing a network through episodes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.compile.tracing import trace
+from rlrun.compile.program import Program, Unrecordable
+from rlrun.compile.updater import python_state
 from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Row
-from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
+from rlrun.envs.batch import Rows
+from rlrun.nets.noise import DrawnNoise, RehearsalNoise
 from rlrun.policy.network import PolicyNetwork
 
 
 class Player:
-    """A network in several episodes at once, with what it remembers of each."""
+    """A network in `count` episodes at once, with what it remembers of each.
+
+    It follows changes to the network's weights that are made in place.
+    """
 
     def __init__(self, network: PolicyNetwork, count: int) -> None:
         self._network, spec = network.requires_grad_(False), network.spec
-        self.seen: Arrays = {
-            name: np.zeros((count, depth, *spec.fields[name].shape), spec.fields[name].dtype)
+        self._seen = {
+            name: torch.zeros(count, depth, *shape, dtype=getattr(torch, dtype))
             for name, depth in spec.depths.items()
+            for shape, dtype in [spec.fields[name]]
         }
-        self._stacks = [(name, stacks, stacks.shape[1] > 1) for name, stacks in self.seen.items()]
-        self.carry = np.zeros((count, network.carry_size), "float32")
-        self._inputs = [torch.from_numpy(array) for array in (*self.seen.values(), self.carry)]
-        # As inputs, since a trace would take the weights for constants.
-        self._inputs += [*network.parameters(), *network.buffers()]
-        self._traced: dict[bool, tuple[Callable[..., Any], RehearsalNoise]] = {}
+        self._carry = torch.zeros(count, network.carry_size)
+        self.seen: Arrays = {name: stacks.numpy() for name, stacks in self._seen.items()}
+        self.carry = self._carry.numpy()
+        self._newest = [(name, stacks, stacks[:, -1]) for name, stacks in self.seen.items()]
+        self._ways: dict[bool, _Acting] = {}
 
-    def see(self, index: int, row: Row) -> None:
-        """Take in an episode's next row. Its first row wipes what was remembered."""
-        opens = row["t"] == 0
-        for name, stacks, is_deep in self._stacks:
-            if is_deep and not opens:
-                stacks[index, :-1] = stacks[index, 1:]
-                stacks[index, -1] = row[name]
+    def see(self, rows: Rows) -> None:
+        """Take in the next row of some episodes. A first row wipes what was remembered."""
+        where = ... if len(rows.copies) == len(self.carry) else rows.copies
+        for name, stacks, newest in self._newest:
+            if rows.opens:
+                stacks[where] = rows.columns[name][:, None]
             else:
-                stacks[index] = row[name]
-        if opens:
-            self.carry[index] = 0
+                for depth in range(1, stacks.shape[1]):
+                    stacks[:, depth - 1][where] = stacks[:, depth][where]
+                newest[where] = rows.columns[name]
+        if rows.opens:
+            self.carry[where] = 0
 
     def act(self, rng: np.random.Generator | None) -> np.ndarray:
         """An action for each episode: sampled with `rng`, or else the most likely one."""
-        sampling = rng is not None
-        if sampling not in self._traced:
-            self._traced[sampling] = self._trace(sampling)
-        function, rehearsal = self._traced[sampling]
-        actions, carry = function(*self._inputs, *(rehearsal.draw(rng) if rng else ()))
-        if self.carry.size:
-            self.carry[:] = carry.numpy()
-        return np.array(actions.numpy())
+        way = self._ways.get(rng is not None) or self.prepare(rng is not None)
+        for draw, values in way.noise:
+            draw(rng, None, np.float32, values)
+        actions, carry = way.run()
+        if carry.size:
+            self.carry[...] = carry
+        return actions.copy()
 
-    def _trace(self, sampling: bool) -> tuple[Callable[..., Any], RehearsalNoise]:
-        def act(noise: Noise, *inputs: Tensor) -> Any:
-            raw = dict(zip(self.seen, inputs, strict=False))
-            return self._network(raw, noise if sampling else None, inputs[len(raw)])
+    def prepare(self, sampling: bool) -> "_Acting":
+        """Done at the first `act` otherwise. Its `problem` says why acting is slow, if it is."""
+        way = self._ways[sampling] = _Acting(self._network, self._seen, self._carry, sampling)
+        return way
 
-        count, rehearsal = len(self._inputs), RehearsalNoise()
-        act(rehearsal, *self._inputs)
-        example = self._inputs + rehearsal.draw(np.random.default_rng(0))
-        traced = trace(lambda *inputs: act(DrawnNoise(inputs[count:]), *inputs[:count]), example)
-        return traced, rehearsal
+
+class _Acting:
+    """The network as a program over these inputs or, if it has a `problem`, as it is."""
+
+    def __init__(
+        self, network: PolicyNetwork, seen: dict[str, Tensor], carry: Tensor, sampling: bool
+    ) -> None:
+        def forward() -> tuple[Tensor, ...]:
+            return tuple(network(dict(seen), DrawnNoise(drawn) if sampling else None, carry))
+
+        def plainly() -> list[np.ndarray]:
+            return [tensor.numpy() for tensor in forward()]
+
+        def quickly() -> list[np.ndarray]:
+            program.run()
+            return outputs
+
+        self.run: Callable[[], list[np.ndarray]] = plainly
+        self.problem: str | None = None
+        rehearsal, inputs = RehearsalNoise(), [*seen.values(), carry]
+        held, before = [tensor.clone() for tensor in inputs], python_state(network)
+        with torch.random.fork_rng(devices=[]):  # An environment may draw on torch's generator.
+            network(dict(seen), rehearsal if sampling else None, carry)
+            drawn = [tensor.clone() for tensor in rehearsal.draw(np.random.default_rng(0))]
+            try:
+                if python_state(network) != before:
+                    raise Unrecordable("it changes Python attributes")
+                # A score should not depend on how many episodes were played at once.
+                program = Program(forward, by_row=not sampling)
+                outputs = [tensor.numpy() for tensor in program.outputs]
+                _compare(plainly, quickly, [*seen.values(), carry])
+                self.run = quickly
+            except Unrecordable as reason:
+                self.problem = str(reason)
+        for tensor, values in zip(inputs, held, strict=True):
+            tensor.copy_(values)
+        self.noise = list(zip(rehearsal.drawers, (tensor.numpy() for tensor in drawn), strict=True))
+
+
+def _compare(
+    plainly: Callable[[], list[np.ndarray]],
+    quickly: Callable[[], list[np.ndarray]],
+    inputs: list[Tensor],
+) -> None:
+    """On other inputs than the recorded ones, which shows values that torch never saw made."""
+    results = []
+    for run in (plainly, quickly):
+        torch.default_generator.manual_seed(0)
+        for tensor in inputs:
+            tensor.copy_(2 * torch.rand(tensor.shape))
+        results.append(np.concatenate([values.ravel() for values in run()]))
+    # Rounding may tip a near tie between two discrete actions.
+    if np.isclose(results[0], results[1], rtol=1e-3, atol=1e-4, equal_nan=True).mean() < 0.99:
+        raise Unrecordable("it does not give the same result twice")

@@ -12,9 +12,11 @@ from rlrun.core import storage, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.spec import MASK, PIXELS, Arrays, Spec
 from rlrun.core.trees import Tree, merge, nest, to_tree
-from rlrun.envs.environment import Row, read_mask
+from rlrun.envs.batch import Rows
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
+
+_ONLY = np.zeros(1, int)
 
 
 class Policy:
@@ -23,12 +25,14 @@ class Policy:
     def __init__(self, config: Config, network: PolicyNetwork, step: int = 0) -> None:
         self.config, self.network, self.spec, self.step = config, network, network.spec, step
         self._player = Player(network, 1)
+        self._leaves = [leaf for leaf in self.spec.leaves if leaf.kind != "recorded"]
+        self._takes_mask = bool(self.spec.of_kind("mask"))
         self._rng = np.random.default_rng()
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode: forget the recurrent state, frame stack and previous actions."""
-        self._t, self._action = 0, self.spec.action.blank
+        self._opens, self._action = True, self.spec.action.blank[None]
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -39,26 +43,26 @@ class Policy:
 
         `mask` is `info["action_mask"]`. `pixels` is the frame, if trained with obs.pixels=both.
         """
-        row: Row = {"t": self._t, "action": self._action}
-        takes_mask = bool(self.spec.of_kind("mask"))
-        if mask is not None and not takes_mask:
+        columns, spec = {"action": self._action}, self.spec
+        if mask is not None and not self._takes_mask:
             raise InputError("This policy was trained without an action mask.")
         try:
-            beside = {MASK: read_mask(mask, self.spec) if takes_mask else None, PIXELS: pixels}
-            for leaf in self.spec.leaves:
-                if leaf.kind != "recorded":
-                    row[leaf.name] = leaf.read(observation, beside)
-                    if not np.isfinite(row[leaf.name]).all():
-                        raise ValueError(f"{leaf.name} is not finite")
+            beside = {
+                MASK: spec.action.read_mask(mask) if self._takes_mask else None,
+                PIXELS: pixels,
+            }
+            for leaf in self._leaves:
+                columns[leaf.name] = leaf.read(observation, beside)[None]
+                if misfit := leaf.first_misfit(columns[leaf.name]):
+                    raise ValueError(f"{leaf.name} is not finite" if leaf.is_float else misfit[1])
         except (KeyError, IndexError, TypeError, ValueError) as error:
             wanted = ", ".join(f"{leaf.name} {leaf.shape}" for leaf in self.spec.leaves)
             raise InputError(
                 f"This policy takes {wanted}. The input does not fit: {error}."
             ) from None
-        self._player.see(0, row)
-        actions = self._player.act(self._rng if sample else None)
-        self._t, self._action = self._t + 1, actions[0]
-        return self.spec.action.decode(actions)[0]
+        self._player.see(Rows(_ONLY, columns, self._opens, 0.0))
+        self._opens, self._action = False, self._player.act(self._rng if sample else None)
+        return spec.action.decode(self._action)[0]
 
 
 def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> bytes:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
 
 from rlrun.config.schema import Strategy
 from rlrun.core.errors import InputError
@@ -63,6 +64,8 @@ class Hindsight:
     def __init__(self, strategy: Strategy, goals: int, environment: Any) -> None:
         self._strategy, self._goals = strategy, goals
         inner = getattr(environment, "unwrapped", environment)  # Wrappers do not forward these.
+        if isinstance(inner, SyncVectorEnv):
+            inner = inner.envs[0].unwrapped
         if not hasattr(inner, "compute_reward"):
             raise InputError("Hindsight needs an environment that has compute_reward.")
         self.reward = GoalFunction(inner.compute_reward)

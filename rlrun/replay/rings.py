@@ -105,6 +105,25 @@ class Rings:
         heads[ring] = at + count
         return at + count
 
+    def append_each(self, first: int, window: Window, rows: Arrays) -> None:
+        """`append` for the rings from `first` on at once. `rows` fill `window`, ring by ring."""
+        counts = window.heads - window.tails
+        starts, own = counts.cumsum() - counts, np.arange(first, first + len(counts))
+        if self._packed:  # Their bytes are laid out frame by frame in any case.
+            for each, at, start, count in zip(own, window.tails, starts, counts, strict=True):
+                piece = {name: values[start : start + count] for name, values in rows.items()}
+                self.append(int(each), piece, int(at))
+            return
+        (tails, heads), columns, (ring, index) = self.window, self._memory.arrays, window.indices()
+        earlier = columns["serial"][self.slots(own, window.tails - 1)] * (window.tails > tails[own])
+        steps = np.concatenate([[0], np.cumsum(rows["t"] > 0)])
+        rows = rows | {"serial": steps[1:] + (earlier - steps[starts])[ring]}
+        tails[own] = np.maximum(tails[own], window.heads - self.size)
+        slots = self.slots(ring + first, index)
+        for name in self.fields:
+            columns[name][slots] = rows[name]
+        heads[own] = window.heads
+
     def drop_before(self, ring: int, index: int) -> None:
         tails = self.window.tails
         if index > (old_tail := int(tails[ring])):

@@ -9,36 +9,46 @@ from rlrun.core.spec import Arrays
 
 # An endless episode would grow its record for ever. Past this length it cannot be rebuilt.
 LONGEST_RECORD = 100_000
-_COUNTERS = ("heads", "episodes", "lengths", "digests")
+_COLUMNS = ("heads", "episodes", "lengths", "digests", "carry")
 
 
 @dataclass(frozen=True)
 class ActorState:
-    """Each list has a value for each of the actor's environments."""
+    """Each array has a row for each of the actor's environments.
 
-    heads: list[int]  # Where its ring's next row goes.
-    episodes: list[int]  # The number of its episode, which gives the seed; -1 before the first.
-    lengths: list[int]  # Steps taken in that episode.
-    digests: list[int]  # A checksum of what it last observed.
+    The copies of a batched simulator share one seed, so their `episodes` count its full resets.
+    """
+
+    heads: np.ndarray  # Where its ring's next row goes.
+    episodes: np.ndarray  # The number of its last seeded reset; -1 before the first.
+    lengths: np.ndarray  # Actions that it was given since.
+    digests: np.ndarray  # A checksum of what it last observed.
     carry: np.ndarray  # [envs, size]
-    actions: tuple[np.ndarray, ...]  # Its latest rounds, each [steps, envs, size].
+    actions: tuple[np.ndarray, ...]  # Its latest rounds, each [calls, envs, size].
+    calls: int  # In all of `actions`.
+    surplus: int = 0  # Steps that the actor has taken beyond its share, for the next round's.
 
     @classmethod
-    def initial(cls, heads: list[int], carry_size: int) -> "ActorState":
-        envs, carry = len(heads), np.zeros((len(heads), carry_size), "float32")
-        return cls(heads, [-1] * envs, [0] * envs, [0] * envs, carry, ())
+    def initial(cls, heads: np.ndarray, carry_size: int) -> "ActorState":
+        zeros, carry = np.zeros(len(heads), "int64"), np.zeros((len(heads), carry_size), "float32")
+        return cls(heads.copy(), zeros - 1, zeros, zeros, carry, (), 0)
 
     def then(self, later: "ActorState") -> "ActorState":
         """The `later` state, with as many of the earlier actions as its episodes reach back to."""
-        needed = max(length * (length <= LONGEST_RECORD) for length in later.lengths)
-        rounds = needed // len(later.actions[-1]) + 1
-        return dataclasses.replace(later, actions=(self.actions + later.actions)[-rounds:])
+        needed = later.lengths.max(initial=1, where=later.lengths <= LONGEST_RECORD)
+        rounds, calls, first = self.actions + later.actions, self.calls + later.calls, 0
+        while calls - len(rounds[first]) >= needed:
+            calls, first = calls - len(rounds[first]), first + 1
+        return dataclasses.replace(later, actions=rounds[first:], calls=calls)
 
     def to_arrays(self) -> Arrays:
-        counters = {name: np.array(getattr(self, name), "int64") for name in _COUNTERS}
-        return counters | {"carry": self.carry, "actions": np.array(self.actions)}
+        actions = np.concatenate(self.actions) if self.actions else np.zeros(0)
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        return columns | {"actions": actions, "surplus": np.array(self.surplus)}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ActorState":
-        counters = {name: arrays[name].tolist() for name in _COUNTERS}
-        return cls(**counters, carry=arrays["carry"], actions=tuple(arrays["actions"]))
+        heads, episodes, lengths, digests, carry = (arrays[name] for name in _COLUMNS)
+        calls = len(arrays["actions"])
+        actions = (arrays["actions"],) if calls else ()
+        return cls(heads, episodes, lengths, digests, carry, actions, calls, int(arrays["surplus"]))

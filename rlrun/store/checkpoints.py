@@ -23,6 +23,7 @@ from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
 from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
+from rlrun.store.metrics import Row
 
 STATE = "state.safetensors"
 _CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
@@ -34,7 +35,7 @@ class Progress:
     step: int = 0
     updates: int = 0
     seconds: float = 0.0
-    evaluated_step: int = 0
+    evaluated_step: int = 0  # When an evaluation was last begun.
     filmed_step: int = 0  # When a GIF was last due.
     score: float | None = None
     best_score: float | None = None
@@ -47,6 +48,20 @@ class Progress:
 
 
 @dataclass
+class PendingEvaluation:
+    """Weights that are being scored while the run goes on."""
+
+    weights: Arrays
+    stamp: Row  # The step, updates and seconds at which they were taken.
+    may_end_run: bool  # There is a target, so nothing after that step is final yet.
+    later_rows: list[Row] = field(default_factory=list)  # They follow its row into the metrics.
+
+    @property
+    def step(self) -> int:
+        return int(self.stamp["step"])
+
+
+@dataclass
 class Checkpoint:
     progress: Progress
     spec: Spec
@@ -55,12 +70,13 @@ class Checkpoint:
     actors: list[ActorState]
     policy: bytes = b""
     best: bytes = b""
+    pending: PendingEvaluation | None = None
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
     @property
     def heads(self) -> np.ndarray:
-        return np.array([head for actor in self.actors for head in actor.heads])
+        return np.concatenate([actor.heads for actor in self.actors])
 
     def read_rows(self) -> Iterator[Chunk]:
         for name in self.chunks:
@@ -136,6 +152,9 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
     header["actors"] = len(checkpoint.actors)
+    if pending := checkpoint.pending:
+        arrays |= storage.with_prefix("pending", pending.weights)
+        header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
     storage.write(path / STATE, "checkpoint", arrays, to_tree(header))
 
 
@@ -143,7 +162,7 @@ def load(path: Path) -> Checkpoint:
     """A checkpoint, every file of which has been checked."""
     settings = storage.read(path / POLICY, "policy")[1]["config"]
     arrays, header = storage.read(path / STATE, "checkpoint", settings)
-    progress = Progress(**header["progress"])
+    progress, pending = Progress(**header["progress"]), header.get("pending")
     if progress.best_score is not None:
         storage.read(path / BEST, "policy")
     for name in header["chunks"]:
@@ -157,6 +176,7 @@ def load(path: Path) -> Checkpoint:
         actors=[ActorState.from_arrays(actor) for actor in actors],
         policy=(path / POLICY).read_bytes(),
         best=b"" if progress.best_score is None else (path / BEST).read_bytes(),
+        pending=pending and PendingEvaluation(storage.under_prefix("pending", arrays), **pending),
         path=path,
         chunks=header["chunks"],
     )

@@ -65,7 +65,7 @@ class ActorSlot:
             self._run.restarts.allow(f"actor {self._index}", loss, self._round)
             self._worker = self._spawn()  # It redoes the round, with the same result.
             return
-        for rows in report.rows:
-            self._run.exchange.write(*rows)
+        if report.rows:
+            self._run.exchange.write(*report.rows)
         self._state, self._round = self._state.then(report.state), self._round + 1
-        self.reports.append(report._replace(state=self._state, rows=()))
+        self.reports.append(report._replace(state=self._state, rows=None))

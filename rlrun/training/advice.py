@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from rlrun.compile.library import has_compiler
 from rlrun.core.machine import cpu_allowance
-from rlrun.envs.environment import Task
+from rlrun.envs.task import Task
 from rlrun.training.plan import suits_compiling
 
 _LEARNER = ("start-up", "sampling", "update", "waiting", "evaluation", "checkpoints")

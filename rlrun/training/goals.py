@@ -5,8 +5,10 @@ import numpy as np
 from rlrun.core.errors import InputError
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL
-from rlrun.envs.environment import Environment, Task
+from rlrun.envs.batch import join
+from rlrun.envs.opening import around
 from rlrun.envs.probe import trying
+from rlrun.envs.task import Task
 from rlrun.replay.hindsight import Hindsight, check_goals
 
 _STEPS = 10
@@ -17,13 +19,13 @@ def check_hindsight(task: Task) -> None:
     seed = derive(task.config.seed, Stream.PROBE)
     with trying(task.config) as simulator:
         hindsight = Hindsight("future", 1, simulator)
-        played = Environment(task, seed, simulator=simulator).play_at_random(seed)
+        played = around(task, simulator).play_at_random(seed)
         next(played)  # One episode only: the goal functions may use what `reset` sets up.
         steps = [next(played)]
-        while len(steps) < _STEPS and not steps[-1]["last"]:
+        while len(steps) < _STEPS and not steps[-1].columns["last"].any():
             steps.append(next(played))
-        names = (ACHIEVED_GOAL, DESIRED_GOAL, "reward")
-        achieved, desired, given = (np.array([row[name] for row in steps]) for name in names)
+        _, columns = join(steps)
+        achieved, desired, given = (columns[k] for k in (ACHIEVED_GOAL, DESIRED_GOAL, "reward"))
         recomputed = hindsight.reward(achieved, desired)
         if hindsight.terminated:
             hindsight.terminated(achieved, desired)
@@ -32,5 +34,5 @@ def check_hindsight(task: Task) -> None:
     ):
         raise InputError(
             "Hindsight needs compute_reward(achieved_goal, desired_goal, info) to give the reward "
-            f"that step gives. It gave {recomputed[-1]} for {given[-1]}."
+            f"that step gives. It gave {recomputed[-1]} for {given[-1].squeeze()}."
         )

@@ -19,7 +19,7 @@ from rlrun.core.signals import heeding_stops
 from rlrun.core.trees import Tree, flatten, merge, nest
 from rlrun.reporting.console import Console
 from rlrun.store import checkpoints
-from rlrun.store.checkpoints import Checkpoint, Progress
+from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import POLICY, PathLike, RunFolder
 from rlrun.training.advice import account_for_time
 from rlrun.training.callbacks.checkpointing import Checkpointing
@@ -97,7 +97,7 @@ def _carry_on(folder: RunFolder, path: Path | None, stored: Config, wanted: Conf
         return _conduct(folder, plan, *start_fresh(plan), plan.notices)
     notices = [*plan.notices, *problems, *apply_changes(state.progress, stored, plan.config)]
     exchange = start_from(plan, state)
-    if _is_finished(state.progress, plan.config):
+    if _is_finished(state, plan.config):
         notices.append("This run is already finished. To extend it: rlrun resume RUN steps=MORE")
     else:
         notices.append(f"Resuming from {state.path}, at step {state.progress.step:,}.")
@@ -106,9 +106,10 @@ def _carry_on(folder: RunFolder, path: Path | None, stored: Config, wanted: Conf
     return _conduct(folder, plan, state, exchange, notices)
 
 
-def _is_finished(progress: Progress, config: Config) -> bool:
-    at_end = progress.round >= Schedule.of(config).rounds
-    return progress.solved or (at_end and progress.evaluated_step == progress.step)
+def _is_finished(state: Checkpoint, config: Config) -> bool:
+    progress = state.progress
+    is_scored = progress.evaluated_step == progress.step and not state.pending
+    return progress.solved or (progress.round >= Schedule.of(config).rounds and is_scored)
 
 
 def _conduct(
@@ -130,7 +131,7 @@ def _conduct(
         callbacks += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
         run = Loop(plan.task, folder, state, exchange, console, stop_request, callbacks)
         try:
-            if not _is_finished(state.progress, config):
+            if not _is_finished(state, config):
                 checkpoints.save(folder, state, exchange.rings, config)  # Fresh, or with changes.
                 storage.write_bytes(folder.path / POLICY, state.policy)
                 with _cluster(config) as actor_backend:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlrun.core import storage
 from rlrun.core.errors import RunError, Stopped
 from rlrun.core.signals import StopRequest
 from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Task
+from rlrun.envs.task import Task
 from rlrun.policy.policy import encode_policy
 from rlrun.replay.rings import Window
 from rlrun.reporting.console import Console
@@ -28,7 +28,7 @@ from rlrun.training.actors import ActorSlot
 from rlrun.training.callbacks import Callback
 from rlrun.training.meter import Meter
 from rlrun.training.restarts import Restarts
-from rlrun.training.start import refill
+from rlrun.training.start import refill, restore_versions
 from rlrun.workers.actor import Report
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.learner import Learner
@@ -61,6 +61,7 @@ class Loop:
         self.backend: Backend = InlineHandle if config.runtime == "inline" else ProcessHandle
         self.supervisor = Supervisor(config.actors.timeout)
         self.restarts = Restarts(config.max_restarts, self.console)
+        self.meter = Meter(self.progress)
         self._earlier_restarts = self.progress.restarts
 
     @property
@@ -88,13 +89,47 @@ class Loop:
             except WorkerLost as loss:  # The learner, and all that it learned since the last save.
                 self._go_back(loss)
 
-    def log(self, values: Row) -> None:
+    @property
+    def is_provisional(self) -> bool:
+        """Whether an evaluation that is being played may yet end the run at an earlier step."""
+        pending = self.state.pending
+        return bool(pending and pending.may_end_run and pending.step < self.progress.step)
+
+    @property
+    def stamp(self) -> Row:
         progress = self.progress
-        row: Row = {"step": progress.step, "updates": progress.updates}
-        row |= {"seconds": round(progress.seconds, 3)} | values
-        self._metrics.write(row)
+        return {
+            "step": progress.step,
+            "updates": progress.updates,
+            "seconds": round(progress.seconds, 3),
+        }
+
+    def log(self, values: Row) -> None:
+        row = self.stamp | values
+        if self.state.pending:
+            self.state.pending.later_rows.append(row)
+        else:
+            self._metrics.write(row)
         for callback in self.callbacks:
             callback.on_metrics(self, row)
+
+    def close_evaluation(self, values: Row) -> None:
+        """Log the pending evaluation's results at its own step, and then the rows that waited."""
+        pending, self.state.pending = self.state.pending, None
+        assert pending is not None
+        if values:
+            self.log(pending.stamp | values)
+        for row in pending.later_rows:
+            self._metrics.write(row)
+
+    def return_to_checkpoint(self) -> None:
+        """To end there. The workers are not told, and the time that has passed stays spent."""
+        assert self.state.path is not None
+        spent = self.progress.spent
+        self.state = checkpoints.load(self.state.path)
+        self.progress.seconds, self.progress.spent = self.meter.seconds, spent
+        self.meter, self._learned_round = Meter(self.progress), self.progress.round
+        restore_versions(self.exchange, self.state)
 
     def result(self, call: Future[Result], interruptible: bool = True) -> Result:
         """Wait for a worker, and keep the actors and the display going meanwhile."""
@@ -108,8 +143,10 @@ class Loop:
 
     def complete_state(self) -> None:
         """Gather what `state` is not told every turn, so that it can be saved."""
-        call = self.learner.submit(Learner.state, self.progress.round)
-        self.state.learner = self.result(call, interruptible=False)
+        if self._learned_round != self.progress.round:
+            call = self.learner.submit(Learner.state, self.progress.round)
+            self.state.learner = self.result(call, interruptible=False)
+            self._learned_round = self.progress.round
         self.write_policy()
         self._log_rates(after_seconds=0)
         self.progress.metrics_bytes = self._metrics.sync()
@@ -130,12 +167,16 @@ class Loop:
                 activity = "waiting"
         except _Interrupted as interruption:
             for callback in self.callbacks:
-                callback.on_interrupt(self)
-            raise interruption.reason from None
+                callback.on_interrupt(self, interruption.reason)
+            if not self.progress.solved:
+                raise interruption.reason from None
 
     def _start(self, cleanup: ExitStack) -> None:
         metrics = MetricsFile(self.folder.path, self.progress.metrics_bytes)
-        self._metrics, self.meter = cleanup.enter_context(closing(metrics)), Meter(self.progress)
+        self._metrics = cleanup.enter_context(closing(metrics))
+        self.meter = Meter(self.progress)
+        cleanup.callback(self._show_waiting_rows)
+        self._learned_round = self.progress.round  # As of which `state.learner` is.
         with self.meter.timing("start-up"):
             shared = (self.exchange, self.task, self.schedule)
             self.learner = self.supervisor.spawn(
@@ -149,6 +190,13 @@ class Loop:
             for callback in self.callbacks:
                 callback.on_start(self, cleanup)
 
+    def _show_waiting_rows(self) -> None:
+        """In the metrics of a run that has stopped. A resume drops them, and writes them again."""
+        if self.state.pending and not self.is_provisional:
+            with suppress(OSError):
+                for row in self.state.pending.later_rows:
+                    self._metrics.write(row)
+
     def _gather_round(self) -> list[Report]:
         self._wait_until(lambda: all(actor.reports for actor in self._actors))
         reports = []
@@ -160,7 +208,7 @@ class Loop:
 
     def _take_turn(self, reports: list[Report]) -> None:
         state, progress = self.state, self.progress
-        heads = np.array([head for report in reports for head in report.state.heads])
+        heads = np.concatenate([report.state.heads for report in reports])
         carry = np.concatenate([actor.carry for actor in state.actors])
         call = self.learner.submit(Learner.step, progress.round, Window(state.heads, heads), carry)
         turn = self.result(call, interruptible=False)
@@ -172,6 +220,11 @@ class Loop:
         for report in reports:
             for episode in report.episodes:
                 self.log({f"episode/{name}": value for name, value in episode.items()})
+        if any(report.outlasted for report in reports):
+            self.console.say_once(
+                f"An episode was cut short after {self.config.actors.reset_every:,} steps, where a "
+                "batched simulator is reset whole. For longer ones, raise actors.reset_every."
+            )
         if progress.exact and any(report.inexact for report in reports):
             progress.exact = False
             self.console.say(

@@ -17,6 +17,10 @@ class Meter:
         self._last_row = (progress.seconds, progress.step, progress.updates)
         self._totals: Counter[str] = Counter()
 
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._origin
+
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:
         started = time.perf_counter()
@@ -24,7 +28,7 @@ class Meter:
         self._spend({activity: time.perf_counter() - started})
 
     def record(self, reports: list[Report], turn: Turn) -> None:
-        self._progress.seconds = time.monotonic() - self._origin
+        self._progress.seconds = self.seconds
         self._totals.update(turn.totals if turn.updates else {})
         self._spend(turn.seconds)
         for report in reports:
@@ -33,7 +37,7 @@ class Meter:
     def take_row(self, after_seconds: float) -> Row | None:
         """The rates and mean losses since the last row, if that is long enough ago."""
         progress, (seconds, step, updates) = self._progress, self._last_row
-        progress.seconds = time.monotonic() - self._origin
+        progress.seconds = self.seconds
         if (elapsed := progress.seconds - seconds) < after_seconds:
             return None
         steps, updates = progress.step - step, progress.updates - updates

@@ -19,10 +19,12 @@ from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.core import machine, migrations, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.seeds import Stream, derive
-from rlrun.core.spec import Spec
+from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import flatten
-from rlrun.envs.environment import Row, Task
 from rlrun.envs.probe import probe, probe_actions
+from rlrun.envs.task import Task
+from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.player import Player
 from rlrun.store.folder import RunFolder, short_name
 from rlrun.training.goals import check_hindsight
 
@@ -40,7 +42,8 @@ _MOST_THREADS = 4
 class Plan:
     task: Task  # Its config has no `auto` left.
     algorithm: Algorithm  # With its first weights.
-    row: Row  # A real one, for estimates of size.
+    row: Arrays  # A real one, as columns, for estimates of size.
+    is_vector: bool
     notices: list[str]
 
     @property
@@ -69,7 +72,8 @@ def make_plan(config: Config) -> Plan:
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
-    spec, row, notices = probe(config)
+    spec, row, notices, copies = probe(config)
+    _check_copies(config, copies)
     algorithm = algos.build(config.algo, spec, derive(config.seed, Stream.WEIGHTS))
     if config.replay.her:
         check_hindsight(Task(config, spec))
@@ -97,7 +101,10 @@ def make_plan(config: Config) -> Plan:
         for name in select(config.algo, Role.CODE).values()
         if name and name.startswith(usercode.IN_MEMORY)
     ]
-    return Plan(Task(config, spec), algorithm, row, notices)
+    is_users = any(usercode.is_code(name or "") for name in select(config.algo, Role.CODE).values())
+    if is_users and (problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem):
+        notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
+    return Plan(Task(config, spec), algorithm, row, bool(copies), notices)
 
 
 def suits_compiling(config: Config, spec: Spec) -> bool:
@@ -120,6 +127,19 @@ def _device(config: Config) -> Any:
         reason = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
         raise InputError(f"device=cuda cannot be used: {reason}. Use device=cpu.")
     return "cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _check_copies(config: Config, copies: int | None) -> None:
+    if copies is None and config.actors.vectorize:
+        raise InputError(
+            f"{config.env} has no vector entry point. Set actors.vectorize=false, and rlrun steps "
+            "actors.envs of them in turn."
+        )
+    if copies not in (None, config.actors.envs):
+        raise InputError(
+            f"{config.env} has {copies} copies, and actors.envs is {config.actors.envs}. "
+            f"Set actors.envs={copies}, or have it obey its num_envs argument, which rlrun sets."
+        )
 
 
 def _check_combinations(config: Config) -> None:

@@ -37,7 +37,7 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
         experience.append_to(rings)
         progress.loaded_steps = experience.steps
         observe(network.features, rings, rings.window, plan.task)
-    weights, heads = to_arrays(network), rings.window.heads.reshape(-1, envs).tolist()
+    weights, heads = to_arrays(network), rings.window.heads.reshape(-1, envs)
     exchange.publish(0, weights)
     learner = learner_state(to_arrays(plan.algorithm), network.features)
     actors = [ActorState.initial(own, network.carry_size) for own in heads]
@@ -78,10 +78,14 @@ def apply_changes(progress: Progress, stored: Config, wanted: Config) -> list[st
     return notices
 
 
-def refill(exchange: Exchange, checkpoint: Checkpoint) -> None:
+def restore_versions(exchange: Exchange, checkpoint: Checkpoint) -> None:
     for name, slots in exchange.versions.items():
         slots[...] = checkpoint.versions[name]
     checkpoint.versions = exchange.versions
+
+
+def refill(exchange: Exchange, checkpoint: Checkpoint) -> None:
+    restore_versions(exchange, checkpoint)
     for ring in range(exchange.rings.count):
         exchange.rings.restart(ring)
     for chunk in checkpoint.read_rows():
@@ -92,7 +96,7 @@ def replay_bytes(plan: Plan) -> tuple[int, int]:
     """The memory that one row takes, and the rows that this run will hold."""
     config, schedule = plan.config, Schedule.of(plan.config)
     sizes = {name: field.nbytes for name, field in (plan.task.spec.fields | BOOKKEEPING).items()}
-    sizes |= {name: len(pack(plan.row[name][None])[0]) for name in _packed(plan)}
+    sizes |= {name: len(pack(plan.row[name][:1])[0]) for name in _packed(plan)}
     # Up to two rows a step are committed at once; the pages of images only as they are written.
     rows_a_step = 1 if plan.task.spec.image_shapes else 2
     reached = math.inf if config.replay.load else rows_a_step * config.steps / schedule.envs

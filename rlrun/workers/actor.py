@@ -1,5 +1,7 @@
 """The one actor loop."""
 
+import functools
+import math
 import time
 import zlib
 from typing import NamedTuple
@@ -7,25 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from rlrun.config.schedule import Schedule
+from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
-from rlrun.envs.environment import Environment, Row, Task
+from rlrun.envs.batch import Episode, Rows, join
+from rlrun.envs.opening import open_batch
+from rlrun.envs.task import Task
 from rlrun.policy.network import PolicyNetwork, to_arrays
 from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
-from rlrun.replay.rings import BOOKKEEPING
+from rlrun.replay.rings import Window
 from rlrun.store.actor_state import LONGEST_RECORD, ActorState
 from rlrun.workers.exchange import Link
 
 
 class Report(NamedTuple):
     state: ActorState  # With this round's actions only.
-    episodes: list[dict[str, float]]
+    episodes: list[Episode]
     seconds: dict[str, float]
     inexact: bool  # An episode could not be rebuilt, and was closed as truncated.
-    rows: tuple[tuple[int, int, Arrays], ...] = ()  # From a remote actor: ring, index and rows.
+    outlasted: bool  # An episode went on from one of a vector's full resets to the next.
+    rows: tuple[int, Window, Arrays] | None = None  # From a remote actor, for `Link.write`.
 
 
 class Actor:
@@ -44,110 +50,159 @@ class Actor:
         self._config, self._spec = config, spec = task.config, task.spec
         count = config.actors.envs
         self._rings = range(index * count, (index + 1) * count)
-        seeds = (derive(config.seed, Stream.CONSTRUCTION, ring) for ring in self._rings)
-        self._envs = [Environment(task, seed, heartbeat) for seed in seeds]
+        seeds = [derive(config.seed, Stream.CONSTRUCTION, ring) for ring in self._rings]
+        self._envs = open_batch(task, seeds, heartbeat)
         network = PolicyNetwork(config, spec)
         self._player, self._weights = Player(network, count), to_arrays(network)
-        self._heads, self._episodes = list(state.heads), list(state.episodes)
-        self._latest: list[Row] = [{} for _ in self._envs]
-        self._unwritten: list[list[Row]] = [[] for _ in self._envs]
-        self._inexact = False
-        for env in range(count):
-            if not self._rebuild(env, state):
-                self._inexact |= state.episodes[env] >= 0
-                self._begin_episode(env)
+        self._heads, self._episodes = state.heads, state.episodes.copy()
+        # Counted in calls of `step`, so that no array changes with each.
+        self._calls, self._reset_at, self._surplus = 0, -state.lengths, state.surplus
+        self._unwritten: list[Rows] = []
+        self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
+        lost = self._rebuild(state)
+        self._inexact = bool((state.episodes[lost] >= 0).any())
+        if lost:
+            self._begin_episodes(lost)
 
     def step(self, round_: int) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows."""
-        started, inference = time.perf_counter(), 0.0
+        started, envs = time.perf_counter(), self._envs
         for name, values in self._link.weights(self._schedule.version(round_)).items():
             self._weights[name][...] = values
-        rng = generator(self._config.seed, Stream.ACTOR, self._index, round_)
-        player, action_spec = self._player, self._spec.action
-        # A policy that starts from another run's weights explores better than chance does.
-        at_random = self._schedule.is_warmup(round_) and not self._config.init_from
-        taken, finished = [], []
-        for step in range(self._config.actors.steps):
-            before = time.perf_counter()
-            if at_random:
-                mask = player.seen[MASK][:, 0] if MASK in player.seen else None
-                actions = action_spec.sample(rng, len(self._envs), mask)
-            else:
-                actions = player.act(rng)
-            taken.append(actions)
-            decoded = action_spec.decode(actions)
-            inference += time.perf_counter() - before
-            try:
-                for env, environment in enumerate(self._envs):
-                    row = environment.step(actions[env], decoded[env])
-                    self._record(env, row)
-                    if row["last"]:
-                        finished.append(environment.summary())
-                        self._begin_episode(env)
-            except RunError as error:
-                run_step = round_ * self._schedule.round_steps + (step + 1) * self._schedule.envs
-                raise RunError(f"{error} That was step {run_step} of the run.") from None
-        for env, ring in enumerate(self._rings):
-            self._link.write(ring, self._heads[env], self._columns(self._unwritten[env]))
-            self._heads[env] += len(self._unwritten[env])
-            self._unwritten[env].clear()
+        taken: list[np.ndarray] = []
+        try:
+            inference = self._collect(round_, taken)
+            outlasted = envs.is_vector and self._reset_if_due()
+        except RunError as error:
+            calls = min(len(taken), self._config.actors.steps)
+            run_step = round_ * self._schedule.round_steps + calls * self._schedule.envs
+            raise RunError(f"{error} That was step {run_step} of the run.") from None
+        state = self._write(np.array(taken, self._spec.action.compact_dtype))
+        episodes, envs.finished = [episode for _, episode in envs.finished], []
         inexact, self._inexact = self._inexact, False
         seconds = {"inference": inference, "environment": time.perf_counter() - started - inference}
-        return Report(self._state(np.array(taken)), finished, seconds, inexact)
+        return Report(state, episodes, seconds, inexact, outlasted)
 
     def close(self) -> None:
-        for environment in self._envs:
-            environment.close()
+        self._envs.close()
 
-    def _begin_episode(self, env: int) -> None:
-        self._episodes[env] += 1
-        self._record(env, self._reset(env))
+    def _collect(self, round_: int, taken: list[np.ndarray]) -> float:
+        """Add each call's actions to `taken`, and return the seconds that choosing them took."""
+        rng = generator(self._config.seed, Stream.ACTOR, self._index, round_)
+        envs, player, inference = self._envs, self._player, 0.0
+        mask = player.seen[MASK][:, 0] if MASK in player.seen else None
+        choose = functools.partial(player.act, rng)
+        # A policy that starts from another run's weights explores better than chance does.
+        if self._schedule.is_warmup(round_) and not self._config.init_from:
+            choose = functools.partial(self._spec.action.sample, rng, envs.count, mask)
+        owed = np.full(envs.count, self._config.actors.steps)
+        while (calls := self._calls_needed(owed)) > 0:
+            owed -= calls
+            for _ in range(calls):
+                before = time.perf_counter()
+                taken.append(choose())
+                inference += time.perf_counter() - before
+                pieces = envs.step(taken[-1])
+                self._calls += 1
+                for rows in pieces:
+                    self._record(rows)
+                if pieces[0].opens or len(pieces[0].copies) < envs.count:
+                    owed[pieces[-1].copies] += 1  # They spent the call on a reset.
+                if envs.idle:
+                    self._begin_episodes(envs.idle)
+        self._surplus = 0 if self._needs_rollout else self._surplus - int(owed.sum())
+        return inference
 
-    def _reset(self, env: int) -> Row:
-        seed = derive(self._config.seed, Stream.EPISODE, self._rings[env], self._episodes[env])
-        return self._envs[env].reset(seed)
+    def _calls_needed(self, owed: np.ndarray) -> int:
+        """A rollout needs its steps from every copy. A replay needs only their sum."""
+        if self._needs_rollout:
+            return int(owed.max())
+        return math.ceil((owed.sum() - self._surplus) / len(owed))
 
-    def _record(self, env: int, row: Row) -> None:
-        self._player.see(env, row)
-        self._latest[env] = row
-        self._unwritten[env].append(row)
-
-    def _rebuild(self, env: int, state: ActorState) -> bool:
-        """Replay the episode from its seed and actions. True if it ends up where it was."""
-        length = state.lengths[env]
-        if state.episodes[env] < 0 or length > LONGEST_RECORD:
+    def _reset_if_due(self) -> bool:
+        """A vector's full reset bounds its record. True if it cut an episode as old as that."""
+        actors, age = self._config.actors, self._calls - self._reset_at[0]
+        # The next round may add two calls for each of its steps.
+        if age < min(actors.reset_every, LONGEST_RECORD - 2 * actors.steps):
             return False
-        actions = np.concatenate([actions[:, env] for actions in state.actions])
-        actions = actions[len(actions) - length :]
-        self._player.see(env, row := self._reset(env))
-        for action, decoded in zip(actions, self._spec.action.decode(actions), strict=True):
-            self._player.see(env, row := self._envs[env].step(action, decoded))
-            if row["last"]:
-                return False
-        self._latest[env], self._player.carry[env] = row, state.carry[env]
-        return self._digest(row) == state.digests[env]
+        latest = [rows.columns for rows in self._unwritten[-2:]]
+        self._begin_episodes(list(range(self._envs.count)))
+        return any((rows["t"][~rows["last"]] == age).any() for rows in latest)
 
-    def _digest(self, row: Row) -> int:
-        return zlib.crc32(b"".join(row[leaf.name].tobytes() for leaf in self._spec.leaves))
+    def _begin_episodes(self, copies: list[int]) -> None:
+        self._episodes[copies] += 1
+        self._reset_at[copies] = self._calls
+        self._record(self._reset(copies))
 
-    def _state(self, actions: np.ndarray) -> ActorState:
-        return ActorState(
-            heads=list(self._heads),
-            episodes=list(self._episodes),
-            lengths=[row["t"] for row in self._latest],
-            digests=[self._digest(row) for row in self._latest],
-            carry=self._player.carry.copy(),
-            actions=(actions,),
+    def _reset(self, copies: list[int]) -> Rows:
+        seed, seeded = self._config.seed, copies[:1] if self._envs.is_vector else copies
+        return self._envs.reset(
+            {
+                i: derive(seed, Stream.EPISODE, self._rings[i], int(self._episodes[i]))
+                for i in seeded
+            }
         )
 
-    def _columns(self, rows: list[Row]) -> Arrays:
-        fields = self._spec.fields | BOOKKEEPING
-        columns = {
-            name: np.array([row[name] for row in rows], fields[name].dtype) for name in rows[0]
-        }
-        limit = self._config.reward_clip or np.inf
-        columns["reward"] = columns["reward"].reshape(len(rows), -1).clip(-limit, limit)
+    def _record(self, rows: Rows) -> None:
+        self._player.see(rows)
+        self._unwritten.append(rows)
+
+    def _rebuild(self, state: ActorState) -> list[int]:
+        """Replay each episode from its seed and actions. Returns the copies that end elsewhere."""
+        envs, fields = self._envs, self._spec.fields
+        lengths = np.where(
+            (state.episodes >= 0) & (state.lengths <= LONGEST_RECORD), state.lengths, -1
+        )
+        names = [leaf.name for leaf in self._spec.leaves]
+        latest = {k: np.zeros((envs.count, *fields[k].shape), fields[k].dtype) for k in names}
+        actions = np.concatenate(state.actions) if state.actions else np.zeros(0)
+        for back in range(lengths.max(), -1, -1):
+            beginning = np.flatnonzero(lengths == back).tolist()
+            pieces = [self._reset(beginning)] if beginning else []
+            if back and len(envs.idle) < envs.count:
+                pieces += envs.step(actions[-back].astype(fields["action"].dtype))
+            for rows in pieces:
+                self._player.see(rows)
+                for name in names:
+                    latest[name][rows.copies] = rows.columns[name]
+            envs.finished.clear()
+        self._player.carry[...] = state.carry
+        is_lost = self._digests(latest) != state.digests
+        is_lost[envs.idle] = True
+        return np.flatnonzero(is_lost | (envs.is_vector and is_lost.any())).tolist()
+
+    def _digests(self, columns: Arrays) -> np.ndarray:
+        """Of the observation in each row."""
+        parts = (columns[leaf.name].reshape(self._envs.count, -1) for leaf in self._spec.leaves)
+        rows = np.concatenate([part.view("uint8") for part in parts], axis=1)
+        return np.array([*map(zlib.crc32, rows)])
+
+    def _write(self, actions: np.ndarray) -> ActorState:
+        """Write the round's rows, and return the state that they leave."""
+        (copies, columns), self._unwritten = join(self._unwritten), []
+        counts = np.bincount(copies)
+        if self._envs.is_vector:  # A full reset truncates the episodes that were open.
+            t = columns["t"]
+            columns["last"][:-1] |= (t[:-1] > 0) & (t[1:] == 0) & (copies[1:] == copies[:-1])
+        newest = counts.cumsum() - 1
+        digests = self._digests(
+            {leaf.name: columns[leaf.name][newest] for leaf in self._spec.leaves}
+        )
+        if limit := self._config.reward_clip:
+            columns["reward"] = columns["reward"].clip(-limit, limit)
         if self._config.replay.compress:  # Here, so that the lock is not held for it.
             for leaf in self._spec.of_kind("image", "recorded"):
                 columns[leaf.name] = pack(columns[leaf.name])
-        return columns
+        window = Window(self._heads, self._heads + counts)
+        self._link.write(self._rings[0], window, columns)
+        self._heads = window.heads
+        return ActorState(
+            heads=self._heads,
+            episodes=self._episodes.copy(),
+            lengths=self._calls - self._reset_at,
+            digests=digests,
+            carry=self._player.carry.copy(),
+            actions=(actions,),
+            calls=len(actions),
+            surplus=self._surplus,
+        )

@@ -8,7 +8,7 @@ from rlrun.config.fields import Role, select
 from rlrun.core import usercode
 from rlrun.core.spec import Spec
 from rlrun.core.trees import Tree, merge, nest, to_tree
-from rlrun.envs.environment import Task
+from rlrun.envs.task import Task
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlrun.core.errors import InputError
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import Arrays
+from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.camera import Camera
-from rlrun.envs.environment import Environment, Row, Task
+from rlrun.envs.diagnosis import copies_interfere
+from rlrun.envs.opening import open_batch
+from rlrun.envs.task import Task
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
 from rlrun.reporting.video import HIGHEST_FPS, write_video
 
 
 class Scores(NamedTuple):
-    episodes: list[dict[str, float]]
+    episodes: list[Episode]
     cut: int  # Episodes that reached `eval.max_steps`.
+    notice: str | None = None
 
     def summary(self) -> dict[str, float]:
         returns = [episode["return"] for episode in self.episodes]
@@ -37,17 +42,21 @@ class Scores(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, heartbeat: Heartbeat | None, task: Task, render: bool = False) -> None:
-        self._task, self._heartbeat = task, heartbeat or nullcontext()
-        self._env = Environment(
-            task, derive(task.config.seed, Stream.EVALUATION, 1), heartbeat, render
-        )
-        self._network = PolicyNetwork(task.config, task.spec)
-        self._player = Player(self._network, 1)  # Only one, since torch never frees a trace.
-        self.rows: list[Row] | None = None  # Set it to a list to have every row kept there.
+    """Plays `episodes` for each policy that it is given, up to `eval.envs` of them at once."""
 
-    def evaluate(self, weights: Arrays, episodes: int, seed: int, sample: bool = False) -> Scores:
-        for _ in self._play(weights, episodes, seed, sample):
+    def __init__(
+        self, heartbeat: Heartbeat | None, task: Task, episodes: int, render: bool = False
+    ) -> None:
+        self._task, self._episodes, self._heartbeat = task, episodes, heartbeat or nullcontext()
+        self._notice: str | None = None
+        self._envs = self._open(1 if render else min(episodes, task.config.eval.envs), render)
+        self._network = PolicyNetwork(task.config, task.spec)
+        self._player = Player(self._network, self._envs.count)
+        # Set it to a list to have every row kept there, with its episode in place of its copy.
+        self.rows: list[Rows] | None = None
+
+    def evaluate(self, weights: Arrays, seed: int, sample: bool = False) -> Scores:
+        for _ in self._play(weights, seed, sample, self._envs.count):
             pass
         return self._played
 
@@ -57,12 +66,11 @@ class Evaluator:
         path: Path,
         width: int,
         seconds: float | None,
-        episodes: int,
         seed: int,
         sample: bool = False,
     ) -> Scores:
         """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
-        config, simulator = self._task.config, self._env.simulator
+        config, simulator = self._task.config, self._envs.simulator
         rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
         fps = min(rate, HIGHEST_FPS)
         camera = Camera(simulator, width, view=config.obs.camera)
@@ -71,30 +79,60 @@ class Evaluator:
             with self._heartbeat:
                 return camera.frame()
 
-        steps = enumerate(self._play(weights, episodes, seed, sample))
+        steps = enumerate(self._play(weights, seed, sample, 1))
         frames = (frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
         write_video(itertools.islice(frames, seconds and math.ceil(seconds * fps)), fps, path)  # type: ignore[arg-type]
         return self._played
 
     def close(self) -> None:
-        self._env.close()
+        self._envs.close()
 
-    def _play(self, weights: Arrays, episodes: int, seed: int, sample: bool) -> Iterator[None]:
+    def _open(self, count: int, render: bool) -> EnvBatch:
+        """With a single copy, if several cannot live in one process."""
+        seeds = [derive(self._task.config.seed, Stream.EVALUATION, 1, n) for n in range(count)]
+        if count > 1:
+            try:
+                envs = open_batch(self._task, seeds, self._heartbeat)
+                if envs.is_vector or not copies_interfere(envs):
+                    return envs
+                envs.close()
+                cause = "An episode did not repeat when another was played beside it."
+            except InputError as error:
+                cause = str(error)
+            self._notice = f"Evaluation plays one episode at a time (eval.envs=1). {cause}"
+        return open_batch(self._task, seeds[:1], self._heartbeat, render)
+
+    def _play(self, weights: Arrays, seed: int, sample: bool, at_once: int) -> Iterator[None]:
         """Yields at each state reached."""
         load_arrays(self._network, weights)
-        self._played = Scores([], 0)
-        player, env, limit = self._player, self._env, self._task.config.eval.max_steps
-        for episode in range(episodes):
-            rng = generator(seed, Stream.EVALUATION, 2, episode) if sample else None
-            row = env.reset(derive(seed, Stream.EVALUATION, 0, episode))
-            while True:
-                if self.rows is not None:
-                    self.rows.append(row)
-                yield
-                if row["last"] or row["t"] >= limit:
-                    break
-                player.see(0, row)
-                actions = player.act(rng)
-                row = env.step(actions[0], self._task.spec.action.decode(actions)[0])
-            played = self._played
-            self._played = Scores([*played.episodes, env.summary()], played.cut + (not row["last"]))
+        self._played = Scores([], 0, self._notice)
+        for first in range(0, self._episodes, at_once):
+            rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None
+            numbers = range(first, min(first + at_once, self._episodes))
+            yield from self._play_wave(numbers, seed, rng)
+
+    def _play_wave(
+        self, numbers: range, seed: int, rng: np.random.Generator | None
+    ) -> Iterator[None]:
+        """Each copy's first episode counts, however long, and none that a vector goes on to."""
+        envs, ended = self._envs, dict[int, Episode]()
+        envs.abandon()
+        seeds = {n - numbers[0]: derive(seed, Stream.EVALUATION, 0, n) for n in numbers}
+        pieces = [envs.reset(seeds)]
+        for steps in itertools.count():
+            if self.rows is not None:
+                wanted = np.isin(pieces[0].copies, list(seeds.keys() - ended.keys()))
+                self.rows.append(pieces[0].select(wanted, numbers[0]))
+            for copy, episode in envs.finished:
+                if copy in seeds:
+                    ended.setdefault(copy, episode)
+            envs.finished.clear()
+            yield
+            if len(ended) == len(seeds) or steps == self._task.config.eval.max_steps:
+                break
+            for rows in pieces:
+                self._player.see(rows)
+            pieces = envs.step(self._player.act(rng))
+        episodes, cut, notice = self._played
+        episodes = episodes + [ended.get(copy) or envs.summary(copy) for copy in seeds]
+        self._played = Scores(episodes, cut + len(seeds) - len(ended), notice)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Arrays, Field
-from rlrun.replay.rings import Rings
+from rlrun.replay.rings import Rings, Window
 
 
 class Link(Protocol):
@@ -12,7 +12,7 @@ class Link(Protocol):
 
     def weights(self, version: int) -> Arrays: ...
 
-    def write(self, ring: int, at: int, rows: Arrays) -> None: ...
+    def write(self, first_ring: int, window: Window, rows: Arrays) -> None: ...
 
 
 class Exchange:
@@ -37,6 +37,6 @@ class Exchange:
         for name, slots in self.versions.items():
             slots[version % self._slots] = weights[name]
 
-    def write(self, ring: int, at: int, rows: Arrays) -> None:
+    def write(self, first_ring: int, window: Window, rows: Arrays) -> None:
         with self.rings.lock:
-            self.rings.append(ring, rows, at)
+            self.rings.append_each(first_ring, window, rows)

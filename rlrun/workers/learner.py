@@ -20,7 +20,7 @@ from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
 from rlrun.core.usercode import IN_MEMORY, Reference
-from rlrun.envs.environment import Task
+from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window

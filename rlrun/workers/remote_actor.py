@@ -6,6 +6,7 @@ from pathlib import Path
 from rlrun.config.schedule import Schedule
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.spec import Arrays
+from rlrun.replay.rings import Window
 from rlrun.store.actor_state import ActorState
 from rlrun.workers.actor import Actor, Report
 from rlrun.workers.code_bundle import CodeBundle
@@ -25,14 +26,14 @@ class RemoteActor:
         self._actor = Actor(heartbeat, self, task, schedule, index, state)
 
     def step(self, round_: int, weights: Arrays) -> Report:
-        self._weights, self._rows = weights, list[tuple[int, int, Arrays]]()
-        return self._actor.step(round_)._replace(rows=tuple(self._rows))
+        self._weights = weights
+        return self._actor.step(round_)._replace(rows=self._rows)
 
     def weights(self, version: int) -> Arrays:
         return self._weights
 
-    def write(self, ring: int, at: int, rows: Arrays) -> None:
-        self._rows.append((ring, at, rows))
+    def write(self, first_ring: int, window: Window, rows: Arrays) -> None:
+        self._rows = (first_ring, window, rows)
 
     def close(self) -> None:
         self._actor.close()

@@ -13,7 +13,8 @@ from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Environment, Task
+from rlrun.envs.opening import open_batch
+from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
@@ -35,8 +36,8 @@ class ReplayFeed:
         self.update: nn.Module = UpdateModule(algorithm, features)
         hindsight = None
         if replay.her:
-            goal_env = Environment(task, seed := derive(task.config.seed, Stream.PROBE))
-            goal_env.reset(seed)  # Its goal functions may use what `reset` sets up.
+            goal_env = open_batch(task, [seed := derive(task.config.seed, Stream.PROBE)])
+            goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
         self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None

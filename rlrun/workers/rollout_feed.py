@@ -13,7 +13,7 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Rollout
 from rlrun.core.spec import Arrays
-from rlrun.envs.environment import Task
+from rlrun.envs.task import Task
 from rlrun.nets.normalizer import Normalizer
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
@@ -82,8 +82,11 @@ class RolloutFeed:
         for name, tensor in self._behaviour_weights.items():
             tensor.copy_(torch.from_numpy(weights[name]))
         rings, (ring, index) = self._exchange.rings, new.indices()
-        is_step = rings.take("t", rings.slots(ring, index)) > 0
-        ring, index = ring[is_step], index[is_step]
+        steps = np.flatnonzero(rings.take("t", rings.slots(ring, index)))
+        # Copies of a vector that resets in the next step may have taken more than their share.
+        firsts = ring[steps].searchsorted(np.arange(self._shape[0]))
+        taken = steps[(firsts[:, None] + np.arange(self._shape[1])).ravel()]
+        ring, index = ring[taken], index[taken]
         slots = rings.slots(ring, index).reshape(self._shape)
         first, cut = rings.take("t", slots) == 1, rings.take("last", slots)
         cut[:, -1] = True

@@ -6,7 +6,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from helpers import (
     TASKS,
     last_checkpoint,
@@ -30,7 +29,7 @@ def test_tensorboard_forgets_what_a_resume_dropped():
     run = train(eval__every=40, checkpoint__every=80)
     rlrun.resume(run.path / "checkpoints" / "80")
     events = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("eval/return")
-    assert [event.step for event in events] == [80, 160]
+    assert [event.step for event in events] == [40, 80, 120, 160]
     launches = [json.loads(line) for line in (run.path / "launches.jsonl").read_text().splitlines()]
     assert len(launches) == 2 and launches[0]["packages"]["numpy"] == np.__version__
 
@@ -54,15 +53,13 @@ def test_eval_agrees_with_training_and_saves_episodes_that_a_run_can_start_on(ca
         train(env="MountainCarContinuous-v0", replay__load="demos/played")
 
 
-def test_an_evaluator_traces_once_and_still_plays_each_policy(monkeypatch):
-    runs, traces, trace = [train(seed=seed) for seed in (0, 1)], [], torch.jit.trace
-    monkeypatch.setattr(torch.jit, "trace", lambda *a, **k: traces.append(1) or trace(*a, **k))
-    evaluator = Evaluator(None, plan_for(tiny()).task)
-    scores = [
-        evaluator.evaluate(weights(run), 1, seed).summary()["mean_return"]
-        for seed, run in enumerate(runs)
-    ]
-    assert scores == [run.score for run in runs] and len(traces) == 1
+def test_one_evaluator_plays_each_policy_that_it_is_given():
+    runs, evaluator = (
+        [train(seed=seed) for seed in (0, 1)],
+        Evaluator(None, plan_for(tiny()).task, 1),
+    )
+    scores = [evaluator.evaluate(weights(run), seed) for seed, run in enumerate(runs)]
+    assert [each.summary()["mean_return"] for each in scores] == [run.score for run in runs]
 
 
 def test_init_from_takes_weights_and_normalizer_and_names_a_mismatch():

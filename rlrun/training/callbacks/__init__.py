@@ -26,7 +26,7 @@ class Callback:
     def on_metrics(self, run: Loop, row: Row) -> None:
         """Each row of metrics.jsonl. Rows depend on timing, so this is only for watching."""
 
-    def on_interrupt(self, run: Loop) -> None:
+    def on_interrupt(self, run: Loop, reason: BaseException) -> None:
         """A signal or an actor's failure is ending the run. `run.state` is whole here."""
 
     def on_end(self, run: Loop) -> None:

@@ -36,9 +36,9 @@ class Recording(Callback):
     def _start(self, run: Loop) -> None:
         gif, path = run.config.gif, run.folder.gif(run.config, run.progress.step)
         humble = functools.partial(ProcessHandle, niceness=19)
-        self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, run.task, True)
+        self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, run.task, 1, True)
         call = self._recorder.submit(
-            Evaluator.record, run.weights, path, gif.width, gif.seconds, 1, run.config.seed
+            Evaluator.record, run.weights, path, gif.width, gif.seconds, run.config.seed
         )
         call.add_done_callback(functools.partial(self._report, run, path))
 

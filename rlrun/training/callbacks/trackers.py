@@ -42,22 +42,32 @@ class TensorBoard(Callback):
         path.parent.mkdir(exist_ok=True)
         self._writer = RecordWriter(cleanup.enter_context(path.open("wb", buffering=0)))
         self._unwritten: dict[str, list[float]] = defaultdict(list)
-        cleanup.callback(self._write_means, run)
+        cleanup.callback(lambda: self._write_means(run.progress.step))
         self._write(file_version="brain.Event:2")
         # A start event makes TensorBoard forget what it has read from that step on.
-        self._write(step=run.progress.step + 1, session_log=SessionLog(status=SessionLog.START))
+        pending = run.state.pending
+        first_step = pending.step if pending else run.progress.step + 1
+        self._write(step=first_step, session_log=SessionLog(status=SessionLog.START))
+        for row in pending.later_rows if pending else ():
+            self.on_metrics(run, row)
 
     def on_metrics(self, run: Loop, row: Row) -> None:
-        for name in row.keys() - {"step", "updates", "seconds"}:
-            self._unwritten[name].append(row[name])
+        values = {name: row[name] for name in row.keys() - {"step", "updates", "seconds"}}
+        if "eval/return" in row:  # It may be of an earlier step.
+            return self._write_values(int(row["step"]), values)
+        for name, value in values.items():
+            self._unwritten[name].append(value)
         if "rate/steps" in row:
-            self._write_means(run)
+            self._write_means(int(row["step"]))
 
-    def _write_means(self, run: Loop) -> None:
+    def _write_means(self, step: int) -> None:
         if self._unwritten:
-            means = [{"tag": k, "simple_value": fmean(v)} for k, v in self._unwritten.items()]
-            self._write(step=run.progress.step, summary={"value": means})
+            self._write_values(step, {k: fmean(v) for k, v in self._unwritten.items()})
             self._unwritten.clear()
+
+    def _write_values(self, step: int, values: Row) -> None:
+        tagged = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._write(step=step, summary={"value": tagged})
 
     def _write(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event

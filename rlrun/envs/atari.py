@@ -1,0 +1,61 @@
+"""Atari games with the usual preprocessing, one at a time or as ALE's own vector."""
+
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from rlrun.core.errors import InputError
+
+_SKIP = 4
+
+
+def single(env_id: str, arguments: dict[str, Any], size: int) -> Any:
+    _quiet_ale(env_id)
+    game = gym.make(env_id, disable_env_checker=True, **{"frameskip": 1} | arguments)
+    simulator = gym.wrappers.AtariPreprocessing(game, frame_skip=_SKIP, screen_size=size)
+    simulator.metadata = game.metadata | {"render_fps": 60 / _SKIP}
+    return simulator
+
+
+def vector(env_id: str, copies: int, arguments: dict[str, Any], size: int) -> Any:
+    """The same task. ALE's defaults would clip the scores, stack frames and press fire."""
+    _quiet_ale(env_id)
+    if limit := arguments.pop("max_episode_steps", None):
+        arguments["max_num_frames_per_episode"] = limit * _SKIP
+    same: dict[str, Any] = {
+        "frameskip": _SKIP,
+        "img_height": size,
+        "img_width": size,
+        "stack_num": 1,
+    }
+    same |= {"reward_clipping": False, "use_fire_reset": False}
+    arguments = same | arguments | {"autoreset_mode": "SameStep"}
+    return _Frames(gym.make_vec(env_id, copies, **arguments))
+
+
+class _Frames(gym.vector.VectorWrapper[Any, Any, Any, Any, Any]):
+    """Declares a stack of one frame as that frame, so that a policy fits both kinds."""
+
+    def __init__(self, games: Any) -> None:
+        super().__init__(games)
+        # ALE keeps its mode in the metadata of the class that every vector derives from.
+        self.metadata = {"autoreset_mode": gym.vector.VectorEnv.metadata.pop("autoreset_mode")}
+        shape = tuple(side for side in games.single_observation_space.shape if side > 1)
+        self.single_observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
+
+    def step(self, actions: Any) -> Any:
+        *outcome, info = self.env.step(actions)
+        # Its other numbers are of the next episode already, where one has just ended.
+        return *outcome, {key: info[key] for key in info.keys() & {"final_obs"}}
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed, options=options)[0], {}
+
+
+def _quiet_ale(env_id: str) -> None:
+    if "ale_py" not in sys.modules:
+        raise InputError(f"obs.atari is for Atari games, and {env_id} is not one. Remove it.")
+    ale = sys.modules["ale_py"]
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)

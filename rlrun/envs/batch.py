@@ -1,0 +1,157 @@
+"""The one interface through which workers play simulators: arrays in, checked columns out."""
+
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlrun.core.errors import RunError
+from rlrun.core.spec import MASK, Arrays
+from rlrun.envs.task import Task
+
+Episode = dict[str, float]
+Watch = AbstractContextManager[None]  # Entered for each call of a simulator.
+
+
+class Rows(NamedTuple):
+    """The next row of some copies: an observation, and the action and reward that led to it."""
+
+    copies: np.ndarray  # In rising order.
+    columns: Arrays  # Each leaf, "action", "reward", "t", "last" and "terminal", as [copies, ...].
+    opens: bool  # These rows begin episodes. Otherwise each is the outcome of a step.
+    time: float
+
+    def select(self, wanted: np.ndarray, first: int) -> "Rows":
+        """The rows with a flag in `wanted`, their copies numbered from `first`."""
+        columns = {name: values[wanted] for name, values in self.columns.items()}
+        return self._replace(copies=first + self.copies[wanted], columns=columns)
+
+
+def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
+    """The copy of each row, and the columns: copy by copy, each in the order of `pieces`."""
+    copies = np.concatenate([rows.copies for rows in pieces])
+    order = copies.argsort(kind="stable")
+    columns = {
+        name: np.concatenate([rows.columns[name] for rows in pieces]).take(order, axis=0)
+        for name in pieces[0].columns
+    }
+    times = np.repeat([rows.time for rows in pieces], [len(rows.copies) for rows in pieces])
+    return copies[order], columns | {"time": times[order]}
+
+
+class EnvBatch(ABC):
+    """`count` copies of a task. A copy is `idle` until it is `reset`, which takes a seed."""
+
+    # One simulator holds all the copies. It is seeded as a whole, and resets each of them itself.
+    is_vector: bool
+    simulator: Any  # The first, or the only one.
+
+    def __init__(self, task: Task, count: int, heartbeat: Watch | None) -> None:
+        self.count, self.idle = count, list(range(count))
+        self.finished: list[tuple[int, Episode]] = []  # By copy, for the caller to take.
+        self._config, self._spec = config, spec = task.config, task.spec
+        # The first reset counts as start-up, which may take any time.
+        self._watch: Watch = nullcontext()
+        self._watch_once_started = heartbeat or self._watch
+        self._limit, self._all = config.max_episode_steps, np.arange(count)
+        self._t, self._started = np.zeros(count, "int32"), np.zeros(count)
+        self._returns = np.zeros((count, spec.reward_size))
+        self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
+        self._masked = bool(spec.of_kind("mask"))
+        self._checked = [leaf for leaf in spec.leaves if leaf.is_float or leaf.counts]
+        self._opening = {
+            "action": np.tile(spec.action.blank, (count, 1)),
+            "reward": np.zeros((count, spec.reward_size)),
+            "t": np.zeros(count, "int32"),
+            "last": np.zeros(count, bool),
+            "terminal": np.zeros(count, bool),
+        }
+
+    @abstractmethod
+    def reset(self, seeds: dict[int, int]) -> Rows:
+        """Begin an episode in each of these copies. A vector resets all, with the first seed."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> list[Rows]:
+        """Give each copy that is not idle its row of `actions`, which are in an algorithm's terms.
+
+        A vector's copy may spend the call on a reset, and ignore its action.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _numbers(self, copy: int) -> Episode:
+        """The last value in this episode of each number in `info`."""
+
+    def abandon(self) -> None:
+        """Leave every copy idle, wherever its episode is."""
+        self.idle, self.finished = list(range(self.count)), []
+
+    def summary(self, copy: int) -> Episode:
+        """The episode so far: return, length, duration, and the numbers in `info`."""
+        reported = self._numbers(copy)
+        if "is_success" in reported:
+            reported["success"] = reported.pop("is_success")
+        return reported | {
+            "return": float(self._returns[copy].dot(self._weights)),
+            "length": int(self._t[copy]),
+            "duration": time.time() - float(self._started[copy]),
+        }
+
+    def play_at_random(self, seed: int) -> Iterator[Rows]:
+        """Episode after episode, without end."""
+        rng, seeds = np.random.default_rng(seed), itertools.count(seed)
+        pieces = [self.reset(dict(zip(range(self.count), seeds, strict=False)))]
+        while True:
+            yield from pieces
+            if self.idle:
+                pieces.append(self.reset(dict(zip(self.idle, seeds, strict=False))))
+                yield pieces[-1]
+            pieces = self.step(self.random_actions(rng, *pieces))
+
+    def random_actions(self, rng: np.random.Generator, *latest: Rows) -> np.ndarray:
+        """For every copy, among those that its row in `latest` allows."""
+        mask = self._spec.action.read_mask(None, (self.count,)) if self._masked else None
+        if mask is not None:
+            for rows in latest:
+                mask[rows.copies] = rows.columns[MASK]
+        return self._spec.action.sample(rng, self.count, mask)
+
+    def _opened(self, copies: np.ndarray, leaves: Arrays) -> Rows:
+        self._t[copies], self._returns[copies], self._started[copies] = 0, 0, (now := time.time())
+        self._check(copies, leaves)
+        self._watch = self._watch_once_started
+        blanks = {name: values[: len(copies)] for name, values in self._opening.items()}
+        return Rows(copies, leaves | blanks, True, now)
+
+    def _stepped(self, copies: np.ndarray, columns: Arrays) -> Rows:
+        """`columns` lacks only "t", and the time limit's part in "last"."""
+        where = ... if len(copies) == self.count else copies
+        columns["t"] = self._t[where] = self._t[where] + 1
+        self._check(copies, columns)
+        reward, last = columns["reward"], columns["last"]
+        if np.count_nonzero(finite := np.isfinite(reward)) < reward.size:
+            place = int(finite.all(axis=1).argmin())
+            raise self._fault(copies[place], "gave NaN or infinity in its reward")
+        self._returns[where] += reward
+        if self._limit:
+            last |= columns["t"] >= self._limit
+        if np.count_nonzero(last):
+            self.finished += [(copy, self.summary(copy)) for copy in copies[last].tolist()]
+        return Rows(copies, columns, False, time.time())
+
+    def _check(self, copies: np.ndarray, columns: Arrays) -> None:
+        for leaf in self._checked:
+            if misfit := leaf.first_misfit(columns[leaf.name]):
+                raise self._fault(copies[misfit[0]], misfit[1])
+
+    def _fault(self, copy: int, what: str, ahead: int = 0) -> RunError:
+        which = f"Copy {copy} of the environment" if self.count > 1 else "The environment"
+        joint = " " if what.startswith("gave") else "'s "
+        return RunError(f"{which}{joint}{what}, at step {self._t[copy] + ahead} of an episode.")

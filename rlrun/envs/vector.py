@@ -1,0 +1,191 @@
+"""A batched simulator, with gymnasium's VectorEnv interface, in any of its autoreset modes."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.vector import AutoresetMode
+from torch.utils._pytree import tree_leaves
+
+from rlrun.core.errors import RunError
+from rlrun.core.seeds import seed_globals
+from rlrun.core.spec import MASK, Arrays, as_array
+from rlrun.envs import simulators
+from rlrun.envs.batch import EnvBatch, Episode, Rows, Watch
+from rlrun.envs.task import Task
+
+_FINAL = "final_obs"
+_DECLARE = 'Declare its mode, as in metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}.'
+
+
+class Vector(EnvBatch):
+    is_vector = True
+
+    def __init__(self, task: Task, simulator: Any, heartbeat: Watch | None = None) -> None:
+        super().__init__(task, simulator.num_envs, heartbeat)
+        self.simulator, declared = simulator, simulators.autoreset_mode(simulator)
+        self._mode, self._is_declared = declared or AutoresetMode.NEXT_STEP, bool(declared)
+        if self._mode is not AutoresetMode.DISABLED:
+            self._limit = None  # It was built with the limit, or refused.
+        self._ended = np.zeros(self.count, bool)  # In the call before.
+        self._info: Arrays = {}  # NaN where this episode has given no such number.
+        self._device: torch.device | None = None  # Where its tensors are, if it has any.
+
+    def reset(self, seeds: dict[int, int]) -> Rows:
+        seed_globals(seed := seeds[min(seeds)])
+        with self._watch:
+            observation, info = self.simulator.reset(seed=seed)
+        tensors = (leaf for leaf in tree_leaves(observation) if isinstance(leaf, torch.Tensor))
+        self._device = next((tensor.device for tensor in tensors), None)
+        self.idle, self._ended = [], np.zeros(self.count, bool)
+        return self._open(~self._ended, self._read(observation, info), info)
+
+    def step(self, actions: np.ndarray) -> list[Rows]:
+        native = self.native(actions)
+        with self._watch:
+            observation, reward, terminated, truncated, info = self.simulator.step(native)
+        leaves, terminal = (
+            self._read(observation, info),
+            self._column("terminated", terminated, bool),
+        )
+        outcome = {
+            "action": actions,
+            "reward": self._column("reward", reward, float, self._spec.reward_size),
+            "last": terminal | self._column("truncated", truncated, bool),
+            "terminal": terminal,
+        }
+        if self._mode is AutoresetMode.NEXT_STEP:
+            return self._after_late_resets(leaves, outcome, info)
+        if self._mode is AutoresetMode.SAME_STEP and outcome["last"].any():
+            return self._after_prompt_resets(leaves, outcome, info)
+        self._note(info, True)
+        rows = self._stepped(self._all, leaves | outcome)
+        if not (ended := rows.columns["last"]).any():
+            return [rows]
+        return [rows, self._reset_some(ended, leaves)]
+
+    def native(self, actions: np.ndarray) -> Any:
+        """In the simulator's terms, and as a tensor if it observes tensors."""
+        array = self._spec.action.to_array(actions)
+        return torch.from_numpy(array).to(self._device) if self._device else array
+
+    def close(self) -> None:
+        simulators.close(self.simulator)
+
+    def _after_late_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
+        """Copies that ended in the call before have spent this one on their reset."""
+        resetting, stepping = self._ended, ~self._ended
+        self._ended = outcome["last"] & stepping
+        if _FINAL in info and self._ended.any():
+            raise RunError(
+                f"The environment gives {_FINAL}, so it resets in the same step. {_DECLARE}"
+            )
+        self._note(info, stepping)
+        if not resetting.any():
+            return [self._stepped(self._all, leaves | outcome)]
+        if not self._is_declared and any(outcome[k][resetting].any() for k in ("reward", "last")):
+            raise RunError(
+                "The environment has no autoreset_mode, and the step after an episode's end gave a "
+                f"reward or an ending, so it was no reset. {_DECLARE}"
+            )
+        copies = np.flatnonzero(stepping)
+        stepped = [self._stepped(copies, _select(leaves | outcome, copies))] if len(copies) else []
+        return [*stepped, self._open(resetting, leaves, info)]
+
+    def _after_prompt_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
+        """For copies that ended, `leaves` is already of the next episode."""
+        ended = outcome["last"]
+        if (given := info.get(_FINAL)) is None:
+            raise RunError(
+                f'The environment resets in the same step, but gave no info["{_FINAL}"] at the end '
+                "of an episode. Learning needs the observation that each episode ends on."
+            )
+        copies, final_info = np.flatnonzero(ended), info.get("final_info")
+        has_own_info = isinstance(final_info, Mapping)
+        final = self._read(given, final_info if has_own_info else {}, copies)
+        closing = {name: values.copy() for name, values in leaves.items()}
+        for name, values in final.items():
+            closing[name][copies] = values
+        self._note(info, ~ended if has_own_info else True)
+        self._note(final_info if has_own_info else {}, ended)
+        rows = self._stepped(self._all, closing | outcome)
+        return [rows, self._open(ended, leaves, info, is_noted=not has_own_info)]
+
+    def _reset_some(self, ended: np.ndarray, before: Arrays) -> Rows:
+        with self._watch:
+            observation, info = self.simulator.reset(options={"reset_mask": ended.copy()})
+        leaves = self._read(observation, info)
+        observed = (name for name in leaves if name != MASK)
+        if all((leaves[name][~ended] != before[name][~ended]).any() for name in observed):
+            raise RunError(
+                'The environment\'s reset changed copies that options["reset_mask"] left out. '
+                "With autoreset disabled, it must reset only those in the mask."
+            )
+        return self._open(ended, leaves, info)
+
+    def _open(self, opening: np.ndarray, leaves: Arrays, info: Any, is_noted: bool = False) -> Rows:
+        for values in self._info.values():
+            values[opening] = np.nan
+        self._note({} if is_noted else info, opening)
+        copies = np.flatnonzero(opening)
+        return self._opened(copies, _select(leaves, copies))
+
+    def _read(self, observation: Any, info: Any, copies: np.ndarray | None = None) -> Arrays:
+        """Copies of the leaves, for all or for these `copies`."""
+        spec, batch = self._spec, (self.count,)
+        wanted = self._all if copies is None else copies
+        try:
+            beside = {MASK: self._read_masks(info)} if self._masked else {}
+            if copies is not None and _is_by_copy(observation):
+                each = [(observation[i], _select(beside, i)) for i in wanted]
+                return {
+                    leaf.name: np.array([leaf.read(*one) for one in each], leaf.dtype)
+                    for leaf in spec.leaves
+                }
+            return {
+                leaf.name: leaf.read(observation, beside, batch)
+                .take(wanted, 0)
+                .astype(leaf.dtype, copy=False)
+                for leaf in spec.leaves
+            }
+        except ValueError as error:
+            raise RunError(f"The environment's {error}.") from None
+
+    def _read_masks(self, info: Any) -> np.ndarray:
+        action, masks = self._spec.action, info.get(MASK)
+        if _is_by_copy(masks):
+            return np.array([action.read_mask(mask) for mask in masks])
+        return action.read_mask(masks, (self.count,))  # Where it is missing, it is all zeros.
+
+    def _column(self, name: str, value: Any, dtype: type, *shape: int) -> np.ndarray:
+        array: np.ndarray = np.array(as_array(value), dtype)
+        if array.size != self.count * math.prod(shape):
+            wanted = f"{self.count} copies need {(self.count, *shape)}"
+            raise RunError(f"The environment's {name} has shape {array.shape}; {wanted}.")
+        return array.reshape(self.count, *shape)
+
+    def _note(self, info: Any, copies: np.ndarray | bool) -> None:
+        """Keep the numbers in `info` for these copies. The key "_NAME" says which have NAME."""
+        for name, value in info.items():
+            value = as_array(value)
+            is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
+            if is_column and value.dtype.kind in "biuf" and not str(name).startswith(("_", _FINAL)):
+                if name not in self._info:
+                    self._info[name] = np.full(self.count, np.nan)
+                has_it = as_array(info.get(f"_{name}", True))
+                np.copyto(self._info[name], value, where=np.logical_and(copies, has_it))
+
+    def _numbers(self, copy: int) -> Episode:
+        numbers = ((str(name), float(values[copy])) for name, values in self._info.items())
+        return {name: number for name, number in numbers if math.isfinite(number)}
+
+
+def _is_by_copy(value: Any) -> bool:
+    """Whether it holds an object for each copy, as gymnasium's own final_obs does."""
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")
+
+
+def _select(columns: Arrays, copies: Any) -> Arrays:
+    return {name: values.take(copies, axis=0) for name, values in columns.items()}
