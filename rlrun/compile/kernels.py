@@ -4,6 +4,8 @@ On small arrays a call of numpy costs a fraction of one of torch, so the common 
 through numpy's views of the same memory. Any other is torch's own.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -39,84 +41,106 @@ class Operation(NamedTuple):
         return bool(self.op._schema.is_mutable)
 
 
-def calls_for(operation: Operation, wanted: list[bool], by_row: bool) -> list[Call]:
-    """Only the `wanted` results need be written. For `by_row`, see `Program`."""
-    op, args, kwargs, results = operation
-    tensors = [value for value in (*args, *results) if isinstance(value, Tensor)]
-    is_plain = len(results) == 1 and not kwargs.keys() - {"dtype"}
-    suits_numpy = is_plain and all(each.dtype in _NUMPY_TYPES for each in tensors)
-    if suits_numpy and (calls := _in_numpy(op.overloadpacket.__name__, args, results[0], by_row)):
-        return calls
-    # One that mutates returns its argument, which is in place already.
-    kept = [] if operation.mutates and len(results) == 1 else np.flatnonzero(wanted).tolist()
+class Kernels:
+    """`is_settled` says of a tensor that only a change of weights changes it.
 
-    if op is torch.ops.aten.native_layer_norm.default:
-        op = torch.native_layer_norm  # The same, without boxing its arguments.
+    With `by_row`, small matrix products are taken a row at a time. That is slower for many rows,
+    but each gets the bits that it would get alone.
+    """
 
-    def repeat() -> None:
-        new = op(*args, **kwargs)
-        for place in kept:
-            results[place].copy_(new if isinstance(new, Tensor) else new[place])
+    def __init__(self, is_settled: Callable[[Tensor], bool], by_row: bool) -> None:
+        self._is_settled, self._by_row = is_settled, by_row
+        self.preparations: list[Call] = []  # To be made after each change of weights.
 
-    return [(repeat, ())]
+    def calls_for(self, operation: Operation, wanted: list[bool]) -> list[Call]:
+        """Only the `wanted` results need be written."""
+        op, args, kwargs, results = operation
+        tensors = [value for value in (*args, *results) if isinstance(value, Tensor)]
+        is_plain = len(results) == 1 and not kwargs.keys() - {"dtype"}
+        if is_plain and all(each.dtype in _NUMPY_TYPES for each in tensors):
+            name, out = op.overloadpacket.__name__, results[0].numpy()
+            calls = _moving(name, args, out)
+            # The two libraries promote whole numbers differently.
+            if not calls and all(each.is_floating_point() for each in tensors[:-1]):
+                calls = self._arithmetic(
+                    name.removesuffix("_"), args, results[0], operation.mutates
+                )
+            if calls:
+                return calls
+        if op is torch.ops.aten.native_layer_norm.default:
+            op = torch.native_layer_norm  # The same, without boxing its arguments.
+        # One that mutates returns its argument, which is in place already.
+        kept = [] if operation.mutates and len(results) == 1 else np.flatnonzero(wanted).tolist()
+
+        def repeat() -> None:
+            new = op(*args, **kwargs)
+            for place in kept:
+                results[place].copy_(new if isinstance(new, Tensor) else new[place])
+
+        return [(repeat, ())]
+
+    def _arithmetic(self, name: str, args: Any, result: Tensor, in_place: bool) -> list[Call]:
+        out = result.numpy()
+        whole = functools.partial(self._whole, args[0], out.shape)
+        raised, lowered = (functools.partial(each, out=out) for each in (np.maximum, np.minimum))
+        match name, args:
+            case _, [Tensor(), *_] if name in _ELEMENTWISE and len(args) == _ELEMENTWISE[name].nin:
+                return [(_ELEMENTWISE[name], (*map(whole, args), out))]
+            case "relu", [values]:
+                return [(raised, (whole(values), whole(0)))]
+            case "clamp" | "clamp_min", [values, low] if low is not None:
+                return [(raised, (whole(values), whole(low)))]
+            case "clamp", [values, low, high] if low is not None and high is not None:
+                return [(raised, (whole(values), whole(low))), (lowered, (out, whole(high)))]
+            case "addcmul", [start, left, right] if not in_place:
+                product = (np.multiply, (whole(left), whole(right), out))
+                return [product, (np.add, (out, whole(start), out))]
+            case "addmm", [bias, left, right] if not in_place:
+                if right.numel() * (1 if self._by_row else len(left)) > _SMALL_PRODUCT:
+                    return [(functools.partial(torch.addmm, out=result), args)]
+                rows, matrix = left.numpy(), self._whole(right, right.shape, right)
+                stacked = (np.matmul, (rows[:, None], matrix, out[:, None]))
+                return [
+                    stacked if self._by_row else (rows.dot, (matrix, out)),
+                    (np.add, (out, whole(bias), out)),
+                ]
+            case "argmax", [values, int(axis), *_] if values.ndim > 1:
+                return [(values.numpy().argmax, (axis, out.reshape(np.delete(values.shape, axis))))]
+            case "sum" | "mean", [values, [axis], *_] if values.ndim:
+                if (terms := values.shape[axis]) == 1:
+                    return [(out.__setitem__, (..., values.numpy().reshape(out.shape, copy=False)))]
+                total = (np.add.reduce, (values.numpy(), axis, None, out, out.ndim == values.ndim))
+                return [total] + [(np.divide, (out, whole(terms), out))] * (name == "mean")
+        return []
+
+    def _whole(self, first: Tensor, shape: tuple[int, ...], operand: Any) -> np.ndarray:
+        """Spread to `shape` beforehand, if it can be: numpy is quickest on like arrays."""
+        if not isinstance(operand, Tensor):
+            is_small = math.prod(shape) <= _SMALL_PRODUCT  # Or else reading it costs more.
+            return np.full(shape if is_small else (), operand, first.numpy().dtype)
+        array = operand.numpy()
+        if not self._is_settled(operand) or (array.shape == shape and array.flags.c_contiguous):
+            return array
+        spread = torch.empty(shape, dtype=operand.dtype).numpy()
+        self.preparations.append((spread.__setitem__, (..., array)))
+        return spread
 
 
-def _in_numpy(name: str, args: tuple[Any, ...], result: Tensor, by_row: bool) -> list[Call] | None:
-    out, given = result.numpy(), [a.numpy() if isinstance(a, Tensor) else a for a in args]
-    if name in ("_to_copy", "clone", "scalar_tensor"):
-        return [(out.__setitem__, (..., given[0]))]
-    if name == "eq":
-        return [(np.equal, (*given, out))]
-    if name == "where" and len(given) == 3:
-        return [
-            (out.__setitem__, (..., given[2])),
-            (np.copyto, (out, given[1], "unsafe", given[0])),
-        ]
-    if name == "cat":
-        parts, axis = [part.numpy() for part in args[0]], args[1] if len(args) > 1 else 0
-        if all(part.dtype == out.dtype and part.ndim == out.ndim for part in parts):
-            return [(np.concatenate, (parts, axis, out))]
-    arrays = [value for value in given if isinstance(value, np.ndarray)]
-    if not arrays or any(array.dtype.kind != "f" for array in arrays):
-        return None  # The two libraries promote whole numbers differently.
-
-    def operand(value: Any) -> np.ndarray:
-        """Ready for numpy's quickest path, which neither converts nor broadcasts."""
-        array = value if isinstance(value, np.ndarray) else np.array(value, arrays[0].dtype)
-        return array[(None,) * (out.ndim - array.ndim)] if array.ndim else array
-
-    match name.removesuffix("_"), given:
-        case kind, _ if kind in _ELEMENTWISE and len(given) == _ELEMENTWISE[kind].nin:
-            return [(_ELEMENTWISE[kind], (*map(operand, given), out))]
-        case "relu", [values]:
-            return [_bound(np.maximum, values, operand(0), out)]
-        case "clamp" | "clamp_min", [values, low] if low is not None:
-            return [_bound(np.maximum, values, operand(low), out)]
-        case "clamp", [values, low, high] if low is not None and high is not None:
-            raised = _bound(np.maximum, values, operand(low), out)
-            return [raised, _bound(np.minimum, out, operand(high), out)]
-        case "addcmul", [start, left, right] if name == "addcmul":
-            product = (np.multiply, (operand(left), operand(right), out))
-            return [product, (np.add, (out, operand(start), out))]
-        case "addmm", [bias, left, right] if name == "addmm":
-            if (right.size if by_row else left.size * right.shape[1]) > _SMALL_PRODUCT:
-                return [(lambda: torch.addmm(*args, out=result), ())]
-            stacked = (np.matmul, (left[:, None], right, out[:, None]))
+def _moving(name: str, args: Any, out: np.ndarray) -> list[Call]:
+    """Operations that only copy, choose or compare, in any dtype."""
+    given = [each.numpy() if isinstance(each, Tensor) else each for each in args]
+    match name, given:
+        case "_to_copy" | "clone" | "scalar_tensor", [values]:
+            return [(out.__setitem__, (..., values))]
+        case "eq", [left, right]:
+            return [(np.equal, (left, right, out))]
+        case "where", [condition, chosen, other]:
             return [
-                stacked if by_row else (left.dot, (right, out)),
-                (np.add, (out, operand(bias), out)),
+                (out.__setitem__, (..., other)),
+                (np.copyto, (out, chosen, "unsafe", condition)),
             ]
-        case "argmax", [values, int(axis), *_] if values.ndim > 1:
-            return [(values.argmax, (axis, out.reshape(np.delete(values.shape, axis))))]
-        case "sum" | "mean" as kind, [values, [axis], *_] if values.ndim:
-            if (terms := values.shape[axis]) == 1:
-                return [(out.__setitem__, (..., values.reshape(out.shape, copy=False)))]
-            total = (np.add.reduce, (values, axis, None, out, out.ndim == values.ndim))
-            return [total] + [(np.divide, (out, operand(terms), out))] * (kind == "mean")
-    return None
-
-
-def _bound(function: np.ufunc, values: np.ndarray, limit: np.ndarray, out: np.ndarray) -> Call:
-    # A number is spread out beforehand, since only two whole arrays take numpy's vector path.
-    limit = limit if limit.base is not None else np.full_like(out, limit)
-    return lambda: function(values, limit, out=out), ()
+        case "cat", [tensors, *axis]:
+            parts = [tensor.numpy() for tensor in tensors]
+            if all(part.dtype == out.dtype and part.ndim == out.ndim for part in parts):
+                return [(np.concatenate, (parts, axis[0] if axis else 0, out))]
+    return []

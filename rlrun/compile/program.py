@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from rlrun.compile.kernels import Call, Operation, calls_for
+from rlrun.compile.kernels import Call, Kernels, Operation
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
@@ -28,20 +28,29 @@ class Unrecordable(Exception):
 class Program:
     """`run()` does what `function()` would, from its tensors' present values, into `outputs`.
 
-    With `by_row`, small matrix products are taken a row at a time. That is slower for many rows,
-    but each gets the bits that it would get alone.
+    Call `refresh()` after changing `weights`. For `by_row`, see `Kernels`.
     """
 
-    def __init__(self, function: Callable[[], tuple[Tensor, ...]], by_row: bool) -> None:
+    def __init__(
+        self, function: Callable[[], tuple[Tensor, ...]], weights: list[Tensor], by_row: bool
+    ) -> None:
         with torch.no_grad(), _Guard(), _Recorder() as recorder:
             self.outputs = function()
+        mutated = _memory([each.args for each in recorder.operations if each.mutates])
+        settled, needed = _memory(weights) - mutated, _memory(self.outputs)
+        kernels = Kernels(lambda tensor: _memory(tensor) <= settled, by_row)
         self._calls: list[Call] = []
-        needed = _memory(self.outputs)
         for operation in reversed(recorder.operations):
             if operation.mutates or needed & _memory(operation.results):
                 wanted = [bool(needed & _memory(result)) for result in operation.results]
-                self._calls[:0] = calls_for(operation, wanted, by_row)
+                self._calls[:0] = kernels.calls_for(operation, wanted)
                 needed |= _memory((operation.args, operation.kwargs))
+        self._preparations = kernels.preparations
+        self.refresh()
+
+    def refresh(self) -> None:
+        for function, arguments in self._preparations:
+            function(*arguments)
 
     @np.errstate(all="ignore")  # As in torch.
     def run(self) -> None:

@@ -1,5 +1,7 @@
 """How a watcher tells an environment that hangs from a worker that waits or starts up."""
 
+import functools
+
 from rlrun.core.shared import SharedArrays
 from rlrun.core.spec import Field
 
@@ -10,6 +12,15 @@ class Heartbeat:
     def __init__(self, memory: SharedArrays | None = None) -> None:
         self._memory = memory or SharedArrays({"count": Field((1,), "int64")}, lazy=True)
         self._count = self._memory.arrays["count"].data
+
+    @staticmethod
+    @functools.cache
+    def unwatched() -> "Heartbeat":
+        return Heartbeat()
+
+    def beat(self) -> None:
+        """Inside, between two calls of an environment."""
+        self._count[0] += 2
 
     def __enter__(self) -> None:
         self._count[0] += 1

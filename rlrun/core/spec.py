@@ -24,6 +24,11 @@ def as_array(value: Any) -> Any:
     return value.numpy(force=True) if hasattr(value, "detach") else value
 
 
+def first_false(flags: np.ndarray) -> int:
+    """Its flat index, or -1. On a few flags this costs a tenth of what `all` does."""
+    return flags.tobytes().find(0)
+
+
 class Field(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
@@ -86,12 +91,12 @@ class Leaf:
     def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
         """The first row with a value that no network could take, and what is wrong with it."""
         if self.is_float:
-            if np.count_nonzero(finite := np.isfinite(column)) < column.size:
-                return int(finite.argmin()) // self.size, f"gave NaN or infinity in its {self.name}"
+            if (place := first_false(np.isfinite(column))) >= 0:
+                return place // self.size, f"gave NaN or infinity in its {self.name}"
         elif self.counts:
             values, (starts, lasts) = column.reshape(-1, self.size), self._choices
-            if np.count_nonzero(outside := (values < starts) | (values > lasts)):
-                row, place = divmod(int(outside.argmax()), self.size)
+            if (place := first_false((values >= starts) & (values <= lasts))) >= 0:
+                row, place = divmod(place, self.size)
                 allowed = f"its space says {starts[place]} to {lasts[place]}"
                 return row, f"{self.name} holds {values[row, place]}; {allowed}"
         return None

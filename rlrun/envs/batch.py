@@ -4,17 +4,17 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlrun.core.errors import RunError
-from rlrun.core.spec import MASK, Arrays
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.spec import MASK, Arrays, first_false
 from rlrun.envs.task import Task
 
 Episode = dict[str, float]
-Watch = AbstractContextManager[None]  # Entered for each call of a simulator.
+_ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
 
 
 class Rows(NamedTuple):
@@ -50,12 +50,12 @@ class EnvBatch(ABC):
     is_vector: bool
     simulator: Any  # The first, or the only one.
 
-    def __init__(self, task: Task, count: int, heartbeat: Watch | None) -> None:
+    def __init__(self, task: Task, count: int, heartbeat: Heartbeat | None) -> None:
         self.count, self.idle = count, list(range(count))
         self.finished: list[tuple[int, Episode]] = []  # By copy, for the caller to take.
         self._config, self._spec = config, spec = task.config, task.spec
         # The first reset counts as start-up, which may take any time.
-        self._watch: Watch = nullcontext()
+        self._watch = Heartbeat.unwatched()
         self._watch_once_started = heartbeat or self._watch
         self._limit, self._all = config.max_episode_steps, np.arange(count)
         self._t, self._started = np.zeros(count, "int32"), np.zeros(count)
@@ -63,12 +63,13 @@ class EnvBatch(ABC):
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
         self._masked = bool(spec.of_kind("mask"))
         self._checked = [leaf for leaf in spec.leaves if leaf.is_float or leaf.counts]
+        self._never = np.zeros(count, bool)  # Shared by all rows that end no episode.
         self._opening = {
             "action": np.tile(spec.action.blank, (count, 1)),
             "reward": np.zeros((count, spec.reward_size)),
             "t": np.zeros(count, "int32"),
-            "last": np.zeros(count, bool),
-            "terminal": np.zeros(count, bool),
+            "last": self._never,
+            "terminal": self._never,
         }
 
     @abstractmethod
@@ -132,17 +133,22 @@ class EnvBatch(ABC):
 
     def _stepped(self, copies: np.ndarray, columns: Arrays) -> Rows:
         """`columns` lacks only "t", and the time limit's part in "last"."""
-        where = ... if len(copies) == self.count else copies
-        columns["t"] = self._t[where] = self._t[where] + 1
-        self._check(copies, columns)
         reward, last = columns["reward"], columns["last"]
-        if np.count_nonzero(finite := np.isfinite(reward)) < reward.size:
-            place = int(finite.all(axis=1).argmin())
-            raise self._fault(copies[place], "gave NaN or infinity in its reward")
-        self._returns[where] += reward
+        if len(copies) == self.count:
+            self._t += _ONE
+            self._returns += reward
+            columns["t"] = self._t.copy()
+        else:
+            columns["t"] = self._t[copies] = self._t[copies] + _ONE
+            self._returns[copies] += reward
+        self._check(copies, columns)
+        if (place := first_false(np.isfinite(reward))) >= 0:
+            raise self._fault(
+                copies[place // reward.shape[1]], "gave NaN or infinity in its reward"
+            )
         if self._limit:
-            last |= columns["t"] >= self._limit
-        if np.count_nonzero(last):
+            last = columns["last"] = last | (columns["t"] >= self._limit)
+        if last is not self._never and np.count_nonzero(last):
             self.finished += [(copy, self.summary(copy)) for copy in copies[last].tolist()]
         return Rows(copies, columns, False, time.time())
 

@@ -1,6 +1,7 @@
 """Building the simulator that the `env` setting names."""
 
 import copy
+import dataclasses
 import importlib
 import importlib.util
 import inspect
@@ -14,6 +15,7 @@ from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import rlrun.envs.bundled  # noqa: F401  (registers its environments)
@@ -117,12 +119,14 @@ def _construct(config: Config, render: bool, copies: int) -> Any:
             arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
         if config.obs.atari:
             return atari.single(source, arguments, config.obs.size)
-        return gym.make(source, disable_env_checker=True, **arguments)
+        # The wrapper that enforces a reset first costs a twentieth of a cheap step.
+        registered = dataclasses.replace(_registered(source), order_enforce=False)
+        return gym.make(registered, disable_env_checker=True, **arguments)
 
 
 def _takes_vector(config: Config, env_id: str, render: bool) -> bool:
     """A video comes from the single environment, where an id has both."""
-    registered = gym.registry.get(env_id) or gym.envs.registration._find_spec(env_id)
+    registered = _registered(env_id)
     asked = config.actors.vectorize and registered.vector_entry_point
     return not registered.entry_point or bool(asked and (config.obs.pixels or not render))
 
@@ -161,6 +165,12 @@ def locate(config: Config) -> Callable[..., Any] | str:
 
 def _is_registered(env_id: str) -> bool:
     return env_id in gym.registry or any(key.startswith(f"{env_id}-v") for key in gym.registry)
+
+
+def _registered(env_id: str) -> EnvSpec:
+    """Of the newest version, if the id has none."""
+    versions = (each for each in gym.registry.values() if each.id.startswith(f"{env_id}-v"))
+    return gym.registry.get(env_id) or max(versions, key=lambda each: each.version or 0)
 
 
 def _entry_point(env_id: str) -> str:

@@ -1,15 +1,17 @@
 """A batch of ordinary environments, stepped one after another."""
 
+import functools
 import math
 import numbers
 from typing import Any
 
 import numpy as np
 
+from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, PIXELS, Arrays, as_array
 from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Episode, Rows, Watch
+from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.camera import Camera
 from rlrun.envs.task import Task
 
@@ -19,12 +21,18 @@ class Singles(EnvBatch):
 
     is_vector = False
 
-    def __init__(self, task: Task, members: list[Any], heartbeat: Watch | None = None) -> None:
+    def __init__(self, task: Task, members: list[Any], heartbeat: Heartbeat | None = None) -> None:
         super().__init__(task, len(members), heartbeat)
         self.members, self.simulator, obs = members, members[0], task.config.obs
         self._cameras = [Camera(m, obs.size, obs.size, obs.camera) for m in members if obs.pixels]
         self._infos: list[dict[Any, Any]] = [{} for _ in members]
-        self._repeats = range(task.config.action_repeat)
+        self._steps = [member.step for member in members]
+        if task.config.action_repeat > 1:
+            self._steps = [functools.partial(self._repeat, copy) for copy in range(self.count)]
+        # The usual observation, one array that is as its space says, is stored without a call.
+        first, *others = task.spec.leaves
+        is_lone = first.path == () and not (others or obs.pixels)
+        self._lone = first.name, first.shape, np.dtype(first.dtype) if is_lone else None
 
     def reset(self, seeds: dict[int, int]) -> Rows:
         copies, leaves = sorted(seeds), self._blank_leaves(len(seeds))
@@ -32,45 +40,58 @@ class Singles(EnvBatch):
             seed_globals(seeds[copy])
             with self._watch:
                 observation, info = self.members[copy].reset(seed=seeds[copy])
-            self._infos[copy], self._t[copy] = dict(info), 0
-            self._read(leaves, place, copy, observation, info, 0)
+                self._infos[copy], self._t[copy] = dict(info), 0
+                self._read(leaves, place, copy, observation, info, 0)
         self.idle = [copy for copy in self.idle if copy not in seeds]
         return self._opened(np.array(copies), leaves)
 
     def step(self, actions: np.ndarray) -> list[Rows]:
-        copies = self._all
+        copies, last = self._all, self._never
         if self.idle:
             copies = np.delete(copies, self.idle)
-            actions = actions[copies]
-        count, watch = len(copies), self._watch
-        columns, rewards = self._blank_leaves(count), np.empty((count, self._spec.reward_size))
-        last, terminal = np.zeros(count, bool), np.zeros(count, bool)
-        pairs = zip(copies.tolist(), self._spec.action.decode(actions), strict=True)
-        for place, (copy, action) in enumerate(pairs):
-            total: Any = 0.0
-            for _ in self._repeats:
-                with watch:
-                    observation, reward, terminated, truncated, info = self.members[copy].step(
-                        action
-                    )
-                total = total + (reward if isinstance(reward, float) else self._parts(reward))
+            actions, last = actions[copies], last[copies]
+        columns, terminal = self._blank_leaves(len(copies)), last
+        rewards, endings = np.empty((len(copies), self._spec.reward_size)), {}
+        totals: Any = rewards.ravel().data if self._spec.reward_size == 1 else rewards
+        name, shape, dtype = self._lone
+        lone = columns[name]
+        decoded, beat = self._spec.action.decode(actions), self._watch.beat
+        with self._watch:
+            for place, copy in enumerate(copies.tolist()):
+                seen, reward, terminated, truncated, info = self._steps[copy](decoded[place])
+                beat()
+                totals[place] = reward if isinstance(reward, float) else self._parts(reward)
                 if info:
                     self._infos[copy].update(info)
                 if terminated or truncated:
-                    last[place], terminal[place] = True, bool(terminated)
-                    break
-            rewards[place] = total
-            self._read(columns, place, copy, observation, info, 1)
+                    endings[place] = bool(terminated)
+                if type(seen) is np.ndarray and seen.dtype is dtype and seen.shape == shape:
+                    lone[place] = seen
+                else:
+                    self._read(columns, place, copy, seen, info, 1)
+        if endings:
+            last, terminal = last.copy(), last.copy()
+            last[[*endings]], terminal[[*endings]] = True, [*endings.values()]
         columns.update(action=actions, reward=rewards, last=last, terminal=terminal)
-        known = len(self.finished)
-        rows = self._stepped(copies, columns)
+        known, rows = len(self.finished), self._stepped(copies, columns)
         if len(self.finished) > known:
-            self.idle = sorted(self.idle + copies[last].tolist())
+            self.idle = sorted(self.idle + copies[columns["last"]].tolist())
         return [rows]
 
     def close(self) -> None:
         for member in self.members:
             simulators.close(member)
+
+    def _repeat(self, copy: int, action: Any) -> Any:
+        total: Any = 0.0
+        for _ in range(self._config.action_repeat):
+            seen, reward, terminated, truncated, info = self.members[copy].step(action)
+            self._watch.beat()
+            total = total + (reward if isinstance(reward, float) else self._parts(reward))
+            self._infos[copy].update(info or {})
+            if terminated or truncated:
+                break
+        return seen, total, terminated, truncated, info
 
     def _numbers(self, copy: int) -> Episode:
         return {str(k): float(v) for k, v in self._infos[copy].items() if _is_number(v)}
@@ -79,7 +100,8 @@ class Singles(EnvBatch):
         return {leaf.name: np.empty((count, *leaf.shape), leaf.dtype) for leaf in self._spec.leaves}
 
     def _parts(self, reward: Any) -> Any:
-        return np.asarray(as_array(reward), float).reshape(self._spec.reward_size)
+        parts = np.asarray(as_array(reward), float).reshape(self._spec.reward_size)
+        return parts if len(parts) > 1 else float(parts[0])
 
     def _read(
         self, leaves: Arrays, place: int, copy: int, observation: Any, info: Any, ahead: int
@@ -87,8 +109,7 @@ class Singles(EnvBatch):
         """At once, for environments may reuse their arrays."""
         beside = {}
         if self._cameras:
-            with self._watch:
-                beside[PIXELS] = self._cameras[copy].frame()
+            beside[PIXELS] = self._cameras[copy].frame()
             observation = beside[PIXELS] if self._config.obs.pixels is True else observation
         try:
             if self._masked:

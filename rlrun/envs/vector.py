@@ -10,10 +10,11 @@ from gymnasium.vector import AutoresetMode
 from torch.utils._pytree import tree_leaves
 
 from rlrun.core.errors import RunError
+from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, Arrays, as_array
 from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Episode, Rows, Watch
+from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.task import Task
 
 _FINAL = "final_obs"
@@ -23,7 +24,7 @@ _DECLARE = 'Declare its mode, as in metadata = {"autoreset_mode": AutoresetMode.
 class Vector(EnvBatch):
     is_vector = True
 
-    def __init__(self, task: Task, simulator: Any, heartbeat: Watch | None = None) -> None:
+    def __init__(self, task: Task, simulator: Any, heartbeat: Heartbeat | None = None) -> None:
         super().__init__(task, simulator.num_envs, heartbeat)
         self.simulator, declared = simulator, simulators.autoreset_mode(simulator)
         self._mode, self._is_declared = declared or AutoresetMode.NEXT_STEP, bool(declared)

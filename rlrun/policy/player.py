@@ -11,14 +11,11 @@ from rlrun.compile.updater import python_state
 from rlrun.core.spec import Arrays
 from rlrun.envs.batch import Rows
 from rlrun.nets.noise import DrawnNoise, RehearsalNoise
-from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.network import PolicyNetwork, to_arrays
 
 
 class Player:
-    """A network in `count` episodes at once, with what it remembers of each.
-
-    It follows changes to the network's weights that are made in place.
-    """
+    """A network in `count` episodes at once, with what it remembers of each."""
 
     def __init__(self, network: PolicyNetwork, count: int) -> None:
         self._network, spec = network.requires_grad_(False), network.spec
@@ -31,7 +28,14 @@ class Player:
         self.seen: Arrays = {name: stacks.numpy() for name, stacks in self._seen.items()}
         self.carry = self._carry.numpy()
         self._newest = [(name, stacks, stacks[:, -1]) for name, stacks in self.seen.items()]
+        self._weights = to_arrays(network)
         self._ways: dict[bool, _Acting] = {}
+
+    def load(self, weights: Arrays) -> None:
+        for name, values in weights.items():
+            self._weights[name][...] = values
+        for way in self._ways.values():
+            way.refresh()
 
     def see(self, rows: Rows) -> None:
         """Take in the next row of some episodes. A first row wipes what was remembered."""
@@ -79,6 +83,7 @@ class _Acting:
             return outputs
 
         self.run: Callable[[], list[np.ndarray]] = plainly
+        self.refresh: Callable[[], None] = lambda: None
         self.problem: str | None = None
         rehearsal, inputs = RehearsalNoise(), [*seen.values(), carry]
         held, before = [tensor.clone() for tensor in inputs], python_state(network)
@@ -89,10 +94,12 @@ class _Acting:
                 if python_state(network) != before:
                     raise Unrecordable("it changes Python attributes")
                 # A score should not depend on how many episodes were played at once.
-                program = Program(forward, by_row=not sampling)
+                program = Program(
+                    forward, [*network.parameters(), *network.buffers()], by_row=not sampling
+                )
                 outputs = [tensor.numpy() for tensor in program.outputs]
                 _compare(plainly, quickly, [*seen.values(), carry])
-                self.run = quickly
+                self.run, self.refresh = quickly, program.refresh
             except Unrecordable as reason:
                 self.problem = str(reason)
         for tensor, values in zip(inputs, held, strict=True):

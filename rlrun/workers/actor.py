@@ -17,7 +17,7 @@ from rlrun.core.spec import MASK, Arrays
 from rlrun.envs.batch import Episode, Rows, join
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
-from rlrun.policy.network import PolicyNetwork, to_arrays
+from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
@@ -52,8 +52,7 @@ class Actor:
         self._rings = range(index * count, (index + 1) * count)
         seeds = [derive(config.seed, Stream.CONSTRUCTION, ring) for ring in self._rings]
         self._envs = open_batch(task, seeds, heartbeat)
-        network = PolicyNetwork(config, spec)
-        self._player, self._weights = Player(network, count), to_arrays(network)
+        self._player = Player(PolicyNetwork(config, spec), count)
         self._heads, self._episodes = state.heads, state.episodes.copy()
         # Counted in calls of `step`, so that no array changes with each.
         self._calls, self._reset_at, self._surplus = 0, -state.lengths, state.surplus
@@ -67,8 +66,7 @@ class Actor:
     def step(self, round_: int) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows."""
         started, envs = time.perf_counter(), self._envs
-        for name, values in self._link.weights(self._schedule.version(round_)).items():
-            self._weights[name][...] = values
+        self._player.load(self._link.weights(self._schedule.version(round_)))
         taken: list[np.ndarray] = []
         try:
             inference = self._collect(round_, taken)

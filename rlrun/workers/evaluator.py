@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from rlrun.envs.camera import Camera
 from rlrun.envs.diagnosis import copies_interfere
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
-from rlrun.policy.network import PolicyNetwork, load_arrays
+from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.reporting.video import HIGHEST_FPS, write_video
 
@@ -47,11 +46,11 @@ class Evaluator:
     def __init__(
         self, heartbeat: Heartbeat | None, task: Task, episodes: int, render: bool = False
     ) -> None:
-        self._task, self._episodes, self._heartbeat = task, episodes, heartbeat or nullcontext()
+        self._task, self._episodes = task, episodes
+        self._heartbeat = heartbeat or Heartbeat.unwatched()
         self._notice: str | None = None
         self._envs = self._open(1 if render else min(episodes, task.config.eval.envs), render)
-        self._network = PolicyNetwork(task.config, task.spec)
-        self._player = Player(self._network, self._envs.count)
+        self._player = Player(PolicyNetwork(task.config, task.spec), self._envs.count)
         # Set it to a list to have every row kept there, with its episode in place of its copy.
         self.rows: list[Rows] | None = None
 
@@ -104,7 +103,7 @@ class Evaluator:
 
     def _play(self, weights: Arrays, seed: int, sample: bool, at_once: int) -> Iterator[None]:
         """Yields at each state reached."""
-        load_arrays(self._network, weights)
+        self._player.load(weights)
         self._played = Scores([], 0, self._notice)
         for first in range(0, self._episodes, at_once):
             rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None

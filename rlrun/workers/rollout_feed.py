@@ -124,5 +124,11 @@ class RolloutFeed:
         rows = len(tree_leaves(data)[0])
         size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
         shape = (-(-rows // size), size)
-        order = to_tensors(np.resize(rng.permutation(rows), shape[0] * size), self._device)
-        return tree_map(lambda tensor: tensor.index_select(0, order).unflatten(0, shape), data)
+        order = np.resize(rng.permutation(rows), shape)
+        return tree_map(lambda tensor: _rows_of(tensor, order), data)
+
+
+def _rows_of(tensor: Tensor, order: np.ndarray) -> Tensor:
+    if tensor.is_cpu:  # numpy gathers short rows several times faster.
+        return torch.from_numpy(tensor.numpy().take(order, axis=0))
+    return tensor[torch.from_numpy(order).to(tensor.device)]
