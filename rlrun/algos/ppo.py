@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +10,7 @@ from rlrun.algos.base import Algorithm
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
+from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.encoders import Encoder
@@ -55,10 +55,8 @@ class Minibatch(NamedTuple):
 def generalized_advantages(errors: Tensor, cut: Tensor, decay: float) -> Tensor:
     """Discounted sums of TD errors [envs, steps], none of which reaches past a cut."""
     # In numpy, whose small operations cost a fraction of torch's.
-    advantages, carried = errors.numpy(force=True).T.copy(), decay * ~cut.numpy(force=True).T
-    for step in reversed(range(len(advantages) - 1)):
-        advantages[step] += carried[step] * advantages[step + 1]
-    return torch.from_numpy(np.ascontiguousarray(advantages.T)).to(errors.device)
+    backwards = (each.numpy(force=True).T[::-1] for each in (errors, decay * ~cut))
+    return torch.from_numpy(discounted_sums(*backwards)[::-1].T.copy()).to(errors.device)
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -180,8 +180,7 @@ class ActionSpec:
     def decode(self, actions: np.ndarray) -> list[Any]:
         """The same, each ready for a single environment's `step`."""
         if self.space == "Discrete":
-            start = int(self.low[0])
-            return [index + start for (index,) in actions.tolist()]
+            return (actions + int(self.low[0]) if self.low[0] else actions).ravel().tolist()
         values = self.to_array(actions)
         return [values[index, ...] for index in range(len(values))]
 

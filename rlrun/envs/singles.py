@@ -29,6 +29,7 @@ class Singles(EnvBatch):
         self._steps = [member.step for member in members]
         if task.config.action_repeat > 1:
             self._steps = [functools.partial(self._repeat, copy) for copy in range(self.count)]
+        self._layout = [(leaf.name, leaf.shape, np.dtype(leaf.dtype)) for leaf in task.spec.leaves]
         # The usual observation, one array that is as its space says, is stored without a call.
         first, *others = task.spec.leaves
         is_lone = first.path == () and not (others or obs.pixels)
@@ -97,7 +98,7 @@ class Singles(EnvBatch):
         return {str(k): float(v) for k, v in self._infos[copy].items() if _is_number(v)}
 
     def _blank_leaves(self, count: int) -> Arrays:
-        return {leaf.name: np.empty((count, *leaf.shape), leaf.dtype) for leaf in self._spec.leaves}
+        return {name: np.empty((count, *shape), dtype) for name, shape, dtype in self._layout}
 
     def _parts(self, reward: Any) -> Any:
         parts = np.asarray(as_array(reward), float).reshape(self._spec.reward_size)

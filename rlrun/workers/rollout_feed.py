@@ -12,6 +12,7 @@ from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Rollout
+from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import Arrays
 from rlrun.envs.task import Task
 from rlrun.nets.normalizer import Normalizer
@@ -38,8 +39,8 @@ class RewardScaler(nn.Module):
         """Both are [envs, steps]."""
         returns, kept = rewards.T.astype("float64", order="C"), self.gamma * ~first.T
         running = self.running.numpy()
-        for step in range(len(returns)):
-            returns[step] += kept[step] * (returns[step - 1] if step else running)
+        returns[0] += kept[0] * running
+        returns = discounted_sums(returns, kept)
         running[:] = returns[-1]
         self.returns.update(returns)
         return np.asarray(rewards * float(self.returns.scale)).clip(-_REWARD_LIMIT, _REWARD_LIMIT)
