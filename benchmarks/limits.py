@@ -50,6 +50,8 @@ def main() -> None:
     torch.set_num_threads(1)
     cores, rate = cpu_allowance(), multiplications_a_second()
     for name, work in WORK.items():
+        if work.vectorized:
+            continue
         step, products = seconds_a_step(work.env), multiplications_a_step(work) / rate
         costs = {"environment": 1e6 * step, "products": 1e6 * products, "gflops": 2 * rate / 1e9}
         record("limits", name, costs | {"limit": cores / (step + products)})

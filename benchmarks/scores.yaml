@@ -89,3 +89,17 @@ abilities:
   balance-pixels:
     settings: env=dmc/cartpole-balance algo=drq steps=2e4 eval.every=0 eval.episodes=1
     task: dmc/cartpole-balance from 48×48 pixels, DrQ, 40k frames
+
+lag:
+  cartpole-0:
+    settings: env=CartPole-v1 algo=ppo steps=2e4 actors.lag=0
+  cartpole-1:
+    settings: env=CartPole-v1 algo=ppo steps=2e4 actors.lag=1
+  lunarlander-0:
+    settings: env=LunarLander-v3 algo=ppo steps=1e6 actors.lag=0
+  lunarlander-1:
+    settings: env=LunarLander-v3 algo=ppo steps=1e6 actors.lag=1
+  hopper-0:
+    settings: env=Hopper-v5 algo=ppo steps=1e6 actors.lag=0
+  hopper-1:
+    settings: env=Hopper-v5 algo=ppo steps=1e6 actors.lag=1

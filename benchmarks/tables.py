@@ -104,6 +104,34 @@ def scaling() -> Table:
         yield [f"{label}, ms", *(number(1000 * row[key], 2) for row in rows.values())]
 
 
+def acting() -> Table:
+    rows = read("acting")
+    counts = [count for count in next(iter(rows.values())) if count.isdigit()]
+    yield ["Environments", *(number(int(count)) for count in counts)]
+    for name, row in rows.items():
+        yield [name, *(f"{number(row[n]['rlrun'])} ({number(row[n]['torch'])})" for n in counts)]
+
+
+def evaluation() -> Table:
+    yield ["Run", "Seconds", "Over the one with none"]
+    (row,) = read("evaluation").values()
+    for kind in [kind for kind in row if kind != "source"]:
+        yield [kind.capitalize(), spread(row[kind]), f"{ratio(row, kind, 'none'):.2f}×"]
+
+
+def copies() -> Table:
+    yield ["Copies", "Their rows, MB", "The whole run, MB"]
+    for name, row in read("copies").items():
+        yield [number(int(name)), *(number(row[kind] / 1e6) for kind in ("rows", "run"))]
+
+
+def lag() -> Table:
+    yield ["Settings", "Mean", "Each seed"]
+    for name, row in read("lag").items():
+        each = ", ".join(map(number, row["returns"]))
+        yield [f"`{SCORES['lag'][name]['settings']}`", number(fmean(row["returns"])), each]
+
+
 def headline() -> Table:
     def span(table: str, algo: str, over: str, under: str) -> str:
         rows = read(table).items()
@@ -128,6 +156,10 @@ TABLES: dict[str, Callable[[], Table]] = {
         replay,
         frames,
         scaling,
+        acting,
+        evaluation,
+        copies,
+        lag,
         headline,
     )
 }

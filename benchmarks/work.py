@@ -13,18 +13,24 @@ class Work(NamedTuple):
     rollout: int = 0
     epochs: int = 0
     warmup: int = 200
+    vectorized: bool = False  # rlrun takes the id's vector entry point, which the peers cannot.
 
     def describe(self) -> str:
         rounds = (
             f", {self.envs} × {self.rollout} steps, {self.epochs} epochs" if self.epochs else ""
         )
-        return f"{self.env}, {self.width}×{self.width}, batch {self.batch}{rounds}"
+        return (
+            f"{self.env}, {self.width}×{self.width}, batch {self.batch}{rounds}"
+            + ", `actors.vectorize=true`" * self.vectorized
+        )
 
     def settings(self) -> dict[str, Any]:
         """For rlrun.train. The lag, and off-policy the round length, stay at their defaults."""
         algo = {"name": self.algo, "hidden": [self.width] * 2, "batch_size": self.batch}
         algo |= {"epochs": self.epochs} if self.algo == "ppo" else {"warmup_steps": self.warmup}
         rounds = {"count": 2, "envs": self.envs // 2, "steps": self.rollout} if self.rollout else {}
+        if self.vectorized:
+            rounds |= {"count": 1, "envs": self.envs, "vectorize": True}
         quiet = {"eval.every": 0, "eval.episodes": 1, "checkpoint.every": 0, "gif.enabled": False}
         own = {
             "env": self.env,
@@ -40,6 +46,9 @@ WORK = {
     "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 1_600),
     "sac-small": Work("Pendulum-v1", "sac", 64, 64, 20_000),
     "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 50_000),
-    "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 400_000, envs=16, rollout=128, epochs=4),
+    "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 600_000, envs=16, rollout=128, epochs=4),
+    "ppo-cartpole-vectorized": Work(
+        "CartPole-v1", "ppo", 64, 512, 900_000, envs=16, rollout=128, epochs=4, vectorized=True
+    ),
     "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 70_000, envs=8, rollout=256, epochs=10),
 }

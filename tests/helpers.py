@@ -22,6 +22,7 @@ from rlrun.training.plan import ALGORITHMS, compose_run, make_plan
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVS, TASKS = ROOT / "tests" / "toy_envs.py", ROOT / "examples" / "tasks.py"
+DOCKING = f"{ROOT}/examples/batched.py:Docking"
 ENV_FOR = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "drq": "Pendulum-v1"}
 ENV_FOR |= {"dqn": "CartPole-v1", "ppo": "CartPole-v1"}
 

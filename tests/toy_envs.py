@@ -10,6 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.core.seeds import Stream, derive
+
 
 def box(size, limit=np.inf, dtype=np.float32):
     return spaces.Box(-limit, limit, (size,), dtype)
@@ -114,6 +116,30 @@ class Faulty(Counting):
                 continue
             return True
         return False
+
+
+class Gated(Counting):
+    """Evaluation waits for the file `open`. Each step of training adds a byte to `steps`."""
+
+    def __init__(self, breaks_at=None):
+        super().__init__(longest=40)
+        self.breaks_at, self.steps = breaks_at, 0
+
+    def reset(self, *, seed=None, options=None):
+        self.is_evaluated = seed == derive(0, Stream.EVALUATION, 0, 0)
+        self.is_tried = seed == derive(0, Stream.PROBE)
+        while self.is_evaluated and not Path("open").exists():
+            time.sleep(0.01)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        if not (self.is_evaluated or self.is_tried):
+            with open("steps", "a") as file:
+                file.write(".")
+            self.steps += 1
+            assert self.steps != self.breaks_at
+        return observation, float(action[0]), *rest
 
 
 class Strict(gym.Env):

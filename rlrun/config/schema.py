@@ -69,7 +69,9 @@ class ActorsConfig:
     envs: int = setting(1, "Environments in each actor", at_least=1)
     steps: int = setting(50, "Steps of each environment in a round", at_least=1)
     lag: int = setting(1, "Rounds that actors may run ahead of the learner", at_least=0)
-    vectorize: bool = setting(False, "Use a gymnasium id's vector entry point", Role.PLAYING)
+    vectorize: bool | Literal["auto"] = setting(
+        False, "Use a gymnasium id's vector entry point; auto: ALE's, if it fits", Role.PLAYING
+    )
     reset_every: int = setting(
         5000, "A batched simulator's steps between seeded resets of all its copies", at_least=1
     )

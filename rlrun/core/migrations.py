@@ -48,9 +48,10 @@ def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
 
 
 _TASK_PRESETS = ("action_repeat", "reward_clip", "obs.atari", "obs.frame_stack")
+_ROUNDS = tuple(f"actors.{key}" for key in ("envs", "steps", "lag", "vectorize", "reset_every"))
 _MIGRATIONS = [
     Migration(_settings_of_2, _state_of_2, (*_TASK_PRESETS, "eval.max_steps")),
-    Migration(_settings_of_3, _state_of_3, ("eval.envs",)),
+    Migration(_settings_of_3, _state_of_3, (*_ROUNDS, "eval.envs")),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -9,6 +9,8 @@ import numpy as np
 from rlrun.core.errors import InputError
 
 _SKIP = 4
+# The arguments that mean the same to a single game and to the vector.
+COMMON_ARGUMENTS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
 def single(env_id: str, arguments: dict[str, Any], size: int) -> Any:
@@ -24,15 +26,9 @@ def vector(env_id: str, copies: int, arguments: dict[str, Any], size: int) -> An
     _quiet_ale(env_id)
     if limit := arguments.pop("max_episode_steps", None):
         arguments["max_num_frames_per_episode"] = limit * _SKIP
-    same: dict[str, Any] = {
-        "frameskip": _SKIP,
-        "img_height": size,
-        "img_width": size,
-        "stack_num": 1,
-    }
-    same |= {"reward_clipping": False, "use_fire_reset": False}
-    arguments = same | arguments | {"autoreset_mode": "SameStep"}
-    return _Frames(gym.make_vec(env_id, copies, **arguments))
+    same: dict[str, Any] = {"img_height": size, "img_width": size, "stack_num": 1}
+    same |= {"frameskip": _SKIP, "reward_clipping": False, "use_fire_reset": False}
+    return _Frames(gym.make_vec(env_id, copies, **same | arguments))
 
 
 class _Frames(gym.vector.VectorWrapper[Any, Any, Any, Any, Any]):
@@ -44,14 +40,6 @@ class _Frames(gym.vector.VectorWrapper[Any, Any, Any, Any, Any]):
         self.metadata = {"autoreset_mode": gym.vector.VectorEnv.metadata.pop("autoreset_mode")}
         shape = tuple(side for side in games.single_observation_space.shape if side > 1)
         self.single_observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
-
-    def step(self, actions: Any) -> Any:
-        *outcome, info = self.env.step(actions)
-        # Its other numbers are of the next episode already, where one has just ended.
-        return *outcome, {key: info[key] for key in info.keys() & {"final_obs"}}
-
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        return self.env.reset(seed=seed, options=options)[0], {}
 
 
 def _quiet_ale(env_id: str) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from rlrun.core.errors import InputError, suggest
 
 PREFIX = "envpool/"
-_OWN_KEYS = ("env_id", "elapsed_step")  # Of `info`, which say nothing of the task.
 
 
 class Pool(gym.vector.VectorEnv[Any, Any, Any]):
@@ -35,12 +34,10 @@ class Pool(gym.vector.VectorEnv[Any, Any, Any]):
         if seed is not None:
             self._pool.close()
             self._pool = self._build(seed % (2**31 - self.num_envs))  # It adds each copy's index.
-        observation, info = self._pool.reset()
-        return observation, _of_the_task(info)
+        return self._pool.reset()
 
     def step(self, actions: np.ndarray) -> Any:
-        *outcome, info = self._pool.step(actions)
-        return *outcome, _of_the_task(info)
+        return self._pool.step(actions)
 
     def render(self) -> Any:
         return self._pool.render()
@@ -58,7 +55,3 @@ class Pool(gym.vector.VectorEnv[Any, Any, Any]):
             )
             assert pool.observation_space is not None and pool.action_space is not None
         return pool
-
-
-def _of_the_task(info: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in info.items() if key not in _OWN_KEYS}

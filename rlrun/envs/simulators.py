@@ -126,9 +126,12 @@ def _construct(config: Config, render: bool, copies: int) -> Any:
 
 def _takes_vector(config: Config, env_id: str, render: bool) -> bool:
     """A video comes from the single environment, where an id has both."""
-    registered = _registered(env_id)
-    asked = config.actors.vectorize and registered.vector_entry_point
-    return not registered.entry_point or bool(asked and (config.obs.pixels or not render))
+    registered, asked = _registered(env_id), config.actors.vectorize
+    if asked == "auto":  # Only where it is known to be the same task.
+        is_plain = config.action_repeat == 1 and not (config.obs.pixels or config.max_episode_steps)
+        asked = is_plain and config.obs.atari and config.env_args.keys() <= atari.COMMON_ARGUMENTS
+    is_offered = asked and registered.vector_entry_point
+    return not registered.entry_point or bool(is_offered and (config.obs.pixels or not render))
 
 
 def _threads(config: Config, copies: int) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.task import Task
 
 _FINAL = "final_obs"
+_NOT_LOGGED = ("_", _FINAL, "env_id", "elapsed_step")  # Keys of `info` that are not the task's.
 _DECLARE = 'Declare its mode, as in metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}.'
 
 
@@ -172,7 +173,7 @@ class Vector(EnvBatch):
         for name, value in info.items():
             value = as_array(value)
             is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
-            if is_column and value.dtype.kind in "biuf" and not str(name).startswith(("_", _FINAL)):
+            if is_column and value.dtype.kind in "biuf" and not str(name).startswith(_NOT_LOGGED):
                 if name not in self._info:
                     self._info[name] = np.full(self.count, np.nan)
                 has_it = as_array(info.get(f"_{name}", True))

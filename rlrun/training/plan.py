@@ -130,7 +130,7 @@ def _device(config: Config) -> Any:
 
 
 def _check_copies(config: Config, copies: int | None) -> None:
-    if copies is None and config.actors.vectorize:
+    if copies is None and config.actors.vectorize is True:
         raise InputError(
             f"{config.env} has no vector entry point. Set actors.vectorize=false, and rlrun steps "
             "actors.envs of them in turn."

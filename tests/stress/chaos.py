@@ -21,11 +21,19 @@ COMMON = "preset=none compile=false threads=1 algo.hidden=[32] algo.batch_size=3
 COMMON += " actors.count=2 actors.envs=2 actors.steps=10"
 COMMON += " checkpoint.every=120 eval.every=1000 eval.episodes=1 gif.enabled=false"
 OFF_POLICY = "algo.warmup_steps=200 algo.updates_per_step=0.25 replay.capacity=3000"
+VECTOR = f"env={TASKS.with_name('batched.py')}:Docking actors.count=1 actors.envs=256 steps=1e5"
+VECTOR += " actors.reset_every=70 checkpoint.every=1500 eval.every=5000 eval.episodes=10"
+VECTOR_REPLAY = "actors.steps=1 algo.updates_per_step=0.01 replay.capacity=3e4"
 CASES = {
     "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY}",
     "dqn": f"env=rlrun/BitFlip-v0 algo=dqn replay.her=future replay.prioritized=true {OFF_POLICY}",
     "ppo": f"env={TASKS}:blind_cartpole algo=ppo algo.recurrent=lstm algo.epochs=2 actors.lag=1",
     "dmc": f"env=dmc/walker-walk algo=td3 action_repeat=2 {OFF_POLICY}",
+    "vector-ppo": f"{VECTOR} algo=ppo actors.steps=4 algo.epochs=1 algo.batch_size=256",
+    "vector-sac": f"{VECTOR} algo=sac {VECTOR_REPLAY}",
+    "vector-dqn": f"{VECTOR} algo=dqn env_args.discrete=true {VECTOR_REPLAY}",
+    "target": "env=CartPole-v1 algo=ppo algo.epochs=2 algo.lr=3e-3 eval.every=200 eval.episodes=20"
+    " eval.stop_at=300",
 }
 SIGNALS = [signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGSTOP]
 
@@ -142,13 +150,13 @@ def disturb(case: str, folder: Path, signals: int, rng: random.Random, tally: Co
         tally["relaunches"] += 1
 
 
-def outcome(folder: Path) -> tuple[bytes, list[tuple[float, float]]]:
-    episodes = [
-        (row["step"], row["episode/return"])
+def outcome(folder: Path) -> tuple[list[bytes], list[tuple[float, str, float]]]:
+    returns = [
+        (row["step"], key, row[key])
         for row in read_metrics(folder)
-        if "episode/return" in row
+        for key in row.keys() & {"episode/return", "eval/return"}
     ]
-    return (folder / "policy.safetensors").read_bytes(), episodes
+    return [(folder / f"{name}.safetensors").read_bytes() for name in ("policy", "best")], returns
 
 
 def main() -> None:

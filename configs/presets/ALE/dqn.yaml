@@ -7,6 +7,9 @@ algo:
   target_every: 500
   epsilon: 0.01
   epsilon_fraction: 0.1
+actors:
+  envs: 4
+  steps: 25
 replay:
   n_step: 3
 eval:

@@ -2,5 +2,8 @@ reward_clip: 1
 obs:
   atari: true
   frame_stack: 4
+actors:
+  vectorize: auto
+  reset_every: 27_000
 eval:
   max_steps: 27_000
