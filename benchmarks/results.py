@@ -1,8 +1,6 @@
 """results/TABLE.json: each row's measurements, with where and when they were made."""
 
 import json
-import platform
-import re
 import time
 from pathlib import Path
 from typing import Any
@@ -19,11 +17,10 @@ def read(table: str) -> dict[str, Row]:
 def record(table: str, name: str, row: Row) -> None:
     """Replace one row, so that a table can be measured in parts."""
     import rlrun
-    from rlrun.core.machine import cpu_allowance
+    from rlrun.core.machine import cpu_allowance, processor
 
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     source = {
-        "machine": f"{cpu_allowance()} cores of {model[1] if model else platform.machine()}",
+        "machine": f"{cpu_allowance()} cores of {processor()}",
         "version": rlrun.__version__,
         "date": time.strftime("%Y-%m-%d"),
     }

@@ -1,10 +1,14 @@
 """The functions of the public API."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rlrun import algos
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
+from rlrun.core import streams
+from rlrun.core.process_state import preserved, torch_defaults
 from rlrun.core.trees import Tree, merge
 from rlrun.policy.policy import Policy, read_policy
 from rlrun.store.folder import PathLike, policy_file
@@ -12,6 +16,14 @@ from rlrun.training import launch
 from rlrun.training.plan import compose_run
 
 
+@contextmanager
+def _as_guest() -> Iterator[None]:
+    """The caller's process is left as it was found."""
+    with preserved(), torch_defaults(), streams.forgiving():
+        yield
+
+
+@_as_guest()
 def train(**settings: Any) -> launch.Run:
     """Train to the end, with the command line's settings.
 
@@ -22,11 +34,13 @@ def train(**settings: Any) -> launch.Run:
     return launch.train(compose_run(Request.from_python(_read(settings))))
 
 
+@_as_guest()
 def resume(run: PathLike, /, **changes: Any) -> launch.Run:
     """Carry a run on from its latest checkpoint, or from the one named. `steps` extends it."""
     return launch.resume(run, merge(getattr(run, "_code", {}), _read(changes)))
 
 
+@_as_guest()
 def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
     """The policy of a run, checkpoint or file. Of a run: "latest", "best" or a saved step."""
     file = policy_file(run, None if policy is None else str(policy))

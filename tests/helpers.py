@@ -76,7 +76,7 @@ def command(*arguments):
 
 def cli(*arguments, status=0, **options):
     result = subprocess.run(
-        command(*arguments), capture_output=True, text=True, timeout=300, **options
+        command(*arguments), capture_output=True, text=True, timeout=200, **options
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result

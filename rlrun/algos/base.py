@@ -33,6 +33,9 @@ class Algorithm(nn.Module):
         """
         raise NotImplementedError
 
+    def inherit(self) -> None:
+        """`init_from` has given it trained weights, which will play the warm-up."""
+
     def prepare(self, rollout: Rollout, behaviour: Any) -> Any:
         """On-policy only: the tensors whose rows make up the minibatches of `update`."""
         raise NotImplementedError
@@ -50,7 +53,9 @@ class QLearningConfig(OffPolicyConfig):
 @dataclass(frozen=True)
 class CriticsConfig(QLearningConfig):
     critic_hidden: tuple[int, ...] | None = setting(
-        None, "The critics' widths, if not hidden", Role.SHAPING, at_least=1
+        None, "The critics' widths, if not hidden", Role.SHAPING, at_least=1, at_most=65_536
     )
-    critics: int = setting(2, "Critics, of which the lowest value counts", Role.SHAPING, at_least=1)
+    critics: int = setting(
+        2, "Critics, of which the lowest value counts", Role.SHAPING, at_least=1, at_most=1024
+    )
     tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)

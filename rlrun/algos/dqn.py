@@ -81,6 +81,9 @@ class DQN(Algorithm):
         decay, limit = config.weight_decay, config.max_grad_norm
         self.optimizer = Adam(self.actor, lr=config.lr, weight_decay=decay, max_grad_norm=limit)
 
+    def inherit(self) -> None:
+        self.actor.epsilon.fill_(self.config.epsilon)
+
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         config = self.config
         values = pick(self.actor.values(batch.observation), batch.action)

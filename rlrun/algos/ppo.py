@@ -33,7 +33,7 @@ class PPOConfig(OnPolicyConfig):
     recurrent: bool | Literal["gru", "lstm"] = setting(
         False, "Memory: gru (or true), or lstm", Role.SHAPING
     )
-    memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1)
+    memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1, at_most=16_384)
 
     @property
     def has_memory(self) -> bool:

@@ -1,40 +1,51 @@
 """The server from which workers are forked with torch already imported. This module is light."""
 
 import multiprocessing
+import os
 import signal
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from multiprocessing import forkserver, resource_tracker
 
 import psutil
 
+from rlrun.backends import descendants
 from rlrun.core.signals import STOP_SIGNALS
 
 CONTEXT = multiprocessing.get_context("forkserver")
+# Not the usual server, from which a caller or an environment may fork processes of its own.
+_SERVER, _CONNECT_TO_USUAL = forkserver.ForkServer(), forkserver.connect_to_new_process
+_SERVER.set_forkserver_preload(["rlrun.workers.preload"])
+# Unless the user has set it. The order of a set of strings would otherwise differ from run to run.
+HASH_SEED = {"PYTHONHASHSEED": "0"}
 
 
 @contextmanager
-def starting() -> Iterator[None]:
-    """Have the server running. Start processes inside this context."""
+def starting() -> Iterator[str | None]:
+    """Have the server running. Start processes in this context, which gives their start method."""
     # Children would run the user's script again, unless it had a `__main__` guard.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     # They would also fail to find a start method that only this process knows, such as joblib's.
     method = multiprocessing.get_start_method(allow_none=True)
+    known = method if method in multiprocessing.get_all_start_methods() else None
+    os.environ.update(added := {k: v for k, v in HASH_SEED.items() if k not in os.environ})
     try:
-        if method not in multiprocessing.get_all_start_methods():
-            multiprocessing.set_start_method(None, force=True)
-        CONTEXT.set_forkserver_preload(["rlrun.workers.preload"])
-        for ensure_running in (resource_tracker.ensure_running, forkserver.ensure_running):
+        multiprocessing.set_start_method(known, force=True)
+        forkserver.connect_to_new_process = _SERVER.connect_to_new_process
+        for ensure_running in (resource_tracker.ensure_running, _SERVER.ensure_running):
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
             try:
                 ensure_running()
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        yield
+        yield known
     finally:
+        forkserver.connect_to_new_process = _CONNECT_TO_USUAL
+        for name in added:
+            os.environ.pop(name, None)
         sys.modules["__main__"] = main
         multiprocessing.set_start_method(method, force=True)
 
@@ -46,9 +57,7 @@ def warm_up() -> None:
 
 
 def shut_down() -> None:
-    """End the server now. Left alone, it would outlive this process while it unloads torch."""
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if "from multiprocessing." in " ".join(child.cmdline()):
-                child.kill()
-                child.wait(1)
+    """End the server, which would outlive us while it unloads torch, and all else that is left."""
+    children = psutil.Process().children()
+    descendants.kill_trees(children)
+    psutil.wait_procs(children, 1)

@@ -31,7 +31,7 @@ class Call(NamedTuple):
             return self.function(first, *self.args, **self.kwargs)
         except (InputError, RunError) as error:
             return RunError(f"failed: {error}")
-        except Exception:
+        except (Exception, SystemExit):
             return RunError(f"failed:\n{traceback.format_exc().rstrip()}")
 
 
@@ -55,6 +55,7 @@ class Handle(ABC, Generic[Worker]):
     def __init__(self, name: str) -> None:
         self.name, self._call = name, Future[Any]()
         self._call.set_result(None)
+        self._is_stopped = False
 
     @property
     def busy(self) -> bool:
@@ -70,9 +71,17 @@ class Handle(ABC, Generic[Worker]):
         self._send(Call(method, args, kwargs))
         return self._call
 
+    def dismiss(self) -> None:
+        """Have it begin to close, so that several can at once. `stop` must follow."""
+
     def stop(self) -> None:
+        if self._is_stopped:
+            return
+        self._is_stopped = True
+        is_lost = not self.busy and isinstance(self._call.exception(), WorkerLost)
+        self.dismiss()
         self._call.cancel()
-        self._end(not (self._call.cancelled() or isinstance(self._call.exception(), WorkerLost)))
+        self._end(not is_lost)
 
     def _settle(self, reply: Any) -> None:
         if isinstance(reply, RunError):
@@ -117,12 +126,14 @@ class RemoteHandle(Handle[Worker]):
     def _read_heartbeat(self) -> int | None:
         """None while time should not count against the worker."""
 
-    def watch(self, seconds: float, timeout: float) -> None:
-        """Give the worker up once it has spent `timeout` in one beat. `seconds` have passed."""
+    def watch(self, seconds: float, timeout: float, start_timeout: float) -> None:
+        """Give the worker up once it has spent too long in one beat. `seconds` have passed."""
         if (beat := self._read_heartbeat()) is None:
             return
         is_stuck = beat % 2 and beat == self._last_beat
         self._last_beat, self._stuck_seconds = beat, is_stuck * (self._stuck_seconds + seconds)
-        if self._stuck_seconds > timeout:
-            cause = f"hung for {timeout:g} s in one step of its environment (actors.timeout)"
-            self._settle(WorkerLost(cause))
+        if self._stuck_seconds > (limit := start_timeout if beat < 0 else timeout):
+            place = "while starting" if beat < 0 else "in one step of"
+            self._settle(
+                WorkerLost(f"hung for {limit:.3g} s {place} its environment (actors.timeout)")
+            )

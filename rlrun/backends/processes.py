@@ -3,42 +3,38 @@
 Each has a pipe of its own and shares no queue, event or semaphore: a death can jam any of those.
 """
 
-import faulthandler
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import Any
 
 import psutil
-import torch
 
-from rlrun.backends import forkserver
-from rlrun.backends.handles import Call, Host, RemoteHandle, Worker, WorkerLost
-from rlrun.core import machine
+from rlrun.backends import descendants, forkserver, serving
+from rlrun.backends.handles import Call, RemoteHandle, Worker, WorkerLost
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.signals import STOP_SIGNALS
 
-_GRACE = 2.0  # Seconds for an idle worker to close its environments.
+_SECONDS_TO_HEED, _SECONDS_TO_CLOSE = 2.0, 30.0  # The latter is for each of its environments.
+_SPAWNING = threading.Lock()
 
 
 class ProcessHandle(RemoteHandle[Worker]):
     def __init__(self, name: str, build: Call, niceness: int = 0) -> None:
         super().__init__(name)
         self._heartbeat, self._system = Heartbeat(), None
+        self._server: psutil.Process | None = None
         self._pipe, theirs = forkserver.CONTEXT.Pipe()
-        arguments = (_Variables(), theirs, self._heartbeat, build, niceness)
-        self._process = forkserver.CONTEXT.Process(target=_serve, args=arguments, name=name)
+        self._closes = hasattr(build.function, "close")
         # If it or the fork server dies this early, the closed pipe says so at the first call.
         early_deaths = (EOFError, ConnectionError, psutil.NoSuchProcess)
-        with theirs, suppress(*early_deaths), forkserver.starting():
+        with _SPAWNING, theirs, suppress(*early_deaths), forkserver.starting() as method:
+            arguments = (serving.Variables(), theirs, self._heartbeat, build, niceness, method)
+            self._process = forkserver.CONTEXT.Process(None, serving.serve, name, arguments)
             self._process.start()
             self._system = psutil.Process(self._process.pid)
+            self._server = self._system.parent()
 
     def fileno(self) -> int:
         return self._pipe.fileno()
@@ -62,12 +58,28 @@ class ProcessHandle(RemoteHandle[Worker]):
         is_running = status not in (None, psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
         return self._heartbeat.read() if is_running else None
 
+    def dismiss(self) -> None:
+        if not self._pipe.closed:
+            self._pipe.close()
+            with suppress(psutil.NoSuchProcess):
+                if self._system and self.busy:
+                    self._system.send_signal(serving.DISMISS)
+
     def _end(self, gently: bool) -> None:
-        self._pipe.close()
-        self._await_exit(_GRACE if gently else 0)
+        self.dismiss()
+        if gently and self._closes:
+            self._await_exit(_SECONDS_TO_HEED)
+            beat = None
+            while self._heartbeat.is_closing and beat != (beat := self._heartbeat.read()):
+                self._await_exit(_SECONDS_TO_CLOSE)
         if self._system and self._status():
-            _kill_tree(self._system)
-            self._await_exit(_GRACE)
+            descendants.kill_trees([self._system])
+            self._await_exit(_SECONDS_TO_HEED)
+        with _SPAWNING, suppress(psutil.NoSuchProcess):
+            # What a worker that crashed had started has passed to the fork server.
+            if self._server and self._server.ppid() == os.getpid():
+                workers = {child.pid for child in multiprocessing.active_children()}
+                descendants.kill_trees(p for p in self._server.children() if p.pid not in workers)
 
     def _status(self) -> str | None:
         """None once dead. `Process.is_alive` would be wrong after the fork server's own death."""
@@ -89,52 +101,3 @@ class ProcessHandle(RemoteHandle[Worker]):
             self._settle(WorkerLost(f"was killed by {signal.Signals(-code).name}"))
         else:
             self._settle(WorkerLost(f"died (status {code})"))
-
-
-def _kill_tree(root: psutil.Process) -> None:
-    with suppress(psutil.NoSuchProcess):
-        for process in [*root.children(recursive=True), root]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-class _Variables:
-    """Our environment variables, which the fork server has only as they were when it started.
-
-    They are set when this is unpickled: before the user's modules are imported for later arguments.
-    """
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _set_variables, (dict(os.environ),)
-
-
-def _set_variables(variables: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(variables)
-
-
-def _serve(_: None, pipe: Connection, heartbeat: Heartbeat, build: Call, niceness: int) -> None:
-    os.nice(niceness)
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, not passed on to subprocesses.
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    faulthandler.enable(sys.__stderr__ or 2)
-    torch.set_num_threads(1)
-    machine.keep_freed_memory()
-    # A large first call would block its sender for as long as building takes, so it is read aside.
-    with ThreadPoolExecutor(1) as reader:
-        first_call = reader.submit(pipe.recv)
-        host = Host(build, heartbeat)
-    with suppress(EOFError, OSError):
-        pipe.send(host.answer(first_call.result()))
-        while True:
-            pipe.send(host.answer(pipe.recv()))
-    host.close()
-
-
-def _die_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    _kill_tree(psutil.Process())

@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 import torch
 
+from rlrun.backends.forkserver import HASH_SEED
 from rlrun.backends.handles import Call, Host, RemoteHandle, Worker, WorkerLost
 from rlrun.backends.supervisor import Backend
 from rlrun.core.errors import RunError
@@ -33,6 +34,7 @@ def cluster(address: str | None, workers: int) -> Iterator[Backend]:
     """Join the cluster at `address`, or the one that this process is in, or start one."""
     if not address:
         os.environ.update(_LOOPBACK_ONLY)  # Ray reads them when it is imported.
+        os.environ.update(HASH_SEED | dict(os.environ))
     import ray
 
     with ExitStack() as stack:
@@ -144,8 +146,8 @@ class RayHandle(RemoteHandle[Worker]):
     def _end(self, gently: bool) -> None:
         import ray
 
-        if gently:
-            ray.wait([self._host.close.remote()], timeout=2)
+        if gently:  # One that is busy would have to finish its round first.
+            ray.wait([self._host.close.remote()], timeout=2 if self._call.cancelled() else 30)
         with suppress(Exception):  # A stop signal to the whole group may have ended Ray itself.
             ray.kill(self._host)
         self._bell.close()

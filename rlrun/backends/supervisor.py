@@ -1,5 +1,6 @@
 """Spawning workers, and sleeping until one of them has something to say."""
 
+import math
 import time
 import weakref
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _TICK = 0.2  # Seconds between looks at the health of workers.
 class Supervisor:
     def __init__(self, timeout: float) -> None:
         self._timeout, self._watched = timeout, time.monotonic()
+        self._start_timeout = math.inf  # The first start may take any time.
         self._remote = weakref.WeakSet[RemoteHandle[Any]]()
 
     def spawn(
@@ -31,6 +33,10 @@ class Supervisor:
             self._remote.add(handle)
         return handle
 
+    def note_start(self, seconds: float) -> None:
+        """Environments started in this time, so a later start that takes far longer is hung."""
+        self._start_timeout = self._timeout + 5 + 3 * seconds
+
     def wait(self) -> None:
         """Take in the replies that come within a tick, and look for deaths and hangs."""
         busy: list[Any] = [handle for handle in self._remote if handle.busy]
@@ -42,4 +48,4 @@ class Supervisor:
             seconds = min(elapsed, 3 * _TICK)  # A longer gap means that we were suspended.
             for handle in busy:
                 if handle.busy:
-                    handle.watch(seconds, self._timeout)
+                    handle.watch(seconds, self._timeout, self._start_timeout)

@@ -12,6 +12,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.machine import free_memory
 from rlrun.core.spec import ActionSpec, Spec
 from rlrun.envs import diagnosis
+from rlrun.envs.cautions import SEVERAL
 from rlrun.envs.probe import probe_actions
 from rlrun.training.plan import ALGORITHMS, Plan, make_plan
 from rlrun.training.start import replay_bytes
@@ -47,8 +48,15 @@ def _report(plan: Plan, notices: list[str]) -> None:
     length = f"{fmean(lengths):.0f} steps on average" if lengths else "none ended in the trial"
     _show("Episodes", f"{length}, with random actions")
     _show("Renders", diagnosis.rendering(task))
-    repeats = diagnosis.seeds_repeat(task)
-    _show("Seeds repeat", "yes" if repeats else "no, so runs will not repeat or resume exactly")
+    if part := diagnosis.unrepeated(task):
+        _show("Seeds repeat", f"no: {part} differs, so runs will not repeat or resume exactly.")
+        _show("", "Draw only on self.np_random, and give what outlives episodes by state_dict()")
+        _show("", "and load_state_dict(state).")
+    else:
+        _show("Seeds repeat", "yes")
+    trouble = None if plan.config.env_exclusive else diagnosis.trouble_side_by_side(task)
+    if trouble:
+        _show("Side by side", f"no. {trouble} {SEVERAL}")
     row = replay_bytes(plan)[0]
     size = (
         f"{filesize.decimal(row * capacity)} for {capacity:,} steps ({filesize.decimal(row)} each)"

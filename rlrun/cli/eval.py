@@ -26,8 +26,10 @@ USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 def run(arguments: list[str]) -> None:
     (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
+    # Now, since an environment may change the working folder.
+    target = options.save and Path(options.save).expanduser().absolute()
     with playing(path, options, options.episodes, options.envs) as (evaluator, task, weights):
-        file = options.save and output_path(options.save)
+        file = target and output_path(target)
         evaluator.rows = [] if file else None
         scores = evaluator.evaluate(weights, options.seed, options.sample)
     report_cuts(scores, task)

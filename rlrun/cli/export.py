@@ -1,4 +1,4 @@
-"""Write a feed-forward policy as ONNX, and check it against the policy with onnxruntime."""
+"""Write a policy as ONNX, and check it against the policy with onnxruntime."""
 
 from dataclasses import dataclass
 

@@ -22,7 +22,7 @@ def _run() -> None:
     from rlrun.config.request import Composition
     from rlrun.training import launch
 
-    settings, notices = json.loads(sys.argv[1])
+    settings, notices = json.loads(sys.argv.pop())
     run = launch.train(Composition(algos.to_config(settings), notices, {}))
     print(json.dumps({"score": run.score}))
 

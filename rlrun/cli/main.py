@@ -1,14 +1,15 @@
 """Finding the command, and turning its outcome into an exit status."""
 
-import io
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import NoReturn
 
 import rlrun
 from rlrun.backends import forkserver
+from rlrun.core import streams
 from rlrun.core.errors import InputError, RunError, Stopped, suggest
 from rlrun.core.imports import import_for_good
 from rlrun.core.signals import STOP_SIGNALS
@@ -27,27 +28,41 @@ _NO_WORKERS = {"-m", "--multirun", "-c", "--cfg", "-i", "--info", *_COMPLETION}
 
 
 def main() -> NoReturn:
-    exit_after(lambda: _dispatch(sys.argv[1:]))
+    _fix_hash_seed()
+    arguments, sys.argv[1:] = sys.argv[1:], []  # An environment may parse them as its own.
+    exit_after(lambda: _dispatch(arguments))
 
 
 def exit_after(command: Callable[[], None]) -> NoReturn:
     # Workers are many and small; a pool of BLAS threads in each would only get in the way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):  # An ASCII locale must not end a run.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    streams.open_closed_descriptors()
     status = 0
-    try:
-        command()
-    except (InputError, RunError, OSError) as error:
-        print(f"rlrun: {error}", file=sys.stderr)
-        status = 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt as stop:
-        status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
-    finally:
-        for number in STOP_SIGNALS:  # All is over; a late one would only spoil the status.
-            signal.signal(number, signal.SIG_IGN)
-        forkserver.shut_down()
+    with streams.forgiving():
+        try:
+            command()
+        except (InputError, RunError, OSError) as error:
+            print(f"rlrun: {error}", file=sys.stderr)
+            status = 2 if isinstance(error, InputError) else 1
+        except KeyboardInterrupt as stop:
+            status = 128 + (stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT)
+        finally:
+            for number in STOP_SIGNALS:  # All is over; a late one would only spoil the status.
+                signal.signal(number, signal.SIG_IGN)
+            forkserver.shut_down()
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        os._exit(status)  # Python would wait for a thread that an environment has left.
     sys.exit(status)
+
+
+def _fix_hash_seed() -> None:
+    """Start again with the workers' seed, unless rlrun is run by a debugger or the like."""
+    start = sys.orig_argv[1:3]
+    is_direct = start == ["-m", "rlrun"] or os.path.basename(start[0] if start else "") == "rlrun"
+    if is_direct and not forkserver.HASH_SEED.keys() & os.environ.keys():
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | forkserver.HASH_SEED
+        )
 
 
 def _dispatch(arguments: list[str]) -> None:

@@ -11,6 +11,7 @@ from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
 from rlrun.core import machine, usercode
 from rlrun.core.errors import InputError, RunError
+from rlrun.core.process_state import preserved
 from rlrun.core.spec import Arrays
 from rlrun.envs.probe import probe
 from rlrun.envs.task import Task
@@ -44,6 +45,7 @@ def playing(
         config,
         env=options.env or config.env,
         env_folder=None if options.env else config.env_folder,
+        env_package=None if options.env else config.env_package,
         env_args=config.env_args | options.env_args,
         eval=dataclasses.replace(
             config.eval,
@@ -51,21 +53,25 @@ def playing(
             max_steps=options.max_steps or config.eval.max_steps,
         ),
     )
-    if differences := policy.spec.differences(probe(config, render).spec):
+    if differences := policy.spec.differences(probe(config, render, policy.spec).spec):
         raise InputError(f"The environment does not fit this policy: {differences}.")
     task = Task(config, policy.spec)
-    with machine.one_thread(), closing(Evaluator(None, task, episodes, render)) as evaluator:
+    with (
+        machine.one_thread(),
+        preserved(),
+        closing(Evaluator(None, task, episodes, render)) as evaluator,
+    ):
         try:
             yield evaluator, task, to_arrays(policy.network)
         except (InputError, RunError, OSError):
             raise
-        except Exception:
+        except (Exception, SystemExit):
             raise RunError(f"Playing failed:\n{traceback.format_exc().rstrip()}") from None
 
 
 def report_cuts(scores: Scores, task: Task) -> None:
-    if scores.notice:
-        print(scores.notice, file=sys.stderr)
+    for notice in scores.notices:
+        print(notice, file=sys.stderr)
     if scores.cut:
         cut = f"{scores.cut}, cut at {task.config.eval.max_steps} steps (max_steps)"
         print(f"Episodes that did not end: {cut}.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Record a policy in real time, as a GIF or an MP4."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlrun.cli.arguments import beside, list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
@@ -25,8 +26,10 @@ USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 def run(arguments: list[str]) -> None:
     (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
+    # Now, since an environment may change the working folder.
+    target = Path(options.out or beside(path, "render.gif")).expanduser().absolute()
     with playing(path, options, options.episodes, render=True) as (evaluator, task, weights):
-        out = output_path(options.out or beside(path, "render.gif"), *FORMATS)
+        out = output_path(target, *FORMATS)
         played = (options.seed, options.sample)
         report_cuts(evaluator.record(weights, out, options.width, options.seconds, *played), task)
     print(f"Wrote {out}")

@@ -9,7 +9,8 @@ USAGE = f"""RUN [key=value ...]
 
 {__doc__}
 
-steps=MORE extends it. What may change: {", ".join(RESUMABLE)}."""
+steps=MORE extends it. salvage=true gives up the replay rows of a damaged file.
+What may change: {", ".join(RESUMABLE)}."""
 
 
 def run(arguments: list[str]) -> None:

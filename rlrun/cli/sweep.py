@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rlrun.config.request import Composition, Request
 from rlrun.config.sweeps import Outcome
+from rlrun.core import streams
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.machine import cpu_allowance
 from rlrun.core.signals import heeding_stops
@@ -21,6 +22,7 @@ from rlrun.training import launch
 from rlrun.training.plan import compose_run, make_plan
 
 
+@streams.forgiving()
 def run_one(request: Request) -> float:
     """Train in this process, as other launchers want."""
     while True:
@@ -28,7 +30,8 @@ def run_one(request: Request) -> float:
             return _or_nan(launch.train(compose_run(request)).score)
         except Stopped as stop:
             # With the run saved, the launcher's own handler requeues the job, or lets it go on.
-            signal.raise_signal(stop.signal_number)
+            for number in dict.fromkeys(stop.received):
+                signal.raise_signal(number)
 
 
 @dataclass

@@ -9,8 +9,10 @@ import logging
 import os
 import shutil
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.compile.cache import library_path
-from rlrun.core.storage import replacing
+from rlrun.core.storage import write_bytes
 
 Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
 # Multiplications in a matrix product from which oneDNN repays its cost of setting up.
@@ -46,11 +48,17 @@ def compile_in_place(
     path = library_path(module, tensors + example, identity)
     try:
         library = _load(path)
-    except (RuntimeError, FileNotFoundError):  # Not built yet, or damaged.
+    except (RuntimeError, OSError):  # Not built yet, or damaged.
         if not build:
             raise
-        _build(pure, [tensor.clone() for tensor in tensors + example], path)
-        library = _load(path)
+        if not has_compiler():
+            raise RuntimeError("No C++ compiler (g++) was found.") from None
+        with tempfile.TemporaryDirectory() as scratch:
+            built = Path(scratch, path.name)
+            _build(pure, [tensor.clone() for tensor in tensors + example], built)
+            library = _load(built)
+            with suppress(OSError):  # A cache that is full or unusable only costs time.
+                write_bytes(path, built.read_bytes())
     return lambda inputs: library.run(tensors + inputs)
 
 
@@ -77,11 +85,9 @@ def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> No
     try:
         with warnings.catch_warnings(action="ignore"):
             graph = make_fx(function, _DECOMPOSITIONS, tracing_mode="fake")(*inputs)
-            with torch.no_grad(), replacing(path) as scratch:
+            with torch.no_grad():
                 program = torch.export.export(graph, tuple(inputs))
-                aoti_compile_and_package(
-                    program, package_path=str(scratch), inductor_configs=options
-                )
+                aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
     finally:
         logging.disable(logging.NOTSET)
 

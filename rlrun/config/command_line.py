@@ -17,7 +17,7 @@ from rlrun.config.compose import Algorithms, Composer
 from rlrun.config.overrides import for_draft, is_swept, key_of, translate
 from rlrun.config.request import Request
 from rlrun.config.sources import PRIMARY, find_file, hydra_in
-from rlrun.config.sweeps import Sweep, register_launcher
+from rlrun.config.sweeps import Sweep, check_size, register_launcher
 from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree
 
@@ -93,6 +93,11 @@ class CommandLine:
         with hydra_in(self.request.folder, self.request.primary) as hydra:
             Composer(self.request, self._algorithms)
             register_launcher()
+            loader, overrides = hydra.config_loader, list(self.request.overrides)
+            composed = loader.load_configuration(self.request.primary, overrides, RunMode.MULTIRUN)
+            if (sweeper := composed.hydra.sweeper)._target_.endswith(".BasicSweeper"):
+                listed = {key: f"{key}={value}" for key, value in (sweeper.params or {}).items()}
+                check_size((listed | {key_of(text): text for text in overrides}).values())
             hydra.multirun(self.request.primary, sweep, list(self.request.overrides))
 
 

@@ -1,11 +1,12 @@
 """Which settings may differ when a run is carried on."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from rlrun.config.fields import Role, named, select
 from rlrun.config.schema import Config
 from rlrun.core.errors import InputError
-from rlrun.core.trees import differences
+from rlrun.core.trees import Tree, differences
 
 RESUMABLE = named(Config, Role.RESUMABLE)
 
@@ -38,3 +39,16 @@ def check_resumable(stored: Config, wanted: Config) -> None:
                 f"{key} cannot change within a run; start a new one with init_from. "
                 f"These can: {', '.join(RESUMABLE)}."
             )
+
+
+def check_unedited(saved: Tree | None, stored: Config, file: Path) -> None:
+    """`saved` are the settings that a checkpoint was made with, if it knows them."""
+    edited = differences(saved, stored) if saved else {}
+    if fixed := [key for key in edited if not is_among(key, [*RESUMABLE, "run_dir"])]:
+        listed = "; ".join(
+            f"{key} was {edited[key][0]} and is {edited[key][1]}" for key in fixed[:5]
+        )
+        raise InputError(
+            f"{file} has been edited or cut since the checkpoint: {listed}. Put those settings "
+            "back, or start a new run with init_from."
+        )

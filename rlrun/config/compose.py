@@ -6,6 +6,7 @@ are put in the ConfigStore as the draft asks, and Hydra composes again.
 
 import copy
 import os
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -191,9 +192,11 @@ def _layers(composed: DictConfig, algo: str, schema: type, has_memory: bool = Fa
     own += [f"{name}-memory" for name in built_in if has_memory]
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if _text(composed, "preset") == "auto" and ".py:" not in env:
-        parts = env.rpartition(":")[2].split("/")
+        parts = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2]).split("/")
         for depth in range(len(parts)):
             files += [
                 "/".join(["presets", *parts[: depth + 1], name]) for name in ["task", *built_in]
             ]
+    files += ["algo/defaults/exclusive"] * (_text(composed, "env_exclusive").lower() == "true")
+    files += ["algo/defaults/indexed"] * bool(OmegaConf.select(composed, "env_index_arg"))
     return list(filter(exists, files))

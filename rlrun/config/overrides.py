@@ -125,7 +125,7 @@ def _deletion(override: str) -> str:
 def _values(value: str) -> set[str]:
     parsed = _parse(value)
     assert parsed is not None
-    values = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [value]
+    values = parsed.sweep_string_iterator() if parsed.is_choice_sweep() else [value]
     return {each.strip("'\"") for each in values}
 
 

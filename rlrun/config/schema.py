@@ -24,7 +24,7 @@ class AlgoConfig:
     gamma: float = setting(0.99, "Discount", at_least=0, at_most=1)
     batch_size: int = setting(256, "Steps in one update", at_least=1)
     hidden: tuple[int, ...] = setting(
-        (256, 256), "Widths of the hidden layers", Role.SHAPING, at_least=1
+        (256, 256), "Widths of the hidden layers", Role.SHAPING, at_least=1, at_most=65_536
     )
     encoder: str | None = setting(None, "FILE.py:NAME or module:NAME of an encoder", Role.CODE)
 
@@ -60,15 +60,19 @@ class OnPolicyConfig(AlgoConfig):
 
     epochs: int = setting(10, "Passes over each rollout", Role.PACING, at_least=1)
     scale_rewards: bool = setting(True, "Divide rewards by the std of the discounted return")
-    prev_actions: int = setting(0, "How many of its last actions the policy sees", at_least=0)
+    prev_actions: int = setting(
+        0, "How many of its last actions the policy sees", at_least=0, at_most=4096
+    )
 
 
 @dataclass(frozen=True)
 class ActorsConfig:
-    count: int = setting(1, "Actor processes", at_least=1)
-    envs: int = setting(1, "Environments in each actor", at_least=1)
-    steps: int = setting(50, "Steps of each environment in a round", at_least=1)
-    lag: int = setting(1, "Rounds that actors may run ahead of the learner", at_least=0)
+    count: int = setting(1, "Actor processes", at_least=1, at_most=4096)
+    envs: int = setting(1, "Environments in each actor", at_least=1, at_most=131_072)
+    steps: int = setting(50, "Steps of each environment in a round", at_least=1, at_most=1_000_000)
+    lag: int = setting(
+        1, "Rounds that actors may run ahead of the learner", at_least=0, at_most=1000
+    )
     vectorize: bool | Literal["auto"] = setting(
         False, "Use a gymnasium id's vector entry point; auto: ALE's, if it fits", Role.PLAYING
     )
@@ -83,7 +87,9 @@ class ActorsConfig:
 @dataclass(frozen=True)
 class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
-    n_step: int = setting(1, "Rewards summed before bootstrapping", Role.OFF_POLICY, at_least=1)
+    n_step: int = setting(
+        1, "Rewards summed before bootstrapping", Role.OFF_POLICY, at_least=1, at_most=10_000
+    )
     prioritized: bool = setting(False, "Sample steps in proportion to their error", Role.OFF_POLICY)
     alpha: float = setting(0.6, "Exponent of the priorities", at_least=0)
     beta: float = setting(0.4, "Importance exponent at the start; it ends at 1", at_least=0)
@@ -104,9 +110,11 @@ class ObsConfig:
     pixels: bool | Literal["both", "record"] = setting(
         False, "Rendered frames: true (alone), both (beside states) or record (stored, not learned)"
     )
-    size: int = setting(84, "Side of a rendered or Atari frame", at_least=8)
+    size: int = setting(84, "Side of a rendered or Atari frame", at_least=8, at_most=4096)
     camera: int | str | None = setting(None, "MuJoCo camera, by number or name")
-    frame_stack: int | None = setting(None, "Observations stacked; 3 for pixels, or 1", at_least=1)
+    frame_stack: int | None = setting(
+        None, "Observations stacked; 3 for pixels, or 1", at_least=1, at_most=4096
+    )
     atari: bool = setting(
         False, "Atari preprocessing: no-ops, 4-frame skip, grey, resized", Role.TASK
     )
@@ -115,10 +123,15 @@ class ObsConfig:
 @dataclass(frozen=True)
 class EvalConfig:
     every: int = setting(10_000, "Steps between evaluations; 0 for the end only", at_least=0)
-    episodes: int = setting(10, "Episodes in an evaluation", at_least=1)
-    envs: int = setting(10, "The most episodes that it plays at once", Role.PLAYING, at_least=1)
+    episodes: int = setting(10, "Episodes in an evaluation", at_least=1, at_most=1_000_000)
+    envs: int = setting(
+        10, "The most episodes that it plays at once", Role.PLAYING, at_least=1, at_most=131_072
+    )
     stop_at: float | None = setting(None, "End the run at this mean return")
     stop_at_success: float | None = setting(None, "End it at this success rate", above=0, at_most=1)
+    epsilon: float = setting(
+        0.0, "Chance of a random action in evaluations and videos", _TASK, at_least=0, at_most=1
+    )
     max_steps: int = setting(10_000, "Steps at which an endless episode is cut", _TASK, at_least=1)
 
 
@@ -133,7 +146,7 @@ class CheckpointConfig:
 class GifConfig:
     enabled: bool = setting(True, "Record GIFs")
     every: int = setting(100_000, "Steps between GIFs; 0 for the end only", at_least=0)
-    width: int = setting(320, "Width in pixels", at_least=16)
+    width: int = setting(320, "Width in pixels", at_least=16, at_most=4096)
     seconds: float = setting(10.0, "Longest GIF", above=0)
 
 
@@ -147,6 +160,19 @@ class Config:
     env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)
     env_folder: str | None = setting(
         None, "Where the module of a module:NAME is", Role.PATH | Role.PLAYING | _HOW_RUN
+    )
+    env_package: str | None = setting(
+        None,
+        "The package that registers the id, if the script imported it",
+        Role.TEXT | Role.PLAYING | _HOW_RUN,
+    )
+    env_index_arg: str | None = setting(
+        None,
+        "An argument that gets a number which no other live environment has",
+        Role.TEXT | Role.PLAYING,
+    )
+    env_exclusive: bool = setting(
+        False, "Only one instance of the environment may live", Role.PLAYING
     )
     action_repeat: int = setting(1, "Simulator steps for each agent step", _TASK, at_least=1)
     max_episode_steps: int | None = setting(None, "Time limit, in agent steps", _TASK, at_least=1)
@@ -180,7 +206,7 @@ class Config:
         "auto", "The learner's: auto, cpu or cuda", _ARITHMETIC
     )
     threads: int | Literal["auto"] = setting(
-        "auto", "The learner's threads, or auto", _ARITHMETIC, at_least=1
+        "auto", "The learner's threads, or auto", _ARITHMETIC, at_least=1, at_most=1024
     )
     compile: bool | Literal["auto"] = setting(
         "auto", "Compile the update: auto, true or false", _ARITHMETIC

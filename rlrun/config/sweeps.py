@@ -1,13 +1,17 @@
 """A sweep as Hydra sees it: its task function, and the launcher that runs jobs side by side."""
 
+import math
+import os
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
@@ -18,7 +22,8 @@ from rlrun.config.request import Request
 from rlrun.core.errors import InputError
 
 Outcome = float | Exception
-_LONGEST_NAME = 120
+_LONGEST_NAME = 120  # In bytes, which file systems count.
+_MOST_JOBS = 100_000
 
 
 @dataclass(frozen=True)
@@ -54,9 +59,24 @@ def _name(swept: list[str]) -> str:
     plain = (text.lstrip("+").replace("algo.name=", "algo=").replace("'", "") for text in swept)
     full = ",".join(plain) or "run"
     name = re.sub(r"[^\w=,.+\[\]-]+", "_", full)
-    if name == full and len(name) <= _LONGEST_NAME:
+    if name == full and len(name.encode()) <= _LONGEST_NAME:
         return name
-    return f"{name[-_LONGEST_NAME:]}-{zlib.crc32(full.encode()):08x}"
+    end = name.encode()[-_LONGEST_NAME:].decode(errors="ignore")
+    return f"{end}-{zlib.crc32(os.fsencode(full)):08x}"
+
+
+def check_size(overrides: Iterable[str]) -> None:
+    """Before Hydra lists the jobs."""
+    jobs = 1.0
+    for override in OverridesParser.create().parse_overrides(list(overrides)):
+        if isinstance(values := override.value(), RangeSweep):
+            jobs *= math.ceil(
+                abs(((values.stop or 0) - (values.start or 0)) / (values.step or 1e-99))
+            )
+        elif isinstance(values, ChoiceSweep):
+            jobs *= len(values.list)
+    if jobs > _MOST_JOBS:
+        raise InputError(f"The sweep has {jobs:,.0f} jobs, and the limit is {_MOST_JOBS:,}.")
 
 
 class SideBySide(Launcher):

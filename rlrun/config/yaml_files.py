@@ -14,6 +14,9 @@ _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 takes 1e5 and 089 for text.
 _NUMBERS = {"float": r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$", "int": r"^[-+]?\d+$"}
 _TAB, _NO_BREAK = "\t", "\xa0"
+_DEEPEST, _MOST_VALUES = 50, 100_000
+_TOO_DEEP = f"it is nested deeper than the limit of {_DEEPEST} levels"
+_TOO_MANY = f"it holds more than the limit of {_MOST_VALUES:,} values, with its aliases copied out"
 
 
 class Document(NamedTuple):
@@ -22,6 +25,32 @@ class Document(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._depth, self._sizes = 0, dict[int, tuple[int, int]]()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Refuses what would exhaust the stack or, once its aliases are copied out, the memory."""
+        mark, self._depth = self.peek_event().start_mark, self._depth + 1
+        if self._depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(None, None, _TOO_DEEP, mark)
+        is_alias = self.check_event(yaml.AliasEvent)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if not is_alias:
+            children = node.value if isinstance(node, yaml.SequenceNode) else []
+            if isinstance(node, yaml.MappingNode):
+                children = [value for _, value in node.value]
+            sizes = [self._sizes[id(child)] for child in children]
+            counts, depths = zip((1, 0), *sizes, strict=True)
+            self._sizes[id(node)] = sum(counts), 1 + max(depths)
+        values, depth = self._sizes.get(id(node), (0, _DEEPEST + 1))  # An alias inside itself.
+        if values > _MOST_VALUES or depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(
+                None, None, _TOO_DEEP if depth > _DEEPEST else _TOO_MANY, mark
+            )
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):

@@ -26,6 +26,7 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.signal_number = signal_number
+        self.received = [signal_number]  # With any that came while the run was being saved.
 
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.signal_number).name}"
@@ -48,4 +49,5 @@ def summarize(error: BaseException) -> str:
         for frame in traceback.extract_tb(error.__traceback__)
         if not frame.filename.startswith((*libraries, package))
     ]
-    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"
+    what = f"It called sys.exit({error})" if isinstance(error, SystemExit) else None
+    return f"{what or f'{type(error).__name__}: {error}'}{places[-1] if places else ''}"

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,20 @@ def free_memory() -> int:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     used = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(limit - used for (limit,) in limits)])
+
+
+def processor() -> str:
+    return _about_processor("model name") or platform.machine()
+
+
+def instruction_sets() -> str:
+    return _about_processor("flags", "Features")
+
+
+def _about_processor(*keys: str) -> str:
+    description = Path("/proc/cpuinfo")
+    lines = description.read_text().splitlines() if description.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(keys)), "")
 
 
 def keep_freed_memory() -> None:

@@ -1,14 +1,14 @@
 """Bringing what an earlier version stored up to date, in memory, one version at a time."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.spec import Arrays
-from rlrun.core.trees import Tree, merge
+from rlrun.core.trees import Tree, flatten, merge
 
 
 class Migration(NamedTuple):
@@ -18,8 +18,9 @@ class Migration(NamedTuple):
     settings: Callable[[Tree], Tree]
     # Of a checkpoint, given its settings.
     state: Callable[[Arrays, Tree], Arrays]
-    # Keys whose default or preset changed. The command that began an old run keeps its values.
-    new_defaults: tuple[str, ...]
+    # Of these settings, the keys whose default or preset changed.
+    # The command that began an old run keeps its values.
+    new_defaults: Callable[[Tree], Iterable[str]]
 
 
 def _settings_of_2(settings: Tree) -> Tree:
@@ -34,7 +35,8 @@ def _state_of_2(arrays: Arrays, settings: Tree) -> Arrays:
 
 def _settings_of_3(settings: Tree) -> Tree:
     actors = {"vectorize": False, "reset_every": 5000}
-    return merge(settings, {"actors": actors, "eval": {"envs": 1}})
+    env = {"env_package": None, "env_index_arg": None, "env_exclusive": False}
+    return merge(settings, env, {"actors": actors, "eval": {"envs": 1, "epsilon": 0.0}})
 
 
 def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
@@ -44,14 +46,31 @@ def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
         if arrays[name].size:
             arrays[name] = np.concatenate(list(arrays[name]))
         arrays[name.replace("actions", "surplus")] = np.array(0)
+        arrays[name.replace("actions", "witnesses")] = np.frombuffer(b"[]", "uint8")
     return arrays
 
 
-_TASK_PRESETS = ("action_repeat", "reward_clip", "obs.atari", "obs.frame_stack")
-_ROUNDS = tuple(f"actors.{key}" for key in ("envs", "steps", "lag", "vectorize", "reset_every"))
+def _defaults_of_2(settings: Tree) -> list[str]:
+    return ["action_repeat", "reward_clip", "obs.atari", "obs.frame_stack", "eval.max_steps"]
+
+
+def _defaults_of_3(settings: Tree) -> list[str]:
+    if "NoFrameskip-v" in settings["env"]:  # It had no preset at all.
+        presets = ("algo.", "actors.", "replay.", "obs.", "eval.", "reward_clip")
+        return [key for key in flatten(settings) if key.startswith(presets) and key != "algo.name"]
+    atari = [
+        "actors.envs",
+        "actors.steps",
+        "actors.vectorize",
+        "actors.reset_every",
+        "eval.epsilon",
+    ]
+    return ["eval.envs", *(atari if "ALE/" in settings["env"] else ())]
+
+
 _MIGRATIONS = [
-    Migration(_settings_of_2, _state_of_2, (*_TASK_PRESETS, "eval.max_steps")),
-    Migration(_settings_of_3, _state_of_3, (*_ROUNDS, "eval.envs")),
+    Migration(_settings_of_2, _state_of_2, _defaults_of_2),
+    Migration(_settings_of_3, _state_of_3, _defaults_of_3),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

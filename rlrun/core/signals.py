@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rlrun.core.errors import Stopped
 
@@ -14,12 +14,14 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, s
 
 @dataclass
 class StopRequest:
-    signal_number: int | None = None
+    signal_number: int | None = None  # The first.
+    received: list[int] = field(default_factory=list)
 
     def __call__(self, signal_number: int, _: object) -> None:
         if self.signal_number == signal_number == signal.SIGINT:
             raise Stopped(signal_number)  # A second Ctrl-C does not wait for the checkpoint.
         self.signal_number = self.signal_number or signal_number
+        self.received.append(signal_number)
 
     def raise_if_made(self) -> None:
         if self.signal_number:
@@ -36,6 +38,9 @@ def heeding_stops() -> Iterator[StopRequest]:
                 previous[number] = signal.signal(number, request)
     try:
         yield request
+    except Stopped as stopped:
+        stopped.received = request.received
+        raise
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler or signal.SIG_DFL)

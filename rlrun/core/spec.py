@@ -1,16 +1,19 @@
 """An environment's observations and actions, as plain data that a policy file can hold."""
 
 import math
+import operator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import torch
 
 from rlrun.core.trees import differences, to_tree
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"
+MASK_KEYS = (MASK, "action_masks")  # Under which environments give it.
 PIXELS = "pixels"
 ACHIEVED_GOAL = "observation/achieved_goal"
 DESIRED_GOAL = "observation/desired_goal"
@@ -21,7 +24,9 @@ _BOUNDLESS_WIDTH = 1e9
 
 def as_array(value: Any) -> Any:
     """A tensor, wherever it lies and whatever it tracks, as numpy's. Anything else as it is."""
-    return value.numpy(force=True) if hasattr(value, "detach") else value
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
 def first_false(flags: np.ndarray) -> int:
@@ -57,13 +62,13 @@ class Leaf:
 
     @property
     def channels_last(self) -> bool:
-        return len(self.shape) == 3 and self.shape[2] <= self.shape[0]
+        return len(self.shape) >= 3 and self.shape[-1] <= self.shape[-3]
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
-        """Channels, height and width."""
-        first, second, third = (1, *self.shape)[-3:]
-        return (third, first, second) if self.channels_last else (first, second, third)
+        """Channels, height and width. Frames that the environment has stacked count as channels."""
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return self.size // (height * width), height, width
 
     @cached_property
     def is_float(self) -> bool:
@@ -73,20 +78,32 @@ class Leaf:
         self, observation: Any, beside: dict[str, Any], batch: tuple[int, ...] = ()
     ) -> np.ndarray:
         """This leaf as [*batch, *shape]. Copy it, into an array of the leaf's dtype."""
-        value = beside[self.name] if self.path is None else observation
-        for key in self.path or ():
-            value = value[key]
         shape = batch + self.shape
-        if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
-            return value
-        value = as_array(value)
-        array = np.asarray(value, self.dtype) if self.is_float else self._exact(value)
+        try:
+            value = (
+                beside[self.name]
+                if self.path is None or self.kind == "mask"
+                else self.find(observation)
+            )
+            if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
+                return value
+            given = np.asarray(as_array(value))
+            if given.dtype.kind not in "biuf":
+                given = np.array([*map(operator.pos, given.ravel().tolist())], float).reshape(
+                    given.shape
+                )
+        except (LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"{self.name} is missing, or is not an array of numbers") from error
+        array = given.astype(self.dtype, copy=False) if self.is_float else self._exact(given)
         if array.shape == shape:
             return array
         if array.squeeze().shape != tuple(side for side in shape if side != 1):
             wanted = f"{batch[0]} copies of {self.shape}" if batch else self.shape
             raise ValueError(f"{self.name} has shape {array.shape}; its space says {wanted}")
         return array.reshape(shape)
+
+    def find(self, observation: Any) -> Any:
+        return reduce(operator.getitem, self.path or (), observation)
 
     def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
         """The first row with a value that no network could take, and what is wrong with it."""
@@ -109,9 +126,8 @@ class Leaf:
     def _choices(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array(self.starts), np.add(self.starts, self.counts) - 1
 
-    def _exact(self, value: Any) -> np.ndarray:
+    def _exact(self, array: np.ndarray) -> np.ndarray:
         """Whole numbers, which a cast would otherwise change unnoticed."""
-        array = np.asarray(value)
         if array.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 given, array = array, array.astype(self.dtype)
@@ -226,6 +242,11 @@ class Spec:
 
     def of_kind(self, *kinds: str) -> tuple[Leaf, ...]:
         return tuple(leaf for leaf in self.leaves if leaf.kind in kinds)
+
+    @cached_property
+    def mask(self) -> Leaf | None:
+        """With a path, it is part of the observation. Otherwise `info` or a method gives it."""
+        return next(iter(self.of_kind("mask")), None)
 
     @property
     def vector_size(self) -> int:

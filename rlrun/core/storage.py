@@ -60,7 +60,16 @@ def write(path: Path, kind: str, arrays: Arrays, header: Header) -> None:
 def read(path: Path, kind: str, settings: Header | None = None) -> tuple[Arrays, Header]:
     """The arrays and header, as today's version has them. A checkpoint needs its `settings`."""
     try:
-        arrays = safetensors.numpy.load(content := path.read_bytes())
+        return decode(path.read_bytes(), path, kind, settings)
+    except OSError as error:
+        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def decode(
+    content: bytes, path: Path, kind: str, settings: Header | None = None
+) -> tuple[Arrays, Header]:
+    try:
+        arrays = safetensors.numpy.load(content)
         length = int.from_bytes(content[:8], "little")
         metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}
         if "rlrun" not in metadata:
@@ -71,8 +80,6 @@ def read(path: Path, kind: str, settings: Header | None = None) -> tuple[Arrays,
             raise DamagedFileError(f"{path} holds a {envelope['kind']}, not a {kind}.")
         if envelope["checksum"] != _checksum(arrays, envelope["header"]):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
-    except OSError as error:
-        raise DamagedFileError(f"Cannot read {path}: {error.strerror}.") from None
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
         raise DamagedFileError(f"{path} is damaged, or is no rlrun file ({error}).") from None
     header = envelope["header"]
@@ -81,6 +88,8 @@ def read(path: Path, kind: str, settings: Header | None = None) -> tuple[Arrays,
             header["config"] = migration.settings(header["config"])
         if kind == "checkpoint" and settings:
             arrays = migration.state(arrays, settings)
+            if made_with := header.get("made_with"):
+                made_with["settings"] = migration.settings(made_with["settings"])
     return arrays, header
 
 

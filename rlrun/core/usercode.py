@@ -1,16 +1,18 @@
 """Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
 
-import importlib.util
+import importlib
 import inspect
+import itertools
 import sys
 import sysconfig
-import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
+from rlrun.core import userfile
 from rlrun.core.errors import InputError, suggest, summarize
 
 IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
@@ -47,7 +49,8 @@ def _name_of(target: Any) -> str:
     file = module and module.__name__ != "__main__" and getattr(module, "__file__", None)
     if not (module and file) or vars(module).get(name) is not target:
         return IN_MEMORY + name
-    return f"{module.__name__ if module.__package__ else Path(file).resolve()}:{name}"
+    is_packaged = module.__package__ and not module.__name__.startswith(userfile.PREFIX)
+    return f"{module.__name__ if is_packaged else Path(file).resolve()}:{name}"
 
 
 def split(reference: str) -> tuple[Path, str] | None:
@@ -112,7 +115,7 @@ def load(reference: str) -> Any:
         module = _import(parts[0].resolve()) if parts else importlib.import_module(source)
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Importing {source} failed. {summarize(error)}") from error
     if not callable(getattr(module, name, None)):
         own = (
@@ -132,20 +135,15 @@ def imported() -> set[Path]:
     }
 
 
+def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path, Path]:
+    """All that has been imported from `folder` or those of these files, with its path in there."""
+    folders = [parts[0].parent for name in references if (parts := split(name or ""))]
+    folders += [Path(folder)] if folder else []
+    pairs = itertools.product(sorted(imported()), folders)
+    return {file: file.relative_to(home) for file, home in pairs if file.is_relative_to(home)}
+
+
 def _import(file: Path) -> ModuleType:
-    # A name of its own, so that a file called `random.py` or `env.py` displaces nothing.
-    name = f"rlrun_user_{zlib.crc32(bytes(file)):08x}"
-    if name in sys.modules:
-        return sys.modules[name]
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
-    look_in(str(file.parent))  # It may import its siblings.
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception:
-        del sys.modules[name]
-        raise
-    return module
+    return importlib.import_module(userfile.name_for(file))

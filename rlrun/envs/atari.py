@@ -1,34 +1,36 @@
 """Atari games with the usual preprocessing, one at a time or as ALE's own vector."""
 
-import sys
+import importlib
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rlrun.core.errors import InputError
+from rlrun.envs import registry
 
 _SKIP = 4
 # The arguments that mean the same to a single game and to the vector.
 COMMON_ARGUMENTS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
-def single(env_id: str, arguments: dict[str, Any], size: int) -> Any:
-    _quiet_ale(env_id)
-    game = gym.make(env_id, disable_env_checker=True, **{"frameskip": 1} | arguments)
+def single(registered: EnvSpec, arguments: dict[str, Any], size: int) -> Any:
+    _quiet_ale(registered)
+    game = gym.make(registered, disable_env_checker=True, **{"frameskip": 1} | arguments)
     simulator = gym.wrappers.AtariPreprocessing(game, frame_skip=_SKIP, screen_size=size)
     simulator.metadata = game.metadata | {"render_fps": 60 / _SKIP}
     return simulator
 
 
-def vector(env_id: str, copies: int, arguments: dict[str, Any], size: int) -> Any:
+def vector(registered: EnvSpec, copies: int, arguments: dict[str, Any], size: int) -> Any:
     """The same task. ALE's defaults would clip the scores, stack frames and press fire."""
-    _quiet_ale(env_id)
+    _quiet_ale(registered)
     if limit := arguments.pop("max_episode_steps", None):
         arguments["max_num_frames_per_episode"] = limit * _SKIP
     same: dict[str, Any] = {"img_height": size, "img_width": size, "stack_num": 1}
     same |= {"frameskip": _SKIP, "reward_clipping": False, "use_fire_reset": False}
-    return _Frames(gym.make_vec(env_id, copies, **same | arguments))
+    return _Frames(gym.make_vec(registered, copies, **same | arguments))
 
 
 class _Frames(gym.vector.VectorWrapper[Any, Any, Any, Any, Any]):
@@ -42,8 +44,10 @@ class _Frames(gym.vector.VectorWrapper[Any, Any, Any, Any, Any]):
         self.single_observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
 
 
-def _quiet_ale(env_id: str) -> None:
-    if "ale_py" not in sys.modules:
-        raise InputError(f"obs.atari is for Atari games, and {env_id} is not one. Remove it.")
-    ale = sys.modules["ale_py"]
+def _quiet_ale(registered: EnvSpec) -> None:
+    if not registry.home(registered).startswith("ale_py"):
+        raise InputError(
+            f"obs.atari is for Atari games, and {registered.id} is not one. Remove it."
+        )
+    ale = importlib.import_module("ale_py")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)

@@ -3,14 +3,17 @@
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.spec import MASK, Arrays, first_false
+from rlrun.core.seeds import seed_globals
+from rlrun.core.spec import MASK, MASK_KEYS, Arrays, first_false
+from rlrun.envs import simulators
+from rlrun.envs.layers import LastingState, mask_method
 from rlrun.envs.task import Task
 
 Episode = dict[str, float]
@@ -31,6 +34,10 @@ class Rows(NamedTuple):
         return self._replace(copies=first + self.copies[wanted], columns=columns)
 
 
+def as_info(info: Any) -> Mapping[Any, Any]:
+    return info if isinstance(info, Mapping) else {}
+
+
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
     """The copy of each row, and the columns: copy by copy, each in the order of `pieces`."""
     copies = np.concatenate([rows.copies for rows in pieces])
@@ -48,20 +55,22 @@ class EnvBatch(ABC):
 
     # One simulator holds all the copies. It is seeded as a whole, and resets each of them itself.
     is_vector: bool
-    simulator: Any  # The first, or the only one.
 
-    def __init__(self, task: Task, count: int, heartbeat: Heartbeat | None) -> None:
+    def __init__(
+        self, task: Task, members: list[Any], count: int, heartbeat: Heartbeat | None
+    ) -> None:
+        self.members, self.simulator = members, members[0]
+        self.lasting = [LastingState(member) for member in members]
         self.count, self.idle = count, list(range(count))
         self.finished: list[tuple[int, Episode]] = []  # By copy, for the caller to take.
         self._config, self._spec = config, spec = task.config, task.spec
-        # The first reset counts as start-up, which may take any time.
-        self._watch = Heartbeat.unwatched()
-        self._watch_once_started = heartbeat or self._watch
+        self._watch, self._fresh = heartbeat or Heartbeat.unwatched(), set(range(len(members)))
         self._limit, self._all = config.max_episode_steps, np.arange(count)
         self._t, self._started = np.zeros(count, "int32"), np.zeros(count)
         self._returns = np.zeros((count, spec.reward_size))
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
-        self._masked = bool(spec.of_kind("mask"))
+        self._masked = bool(spec.mask)
+        self._mask_methods = [mask_method(member) for member in members if spec.mask]
         self._checked = [leaf for leaf in spec.leaves if leaf.is_float or leaf.counts]
         self._never = np.zeros(count, bool)  # Shared by all rows that end no episode.
         self._opening = {
@@ -84,11 +93,13 @@ class EnvBatch(ABC):
         """
 
     @abstractmethod
-    def close(self) -> None: ...
-
-    @abstractmethod
     def _numbers(self, copy: int) -> Episode:
         """The last value in this episode of each number in `info`."""
+
+    def close(self) -> None:
+        for member in self.members:
+            simulators.close(member)
+            self._watch.beat()
 
     def abandon(self) -> None:
         """Leave every copy idle, wherever its episode is."""
@@ -124,10 +135,24 @@ class EnvBatch(ABC):
                 mask[rows.copies] = rows.columns[MASK]
         return self._spec.action.sample(rng, self.count, mask)
 
+    def _reset_member(self, member: int, seed: int) -> tuple[Any, Any]:
+        seed_globals(seed)
+        with self._watch.starting() if member in self._fresh else self._watch:
+            observation, info = self.members[member].reset(seed=seed)
+        self._fresh.discard(member)
+        return observation, as_info(info)
+
+    def _given_mask(self, member: int, observation: Any, info: Any) -> Any:
+        assert self._spec.mask is not None
+        if self._spec.mask.path:
+            return self._spec.mask.find(observation)
+        if key := next(filter(info.__contains__, MASK_KEYS), None):
+            return info[key]
+        return (method := self._mask_methods[member]) and method()
+
     def _opened(self, copies: np.ndarray, leaves: Arrays) -> Rows:
         self._t[copies], self._returns[copies], self._started[copies] = 0, 0, (now := time.time())
         self._check(copies, leaves)
-        self._watch = self._watch_once_started
         blanks = {name: values[: len(copies)] for name, values in self._opening.items()}
         return Rows(copies, leaves | blanks, True, now)
 

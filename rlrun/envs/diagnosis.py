@@ -5,22 +5,22 @@ import re
 import time
 import warnings
 from collections.abc import Iterable
-from contextlib import closing
-from functools import reduce
-from operator import getitem
+from typing import Any
 
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlrun.core.errors import summarize
+from rlrun.core.errors import InputError, summarize
+from rlrun.core.process_state import preserved
 from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Rows
+from rlrun.envs.batch import EnvBatch, Rows, join
 from rlrun.envs.camera import Camera
-from rlrun.envs.opening import around, open_batch
+from rlrun.envs.cautions import is_blank
+from rlrun.envs.opening import around
 from rlrun.envs.probe import trying
 from rlrun.envs.task import Task
 
-_COMPARED_STEPS, _STEPS_SIDE_BY_SIDE = 100, 10
+_COMPARED_STEPS, _STEPS_SIDE_BY_SIDE, _STEPS_OF_A_PAST = 100, 10, 50_000
 # What gymnasium advises against, and rlrun serves all the same.
 _HARMLESS = (
     "infinity|symmetric and normalized|not having a spec|unconventional|render_fps"
@@ -39,17 +39,45 @@ def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
     return steps / elapsed, [int(episode["length"]) for _, episode in envs.finished]
 
 
-def seeds_repeat(task: Task) -> bool:
-    """Whether a new environment repeats what one with another past does, as a resume needs."""
+def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
+    """What a new environment does otherwise than one with a past, which spoils a resume."""
 
-    def trace(envs: EnvBatch, seed: int) -> list[bytes]:
-        return _content(itertools.islice(envs.play_at_random(seed), _COMPARED_STEPS))
+    def trace(envs: EnvBatch) -> dict[str, Any]:
+        envs.abandon()
+        pieces = list(itertools.islice(envs.play_at_random(0), _COMPARED_STEPS))
+        episodes = [episode for _, episode in envs.finished] + [envs.summary(0)]
+        keys = {key for each in episodes for key in each} - {"return", "length", "duration"}
+        parts = {
+            name: values.tobytes() for name, values in join(pieces)[1].items() if name != "time"
+        }
+        return parts | {
+            f"info[{key!r}]": [each.get(key) for each in episodes] for key in sorted(keys)
+        }
 
     with trying(task.config) as simulator:
-        trace(used := around(task, simulator), 1000)
-        after_another = trace(used, 0)
+        used, started = around(task, simulator), time.perf_counter()
+        for _ in itertools.islice(used.play_at_random(1000), _STEPS_OF_A_PAST):
+            if time.perf_counter() - started > seconds:
+                break
+        lasting, after_a_past = used.lasting[0].read(), trace(used)
     with trying(task.config) as simulator:
-        return trace(around(task, simulator), 0) == after_another
+        (new := around(task, simulator)).lasting[0].restore(lasting)
+        afresh = trace(new)
+    return next((name for name in after_a_past if after_a_past[name] != afresh.get(name)), None)
+
+
+def trouble_side_by_side(task: Task) -> str | None:
+    """Why two instances cannot live at once, as an actor's and the evaluator's do."""
+    with trying(task.config) as first:
+        try:
+            with trying(task.config, index=1) as second:
+                if simulators.is_vector(first) or not copies_interfere(around(task, first, second)):
+                    return None
+        except InputError as error:
+            return f"A second instance failed beside the first. {error}"
+    return (
+        "An episode changes when another instance plays, as with a shared simulator or generator."
+    )
 
 
 def copies_interfere(envs: EnvBatch) -> bool:
@@ -58,12 +86,15 @@ def copies_interfere(envs: EnvBatch) -> bool:
     def trace(seeds: dict[int, int]) -> list[bytes]:
         rng, own = np.random.default_rng(0), list[Rows]()
         envs.abandon()
+        for lasting, state in zip(envs.lasting, initial, strict=True):
+            lasting.restore(state)
         rows = envs.reset(seeds)
         while len(own) < _STEPS_SIDE_BY_SIDE and 0 not in envs.idle:
             (rows,) = envs.step(envs.random_actions(rng, rows))
             own.append(rows.select(rows.copies == 0, 0))
         return _content(own)
 
+    initial = [lasting.read() for lasting in envs.lasting]
     return trace({0: 0}) != trace({0: 0, 1: 1})
 
 
@@ -73,11 +104,13 @@ def _content(pieces: Iterable[Rows]) -> list[bytes]:
 
 def rendering(task: Task) -> str:
     try:
-        with closing(open_batch(task, [0], render=True)) as envs:
-            envs.reset({0: 0})
-            Camera(envs.simulator, 64, view=task.config.obs.camera).frame()
-    except Exception as error:
-        return f"no. {summarize(error).removeprefix('InputError: ')}"
+        with trying(task.config, render=True) as simulator:
+            played = around(task, simulator).play_at_random(0)
+            camera = Camera(simulator, 64, view=task.config.obs.camera)
+            if all(is_blank(camera.frame()) for _ in itertools.islice(played, _STEPS_SIDE_BY_SIDE)):
+                return "only blank frames"
+    except InputError as error:
+        return f"no. {error}"
     return "yes"
 
 
@@ -87,7 +120,7 @@ def misfits(task: Task) -> list[str]:
         observation, space = simulator.reset(seed=0)[0], simulators.spaces_of(simulator)[0]
     found = []
     for leaf in task.spec.of_kind("continuous"):
-        value, part = (reduce(getitem, leaf.path or (), whole) for whole in (observation, space))
+        value, part = leaf.find(observation), leaf.find(space)
         if isinstance(value, np.ndarray):
             if not np.can_cast(value.dtype, leaf.dtype):
                 found.append(
@@ -99,6 +132,7 @@ def misfits(task: Task) -> list[str]:
     return found
 
 
+@preserved()
 def breaches(task: Task) -> list[str]:
     """What gymnasium's own checker finds, which is for single environments."""
     simulator, found = simulators.build(task.config), []
@@ -106,7 +140,7 @@ def breaches(task: Task) -> list[str]:
         try:
             inner = getattr(simulator, "unwrapped", simulator)
             check_env(inner, skip_render_check=True, skip_close_check=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             found.append(summarize(error).removeprefix("AssertionError: "))
         finally:
             simulators.close(simulator)

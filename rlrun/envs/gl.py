@@ -1,9 +1,13 @@
 """Finding an OpenGL back end with which MuJoCo can render here."""
 
+import functools
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+VARIABLE = "MUJOCO_GL"
 _PROBE = """
 import mujoco
 model = mujoco.MjModel.from_xml_string("<mujoco/>")
@@ -17,13 +21,33 @@ ADVICE = (
 )
 
 
-def choose_backend() -> None:
-    """Set MUJOCO_GL, unless the user has. It must happen before MuJoCo's renderers are imported."""
-    if os.environ.get("MUJOCO_GL") or sys.platform != "linux":
-        return
-    platform = os.environ.get("PYOPENGL_PLATFORM")
+@contextmanager
+def ready_for_mujoco() -> Iterator[None]:
+    """Choose a back end if MuJoCo is imported in here, or has been. Later would be too late."""
+    if "mujoco" in sys.modules:
+        _choose_backend()
+    sys.meta_path.insert(0, watcher := _ImportWatcher())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)
+
+
+class _ImportWatcher:
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in ("mujoco", "dm_control"):
+            _choose_backend()
+
+
+def _choose_backend() -> None:
+    if not os.environ.get(VARIABLE) and sys.platform == "linux":
+        os.environ[VARIABLE] = _first_working(os.environ.get("PYOPENGL_PLATFORM"))
+
+
+@functools.cache
+def _first_working(platform: str | None) -> str:
     candidates = [platform] if platform in ("egl", "osmesa") else ["egl", "osmesa", "glfw"]
-    os.environ["MUJOCO_GL"] = next(filter(_works, candidates), "disable")
+    return next(filter(_works, candidates), "disable")
 
 
 def is_missing() -> bool:

@@ -1,9 +1,10 @@
 """From a task to a batch of its environments, of whichever kind its simulator is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, Literal
 
+from rlrun.config.schema import Config
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import seed_globals
 from rlrun.envs import simulators
@@ -13,19 +14,35 @@ from rlrun.envs.task import Task
 from rlrun.envs.vector import Vector
 
 
+def index_of(config: Config, role: Literal["evaluator", "recorder", "hindsight"]) -> int:
+    """Its first number for `env_index_arg`. Before them come the actors', by ring."""
+    if config.env_exclusive:
+        return 0
+    evaluator = config.actors.count * config.actors.envs
+    recorder = evaluator + min(config.eval.envs, config.eval.episodes)
+    return {"evaluator": evaluator, "recorder": recorder, "hindsight": recorder + 1}[role]
+
+
 def open_batch(
-    task: Task, seeds: Sequence[int], heartbeat: Heartbeat | None = None, render: bool = False
+    task: Task,
+    seeds: Sequence[int],
+    heartbeat: Heartbeat | None = None,
+    render: bool = False,
+    first_index: int = 0,
+    stop_after: Callable[[], bool] = lambda: False,
 ) -> EnvBatch:
     """A copy for each of `seeds`, which the global generators get before it is built."""
     members: list[Any] = []
     with ExitStack() as on_failure:
-        for seed in seeds:
+        for index, seed in enumerate(seeds, first_index):
             seed_globals(seed)
-            members.append(simulators.build(task.config, render, len(seeds)))
+            with (heartbeat or Heartbeat.unwatched()).starting():
+                members.append(simulators.build(task.config, render, len(seeds), index))
             on_failure.callback(simulators.close, members[-1])
-            if simulators.is_vector(members[0]):
+            if simulators.is_vector(members[0]) or stop_after():
                 break
-        batch = around(task, *members, heartbeat=heartbeat)
+        with (heartbeat or Heartbeat.unwatched()).starting():
+            batch = around(task, *members, heartbeat=heartbeat)
         on_failure.pop_all()
     return batch
 

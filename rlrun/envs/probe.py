@@ -1,19 +1,24 @@
 """Trying an environment once, before any worker starts, to learn its spec or refuse it."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
 from rlrun.config.schema import Config, OnPolicyConfig
+from rlrun.core import usercode
 from rlrun.core.errors import InputError, RunError, summarize
+from rlrun.core.process_state import preserved
 from rlrun.core.seeds import Stream, derive, generator, seed_globals
-from rlrun.core.spec import MASK, PIXELS, ActionSpec, Arrays, Leaf, Spec, as_array
-from rlrun.envs import pool, simulators, spaces
+from rlrun.core.spec import MASK, MASK_KEYS, PIXELS, ActionSpec, Arrays, Leaf, Spec, as_array
+from rlrun.envs import cautions, gl, pool, registry, simulators, spaces
+from rlrun.envs.batch import as_info
+from rlrun.envs.layers import mask_method
 from rlrun.envs.opening import around
 from rlrun.envs.task import Task
 from rlrun.envs.vector import Vector
@@ -32,22 +37,33 @@ class Probe(NamedTuple):
 
 
 @contextmanager
-def trying(config: Config, render: bool = False) -> Iterator[Any]:
-    """A simulator, whose failures at this stage count as bad input."""
-    seed_globals(derive(config.seed, Stream.PROBE))
-    simulator = simulators.build(config, render, config.actors.envs)
-    try:
-        yield simulator
-    except InputError:
-        raise
-    except RunError as error:
-        raise InputError(str(error)) from error
-    except Exception as error:
-        if "expected 5, got 4" in str(error):  # Raised by a wrapper or by Singles.
-            raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
-        raise InputError(f"{config.env} failed when tried. {summarize(error)}") from error
-    finally:
-        simulators.close(simulator)
+def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any]:
+    """A simulator, which leaves this process as it was. Its failures count as bad input."""
+    with preserved(lasting=[gl.VARIABLE]):
+        seed_globals(derive(config.seed, Stream.PROBE))
+        simulator = simulators.build(config, render, config.actors.envs, index)
+        try:
+            yield simulator
+        except InputError:
+            raise
+        except RunError as error:
+            raise InputError(str(error)) from error
+        except (Exception, SystemExit) as error:
+            if "expected 5, got 4" in str(error):  # Raised by a wrapper or by Singles.
+                raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
+            raise InputError(f"{config.env} failed when tried. {summarize(error)}") from error
+        finally:
+            simulators.close(simulator)
+
+
+def with_registration(config: Config) -> Config:
+    """With an id's registration in person, for workers have not run the script that made it."""
+    with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
+        if not isinstance(found := simulators.locate(config), EnvSpec):
+            return config
+        reference = usercode.refer_to(registry.portable(found), str(config.env))
+    package = None if ":" in config.env else registry.foreign_package(found)
+    return replace(config, env=reference, env_package=config.env_package or package)
 
 
 def probe_actions(config: Config) -> ActionSpec:
@@ -55,33 +71,63 @@ def probe_actions(config: Config) -> ActionSpec:
         return spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
 
 
-def probe(config: Config, render: bool = False) -> Probe:
+def probe(config: Config, render: bool = False, known: Spec | None = None) -> Probe:
+    """A stored run has a `known` spec, and keeps the way in which it read the environment."""
     seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
+    sockets = cautions.sockets()
     with trying(config, render) as simulator:
         is_vector = simulators.is_vector(simulator)
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
         leaves, notices = _leaves(config, simulator)
         notices += _check_vector(config, simulator) if is_vector else []
         info = _first_reset(config.env, simulator, seed)
-        if MASK in info and not action.continuous:
-            if config.action_repeat > 1:
-                raise InputError(
-                    "A repeated action could break the next mask. Set action_repeat=1."
-                )
-            leaves += (Leaf(MASK, "mask", (sum(action.counts),), "bool"),)
+        if not action.continuous and (known is None or known.mask):
+            leaves = _with_mask(leaves, action, simulator, info, known)
         prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
-        spec = Spec(leaves, action, 1, config.obs.frame_stack or 1, prev_actions)
+        spec = Spec(_as_known(leaves, known), action, 1, config.obs.frame_stack or 1, prev_actions)
         envs = around(Task(config, spec), simulator)
         row = envs.reset({0: seed}).columns
         actions = action.sample(rng, envs.count, row.get(MASK))
         native = envs.native(actions) if isinstance(envs, Vector) else action.decode(actions)[0]
-        _, reward, _, _, _ = simulator.step(native)
-    parts = max(1, np.size(as_array(reward)) // envs.count)
-    if config.reward_weights and len(config.reward_weights) != parts:
+        _, reward, _, _, info = simulator.step(native)
+        if not (action.continuous or spec.mask) and (known is None or known.mask):
+            spec = replace(
+                spec, leaves=_with_mask(spec.leaves, action, simulator, as_info(info), known)
+            )
+        spec = replace(spec, reward_size=max(1, np.size(as_array(reward)) // envs.count))
+        envs = around(Task(config, spec), simulator)
+        for lasting in envs.lasting:
+            lasting.read()  # To refuse now what could not be stored later.
+        notices += cautions.cautions(config, spec, envs, row, sockets)
+    if spec.mask and config.action_repeat > 1:
+        raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
+    if config.reward_weights and len(config.reward_weights) != spec.reward_size:
         raise InputError(
-            f"reward_weights has {len(config.reward_weights)} values, and the reward has {parts}."
+            f"reward_weights has {len(config.reward_weights)} values, "
+            f"and the reward has {spec.reward_size}."
         )
-    return Probe(replace(spec, reward_size=parts), row, notices, envs.count if is_vector else None)
+    return Probe(spec, row, notices, envs.count if is_vector else None)
+
+
+def _with_mask(
+    leaves: tuple[Leaf, ...], action: ActionSpec, simulator: Any, info: Any, known: Spec | None
+) -> tuple[Leaf, ...]:
+    """If the observation, `info` or a method gives one."""
+    mask = Leaf(MASK, "mask", (sum(action.counts),), "bool")
+    inside = [x for x in leaves if x.path and x.path[-1] in MASK_KEYS and x.size == mask.size]
+    if inside and not (known and known.mask and not known.mask.path):
+        others = tuple(leaf for leaf in leaves if leaf != inside[0])
+        return (*(others or leaves), replace(mask, path=inside[0].path))
+    has_one = any(key in info for key in MASK_KEYS) or mask_method(simulator)
+    return (*leaves, mask) if has_one else leaves
+
+
+def _as_known(leaves: tuple[Leaf, ...], known: Spec | None) -> tuple[Leaf, ...]:
+    """An earlier version took some images for vectors."""
+    vectors = {(x.name, x.shape, x.dtype): x for x in known.of_kind("continuous")} if known else {}
+    return tuple(
+        vectors.get((x.name, x.shape, x.dtype), x) if x.kind == "image" else x for x in leaves
+    )
 
 
 def _check_vector(config: Config, simulator: Any) -> list[str]:
@@ -110,7 +156,7 @@ def _check_vector(config: Config, simulator: Any) -> list[str]:
 
 def _is_users(config: Config) -> bool:
     """As against one that rlrun makes from an id, and so can give a time limit."""
-    return not config.env.startswith(pool.PREFIX) and callable(simulators.locate(config))
+    return callable(simulators.locate(config))
 
 
 def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]]:
@@ -124,13 +170,15 @@ def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]
     return leaves, [f"{name} is text, and is left out." for name in texts]
 
 
-def _first_reset(name: str, simulator: Any, seed: int) -> dict[str, Any]:
+def _first_reset(name: str, simulator: Any, seed: int) -> Mapping[Any, Any]:
     inner = getattr(simulator, "unwrapped", simulator)
     try:
         inspect.signature(inner.reset).bind_partial(seed=seed)
     except TypeError:
         raise InputError(_OLD_API.format(name, "reset takes no seed")) from None
     result = simulator.reset(seed=seed)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+    if not (
+        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
+    ):
         raise InputError(_OLD_API.format(name, "reset does not return two values"))
-    return result[1]
+    return as_info(result[1])

@@ -3,55 +3,47 @@
 import copy
 import dataclasses
 import importlib
-import importlib.util
 import inspect
-import io
 import os
 import sys
 import types
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stderr, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-import rlrun.envs.bundled  # noqa: F401  (registers its environments)
 from rlrun.config.schema import Config
 from rlrun.core import usercode
-from rlrun.core.errors import InputError, suggest, summarize
+from rlrun.core.errors import InputError, summarize
 from rlrun.core.machine import cpu_allowance
-from rlrun.envs import atari, gl, pool
+from rlrun.core.process_state import as_if_imported_anew
+from rlrun.envs import atari, gl, pool, registry
 from rlrun.envs.control_suite import ControlTask
 
-# Packages that register their environments when imported, tried when an id is unknown.
-_PLUGINS = {"ale_py": "atari", "gymnasium_robotics": "robotics"}
-_NO_OPENGL = (
-    "gymnasium.envs.classic",
-    "gymnasium.envs.box2d",
-    "gymnasium.envs.toy",
-    "ale_py",
-    "rlrun.",
-)
+_CONTROL_SUITE = "dmc/"
 
 
-def build(config: Config, render: bool = False, copies: int = 1) -> Any:
+def build(config: Config, render: bool = False, copies: int = 1, index: int = 0) -> Any:
     """An object with gymnasium's interface, or an InputError that says why there is none.
 
-    A batched simulator is asked for `copies`. Any other is a single environment.
+    A batched simulator is asked for `copies`. `index` is for `env_index_arg`.
     """
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    for driver in ("SDL_AUDIODRIVER", "SDL_VIDEODRIVER"):
-        os.environ.setdefault(driver, "dummy")  # Frames are drawn in memory.
-    try:
-        simulator = _construct(config, render or bool(config.obs.pixels), copies)
-    except InputError:
-        raise
-    except Exception as error:
-        advice = " Check env_args." if isinstance(error, TypeError) else ""
-        raise InputError(f"Could not create {config.env}. {summarize(error)}{advice}") from error
+    if name := config.env_index_arg:
+        numbered = config.env_args | {name: config.env_args.get(name, 0) + index}
+        config = dataclasses.replace(config, env_args=numbered)
+    with creating(config):
+        render = render or bool(config.obs.pixels)
+        try:
+            simulator = _construct(config, render, copies)
+        except TypeError as error:  # Settings have only lists, and some constructors need tuples.
+            with_tuples = dataclasses.replace(config, env_args=_with_tuples(config.env_args))
+            if "list" not in str(error) or with_tuples.env_args == config.env_args:
+                raise
+            simulator = _construct(with_tuples, render, copies)
     if hasattr(simulator, "step_wait") and not is_vector(simulator):
         raise InputError(
             f"{config.env} is a VecEnv of Stable-Baselines3's kind. Give one environment and set "
@@ -65,8 +57,21 @@ def build(config: Config, render: bool = False, copies: int = 1) -> Any:
     return simulator
 
 
+@contextmanager
+def creating(config: Config) -> Iterator[None]:
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        advice = " Check env_args." if isinstance(error, TypeError) else ""
+        raise InputError(f"Could not create {config.env}. {summarize(error)}{advice}") from error
+
+
 def close(simulator: Any) -> None:
-    with suppress(Exception):  # Many have no `close`, or one that fails if nothing was rendered.
+    # Many have no `close`, or one that fails if nothing was rendered.
+    with suppress(Exception, SystemExit):
         simulator.close()
 
 
@@ -86,98 +91,100 @@ def autoreset_mode(simulator: Any) -> AutoresetMode | None:
     return AutoresetMode(mode) if mode else None
 
 
+def locate(config: Config) -> Callable[..., Any] | EnvSpec | None:
+    """The class, factory or registration that `env` names. None for dm_control and EnvPool."""
+    name = config.env
+    if name.startswith((_CONTROL_SUITE, pool.PREFIX)):
+        return None
+    brought = name.target if isinstance(name, usercode.Reference) else None
+    if not isinstance(brought, EnvSpec) and (
+        brought or name.startswith(usercode.IN_MEMORY) or usercode.split(name)
+    ):
+        with gl.ready_for_mujoco(), as_if_imported_anew(name.rpartition(":")[0]):
+            return usercode.load(name)
+    module_name, _, env_id = name.rpartition(":")
+    if module_name := module_name or config.env_package or "":
+        usercode.look_in(config.env_folder or usercode.module_folder(f"{module_name}:"))
+        with gl.ready_for_mujoco(), as_if_imported_anew(module_name):
+            module = importlib.import_module(module_name)
+        if not registry.lookup(env_id) and callable(getattr(module, env_id, None)):
+            return getattr(module, env_id)
+    return brought or registry.find(env_id)
+
+
 def _construct(config: Config, render: bool, copies: int) -> Any:
-    name, arguments = config.env, copy.deepcopy(config.env_args)
-    limit: dict[str, Any] = (
-        {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-    )
+    name, arguments, limit = config.env, copy.deepcopy(config.env_args), _limit(config)
     if name.startswith(pool.PREFIX):
         drawn = {"render_mode": "rgb_array"} if render else {}
         return pool.Pool(name, copies, **_threads(config, copies) | drawn | arguments | limit)
-    if name.startswith("dmc/"):
-        gl.choose_backend()
-        return ControlTask(name, **({"time_limit": float("inf")} if limit else {}) | arguments)
-    if render and not (name.startswith("ALE/") or _entry_point(name).startswith(_NO_OPENGL)):
-        gl.choose_backend()
     source = locate(config)
-    if not isinstance(source, str):
+    # gymnasium's own environments choose their OpenGL when they first draw, if ever.
+    is_gymnasiums = isinstance(source, EnvSpec) and registry.home(source).startswith("gymnasium")
+    if is_gymnasiums and render:  # They draw in memory, and SDL would complain of no display.
+        os.environ.update(
+            {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy", **os.environ}
+        )
+    with gl.ready_for_mujoco() if render or not is_gymnasiums else nullcontext():
+        if source is None:
+            return ControlTask(name, **({"time_limit": float("inf")} if limit else {}) | arguments)
+        if isinstance(source, EnvSpec):
+            return _make(source, config, render, copies)
         return _call(source, config, render, copies)
-    _mend_robotics()
-    if "mujoco" in sys.modules or ".mujoco." in _entry_point(source):
-        importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)
-    if render:
-        arguments["render_mode"] = "rgb_array"
+
+
+def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
+    arguments, limit = copy.deepcopy(config.env_args), _limit(config)
+    drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(render_mode|out of date|latest versioned|Autoreset)")
+        _prepare_mujoco(source)
         if _takes_vector(config, source, render):
-            if _entry_point(source).startswith("ale_py"):
+            if registry.home(source).startswith("ale_py"):
                 arguments = _threads(config, copies) | arguments
             if config.obs.atari:
                 return atari.vector(source, copies, arguments | limit, config.obs.size)
-            return gym.make_vec(source, copies, "vector_entry_point", **arguments | limit)
-        if limit:
-            arguments["max_episode_steps"] = -1  # Ours replaces the registered limit.
+            return gym.make_vec(source, copies, "vector_entry_point", **arguments | drawn | limit)
+        if render:
+            _check_draws(source)
+        arguments |= drawn | ({"max_episode_steps": -1} if limit else {})  # Ours replaces its own.
         if config.obs.atari:
             return atari.single(source, arguments, config.obs.size)
         # The wrapper that enforces a reset first costs a twentieth of a cheap step.
-        registered = dataclasses.replace(_registered(source), order_enforce=False)
-        return gym.make(registered, disable_env_checker=True, **arguments)
+        unchecked = dataclasses.replace(source, order_enforce=False, disable_env_checker=True)
+        return gym.make(unchecked, **arguments)
 
 
-def _takes_vector(config: Config, env_id: str, render: bool) -> bool:
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
+
+
+def _limit(config: Config) -> dict[str, Any]:
+    return {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+
+
+def _takes_vector(config: Config, registered: EnvSpec, render: bool) -> bool:
     """A video comes from the single environment, where an id has both."""
-    registered, asked = _registered(env_id), config.actors.vectorize
-    if asked == "auto":  # Only where it is known to be the same task.
+    if (asked := config.actors.vectorize) == "auto":  # Only where it is known to be the same task.
         is_plain = config.action_repeat == 1 and not (config.obs.pixels or config.max_episode_steps)
         asked = is_plain and config.obs.atari and config.env_args.keys() <= atari.COMMON_ARGUMENTS
     is_offered = asked and registered.vector_entry_point
     return not registered.entry_point or bool(is_offered and (config.obs.pixels or not render))
 
 
+def _check_draws(registered: EnvSpec) -> None:
+    point: Any = registered.entry_point
+    creator = gym.envs.registration.load_env_creator(point) if isinstance(point, str) else point
+    metadata = getattr(creator, "metadata", None)
+    modes = metadata.get("render_modes") if isinstance(metadata, dict) else None
+    if modes and "rgb_array" not in modes:
+        raise InputError(f"The environment does not render: it has {modes}, and no rgb_array.")
+
+
 def _threads(config: Config, copies: int) -> dict[str, Any]:
     """Left alone, every actor would start a thread for each core of the host."""
     return {"num_threads": max(1, min(copies, cpu_allowance() // config.actors.count))}
-
-
-def locate(config: Config) -> Callable[..., Any] | str:
-    """The class or factory that `env` names, or its id in gymnasium's registry."""
-    name = config.env
-    is_object = isinstance(name, usercode.Reference) or name.startswith(usercode.IN_MEMORY)
-    if is_object or usercode.split(name):
-        return usercode.load(name)
-    module_name, _, env_id = name.rpartition(":")
-    if module_name:
-        usercode.look_in(config.env_folder or usercode.module_folder(name))
-        module = importlib.import_module(module_name)
-        if not _is_registered(env_id) and callable(getattr(module, env_id, None)):
-            return getattr(module, env_id)
-    missing = []
-    for plugin, extra in _PLUGINS.items():
-        if _is_registered(env_id):
-            break
-        if importlib.util.find_spec(plugin):
-            with redirect_stderr(io.StringIO()):  # Every worker would repeat its release notes.
-                importlib.import_module(plugin)
-        else:
-            missing.append(extra)
-    if not _is_registered(env_id):
-        extras = f" Some need rlrun's {' or '.join(missing)} extra." if missing else ""
-        raise InputError(f"There is no environment {name}. {suggest(env_id, gym.registry)}{extras}")
-    return env_id
-
-
-def _is_registered(env_id: str) -> bool:
-    return env_id in gym.registry or any(key.startswith(f"{env_id}-v") for key in gym.registry)
-
-
-def _registered(env_id: str) -> EnvSpec:
-    """Of the newest version, if the id has none."""
-    versions = (each for each in gym.registry.values() if each.id.startswith(f"{env_id}-v"))
-    return gym.registry.get(env_id) or max(versions, key=lambda each: each.version or 0)
-
-
-def _entry_point(env_id: str) -> str:
-    return str(gym.registry[env_id].entry_point) if env_id in gym.registry else ""
 
 
 def _call(factory: Callable[..., Any], config: Config, render: bool, copies: int) -> Any:
@@ -204,6 +211,14 @@ def _call(factory: Callable[..., Any], config: Config, render: bool, copies: int
     return simulator
 
 
+def _prepare_mujoco(registered: EnvSpec) -> None:
+    home = registry.home(registered)
+    if "mujoco" in sys.modules or ".mujoco." in home or home.startswith("gymnasium_robotics"):
+        importlib.import_module("mujoco").set_mju_user_warning(_report_mujoco_warning)
+    if home.startswith("gymnasium_robotics") or "gymnasium_robotics" in sys.modules:
+        _mend_robotics()
+
+
 def _report_mujoco_warning(message: str) -> None:
     if "deprecated" not in message:  # Every worker would say so of gymnasium's own models.
         print(f"MuJoCo: {message}", file=sys.stderr)
@@ -211,10 +226,8 @@ def _report_mujoco_warning(message: str) -> None:
 
 def _mend_robotics() -> None:
     """gymnasium-robotics compares joint types with an enum; since MuJoCo 3.12, in vain."""
-    helpers: Any = sys.modules.get("gymnasium_robotics.utils.mujoco_utils")
-    if "gymnasium_robotics" in sys.modules and helpers is None:
-        helpers = importlib.import_module("gymnasium_robotics.utils.mujoco_utils")
-    if helpers is not None and isinstance(helpers.mujoco, types.ModuleType):
+    helpers: Any = registry.import_quietly("gymnasium_robotics.utils.mujoco_utils")
+    if isinstance(helpers.mujoco, types.ModuleType):
         joint_types = {
             name: int(kind) for name, kind in helpers.mujoco.mjtJoint.__members__.items()
         }

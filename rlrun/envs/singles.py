@@ -2,16 +2,14 @@
 
 import functools
 import math
-import numbers
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, PIXELS, Arrays, as_array
-from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Episode, Rows
+from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.camera import Camera
 from rlrun.envs.task import Task
 
@@ -22,8 +20,8 @@ class Singles(EnvBatch):
     is_vector = False
 
     def __init__(self, task: Task, members: list[Any], heartbeat: Heartbeat | None = None) -> None:
-        super().__init__(task, len(members), heartbeat)
-        self.members, self.simulator, obs = members, members[0], task.config.obs
+        super().__init__(task, members, len(members), heartbeat)
+        obs = task.config.obs
         self._cameras = [Camera(m, obs.size, obs.size, obs.camera) for m in members if obs.pixels]
         self._infos: list[dict[Any, Any]] = [{} for _ in members]
         self._steps = [member.step for member in members]
@@ -38,10 +36,10 @@ class Singles(EnvBatch):
     def reset(self, seeds: dict[int, int]) -> Rows:
         copies, leaves = sorted(seeds), self._blank_leaves(len(seeds))
         for place, copy in enumerate(copies):
-            seed_globals(seeds[copy])
-            with self._watch:
-                observation, info = self.members[copy].reset(seed=seeds[copy])
-                self._infos[copy], self._t[copy] = dict(info), 0
+            is_fresh = copy in self._fresh
+            observation, info = self._reset_member(copy, seeds[copy])
+            self._infos[copy], self._t[copy] = dict(info), 0
+            with self._watch.starting() if is_fresh else self._watch:  # It may take a frame.
                 self._read(leaves, place, copy, observation, info, 0)
         self.idle = [copy for copy in self.idle if copy not in seeds]
         return self._opened(np.array(copies), leaves)
@@ -61,8 +59,8 @@ class Singles(EnvBatch):
             for place, copy in enumerate(copies.tolist()):
                 seen, reward, terminated, truncated, info = self._steps[copy](decoded[place])
                 beat()
-                totals[place] = reward if isinstance(reward, float) else self._parts(reward)
-                if info:
+                totals[place] = reward if isinstance(reward, float) else self._parts(copy, reward)
+                if info := info if type(info) is dict else as_info(info):
                     self._infos[copy].update(info)
                 if terminated or truncated:
                     endings[place] = bool(terminated)
@@ -79,29 +77,31 @@ class Singles(EnvBatch):
             self.idle = sorted(self.idle + copies[columns["last"]].tolist())
         return [rows]
 
-    def close(self) -> None:
-        for member in self.members:
-            simulators.close(member)
-
     def _repeat(self, copy: int, action: Any) -> Any:
         total: Any = 0.0
         for _ in range(self._config.action_repeat):
             seen, reward, terminated, truncated, info = self.members[copy].step(action)
             self._watch.beat()
-            total = total + (reward if isinstance(reward, float) else self._parts(reward))
-            self._infos[copy].update(info or {})
+            total = total + (reward if isinstance(reward, float) else self._parts(copy, reward))
+            self._infos[copy].update(as_info(info))
             if terminated or truncated:
                 break
         return seen, total, terminated, truncated, info
 
     def _numbers(self, copy: int) -> Episode:
-        return {str(k): float(v) for k, v in self._infos[copy].items() if _is_number(v)}
+        numbers = ((str(key), _as_number(value)) for key, value in self._infos[copy].items())
+        return {key: number for key, number in numbers if math.isfinite(number)}
 
     def _blank_leaves(self, count: int) -> Arrays:
         return {name: np.empty((count, *shape), dtype) for name, shape, dtype in self._layout}
 
-    def _parts(self, reward: Any) -> Any:
-        parts = np.asarray(as_array(reward), float).reshape(self._spec.reward_size)
+    def _parts(self, copy: int, reward: Any) -> Any:
+        try:
+            parts = np.asarray(as_array(reward)).astype(float, casting="same_kind")
+            parts = parts.reshape(self._spec.reward_size)
+        except (TypeError, ValueError):
+            wanted = f"{size} numbers" if (size := self._spec.reward_size) > 1 else "a number"
+            raise self._fault(copy, f"gave the reward {reward!r:.80}, not {wanted}", 1) from None
         return parts if len(parts) > 1 else float(parts[0])
 
     def _read(
@@ -114,13 +114,20 @@ class Singles(EnvBatch):
             observation = beside[PIXELS] if self._config.obs.pixels is True else observation
         try:
             if self._masked:
-                beside[MASK] = self._spec.action.read_mask(info.get(MASK))
+                beside[MASK] = self._spec.action.read_mask(
+                    self._given_mask(copy, observation, info)
+                )
             for leaf in self._spec.leaves:
                 leaves[leaf.name][place] = leaf.read(observation, beside)
         except ValueError as error:
             raise self._fault(copy, str(error), ahead) from None
 
 
-def _is_number(value: Any) -> bool:
-    value = value[()] if isinstance(value, np.ndarray) else value  # Unwraps a 0-d array.
-    return isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
+def _as_number(value: Any) -> float:
+    """NaN for whatever is not one, since nothing in `info` may end a run."""
+    with suppress(Exception):
+        if getattr(value, "shape", ()) == () and not isinstance(
+            value, str | bytes | np.timedelta64 | np.complexfloating
+        ):
+            return float(as_array(value))
+    return math.nan

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from rlrun.core.errors import InputError
 from rlrun.core.spec import ActionSpec, Leaf
 
-_SMALLEST_IMAGE = 8
+_SMALLEST_IMAGE, _SMALLEST_GREY = 8, 32  # A smaller table of fractions is more likely a table.
 Path = tuple[str | int, ...]
 
 
@@ -74,14 +74,17 @@ def _leaf(name: str, path: Path, space: Any) -> Leaf:
 
 
 def _is_image(space: spaces.Box) -> bool:
-    """Bytes in two or three dimensions, or any three-dimensional values in [0, 1] or [0, 255]."""
+    """Bytes, or values in [0, 1] or [0, 255]: a grey frame, a coloured one, or a stack of those."""
     shape = space.shape
-    if len(shape) not in (2, 3):
+    if len(shape) not in (2, 3, 4):
         return False
-    sides = shape if len(shape) == 2 else (shape[1], max(shape[0], shape[2]))
+    sides = shape if len(shape) == 2 else (shape[-2], max(shape[-3], shape[-1]))
+    if space.dtype == np.uint8:
+        return min(sides) >= _SMALLEST_IMAGE
     brightness = (space.low == 0).all() and any((space.high == top).all() for top in (1, 255))
-    is_picture = space.dtype == np.uint8 or (len(shape) == 3 and brightness)
-    return bool(is_picture) and min(sides) >= _SMALLEST_IMAGE
+    return bool(brightness) and min(sides) >= (
+        _SMALLEST_GREY if len(shape) == 2 else _SMALLEST_IMAGE
+    )
 
 
 def _counts(space: Any) -> np.ndarray:

@@ -11,10 +11,9 @@ from torch.utils._pytree import tree_leaves
 
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, Arrays, as_array
 from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Episode, Rows
+from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.task import Task
 
 _FINAL = "final_obs"
@@ -26,8 +25,8 @@ class Vector(EnvBatch):
     is_vector = True
 
     def __init__(self, task: Task, simulator: Any, heartbeat: Heartbeat | None = None) -> None:
-        super().__init__(task, simulator.num_envs, heartbeat)
-        self.simulator, declared = simulator, simulators.autoreset_mode(simulator)
+        super().__init__(task, [simulator], simulator.num_envs, heartbeat)
+        declared = simulators.autoreset_mode(simulator)
         self._mode, self._is_declared = declared or AutoresetMode.NEXT_STEP, bool(declared)
         if self._mode is not AutoresetMode.DISABLED:
             self._limit = None  # It was built with the limit, or refused.
@@ -36,9 +35,7 @@ class Vector(EnvBatch):
         self._device: torch.device | None = None  # Where its tensors are, if it has any.
 
     def reset(self, seeds: dict[int, int]) -> Rows:
-        seed_globals(seed := seeds[min(seeds)])
-        with self._watch:
-            observation, info = self.simulator.reset(seed=seed)
+        observation, info = self._reset_member(0, seeds[min(seeds)])
         tensors = (leaf for leaf in tree_leaves(observation) if isinstance(leaf, torch.Tensor))
         self._device = next((tensor.device for tensor in tensors), None)
         self.idle, self._ended = [], np.zeros(self.count, bool)
@@ -48,6 +45,7 @@ class Vector(EnvBatch):
         native = self.native(actions)
         with self._watch:
             observation, reward, terminated, truncated, info = self.simulator.step(native)
+        info = as_info(info)
         leaves, terminal = (
             self._read(observation, info),
             self._column("terminated", terminated, bool),
@@ -72,9 +70,6 @@ class Vector(EnvBatch):
         """In the simulator's terms, and as a tensor if it observes tensors."""
         array = self._spec.action.to_array(actions)
         return torch.from_numpy(array).to(self._device) if self._device else array
-
-    def close(self) -> None:
-        simulators.close(self.simulator)
 
     def _after_late_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
         """Copies that ended in the call before have spent this one on their reset."""
@@ -118,7 +113,7 @@ class Vector(EnvBatch):
     def _reset_some(self, ended: np.ndarray, before: Arrays) -> Rows:
         with self._watch:
             observation, info = self.simulator.reset(options={"reset_mask": ended.copy()})
-        leaves = self._read(observation, info)
+        leaves = self._read(observation, info := as_info(info))
         observed = (name for name in leaves if name != MASK)
         if all((leaves[name][~ended] != before[name][~ended]).any() for name in observed):
             raise RunError(
@@ -139,13 +134,20 @@ class Vector(EnvBatch):
         spec, batch = self._spec, (self.count,)
         wanted = self._all if copies is None else copies
         try:
-            beside = {MASK: self._read_masks(info)} if self._masked else {}
             if copies is not None and _is_by_copy(observation):
-                each = [(observation[i], _select(beside, i)) for i in wanted]
+                masks = self._read_masks(info.get(MASK)) if self._masked else None
+                each = [
+                    (observation[i], self._final_mask(observation[i], masks, i)) for i in wanted
+                ]
                 return {
                     leaf.name: np.array([leaf.read(*one) for one in each], leaf.dtype)
                     for leaf in spec.leaves
                 }
+            beside = {}
+            if spec.mask:  # A method would give that of the next episode, for a final observation.
+                has_own = copies is None or spec.mask.path
+                given = self._given_mask(0, observation, info) if has_own else info.get(MASK)
+                beside[MASK] = self._read_masks(given)
             return {
                 leaf.name: leaf.read(observation, beside, batch)
                 .take(wanted, 0)
@@ -155,8 +157,13 @@ class Vector(EnvBatch):
         except ValueError as error:
             raise RunError(f"The environment's {error}.") from None
 
-    def _read_masks(self, info: Any) -> np.ndarray:
-        action, masks = self._spec.action, info.get(MASK)
+    def _final_mask(self, observation: Any, masks: np.ndarray | None, copy: Any) -> Arrays:
+        if (leaf := self._spec.mask) and leaf.path:
+            return {MASK: self._spec.action.read_mask(leaf.find(observation))}
+        return {} if masks is None else {MASK: masks[copy]}
+
+    def _read_masks(self, masks: Any) -> np.ndarray:
+        action = self._spec.action
         if _is_by_copy(masks):
             return np.array([action.read_mask(mask) for mask in masks])
         return action.read_mask(masks, (self.count,))  # Where it is missing, it is all zeros.

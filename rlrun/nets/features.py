@@ -84,5 +84,5 @@ def _join(parts: list[Tensor]) -> Tensor:
 
 
 def _image(leaf: Leaf, frames: Tensor) -> Tensor:
-    frames = frames.permute(0, 1, 4, 2, 3) if leaf.channels_last else frames
+    frames = frames.movedim(-1, -3) if leaf.channels_last else frames
     return frames.flatten(1, -3).float() / leaf.brightest - 0.5

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from rlrun import algos
 from rlrun.config.schema import Config
 from rlrun.core.errors import InputError
+from rlrun.core.process_state import torch_defaults
 from rlrun.core.spec import Arrays, Spec
 from rlrun.nets.features import Features
 from rlrun.nets.noise import Noise
@@ -16,6 +17,7 @@ from rlrun.nets.noise import Noise
 class PolicyNetwork(nn.Module):
     """Raw observations in, an algorithm's actions out."""
 
+    @torch_defaults()
     def __init__(self, config: Config, spec: Spec, actor: nn.Module | None = None) -> None:
         super().__init__()
         self.spec, self.features = spec, Features(spec, config.obs)

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import logging
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -16,28 +17,44 @@ from rlrun.core.errors import InputError, RunError
 from rlrun.core.spec import Arrays, Leaf
 from rlrun.core.storage import replacing
 from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.player import Player
 from rlrun.policy.policy import Policy
 
-_CHECKED_OBSERVATIONS = 64
+_CHECKED_OBSERVATIONS, _CHECKED_STEPS = 64, 3
 
 
 class _Deployed(nn.Module):
-    def __init__(self, network: PolicyNetwork) -> None:
-        super().__init__()
-        self.network, self.action = network, network.spec.action
-        self.centre, self.half_range, self.low, self.high = map(torch.tensor, self.action.scaling)
+    """If it `remembers`, it takes and gives a carry: the actor's, then its last actions."""
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        pairs = zip(self.network.spec.depths.items(), inputs, strict=True)
+    def __init__(self, network: PolicyNetwork, remembers: bool) -> None:
+        super().__init__()
+        self.network, self.action, self.remembers = network, network.spec.action, remembers
+        self.centre, self.half_range, self.low, self.high = map(torch.tensor, self.action.scaling)
+        self.depths = {k: depth for k, depth in network.spec.depths.items() if k != "action"}
+        self.past_size = network.spec.prev_actions * self.action.size
+        self.offset = (
+            0 if self.action.continuous else 1
+        )  # So that a carry of zeros means no action.
+
+    def forward(self, inputs: list[Tensor]) -> Any:
+        pairs = zip(self.depths.items(), inputs, strict=False)
         raw = {name: part if depth > 1 else part.unsqueeze(1) for (name, depth), part in pairs}
-        carry = torch.zeros(inputs[0].shape[0], self.network.carry_size)
-        actions, _ = self.network(raw, None, carry)
+        size = self.network.carry_size
+        carry = inputs[-1] if self.remembers else torch.zeros(inputs[0].shape[0], size)
+        past = carry[:, size:]
+        if self.past_size:
+            raw["action"] = past.unflatten(1, (-1, self.action.size)) - self.offset
+        actions, carry = self.network(raw, None, carry[:, :size])
+        if self.past_size:
+            latest = [past[:, self.action.size :], actions.float() + self.offset]
+            carry = torch.cat([carry, *latest] if size else latest, dim=1)
         if self.action.continuous:
             values = (self.centre + self.half_range * actions).maximum(self.low).minimum(self.high)
             values = values if self.action.dtype.startswith("float") else values.round()
         else:
             values = actions + self.low
-        return values.to(getattr(torch, self.action.dtype)).reshape(-1, *self.action.shape)
+        values = values.to(getattr(torch, self.action.dtype)).reshape(-1, *self.action.shape)
+        return (values, carry) if self.remembers else values
 
 
 def export(policy: Policy, path: Path) -> list[str]:
@@ -46,22 +63,25 @@ def export(policy: Policy, path: Path) -> list[str]:
         raise InputError(
             "export needs onnx, onnxscript and onnxruntime. Install rlrun's export extra."
         )
-    inputs = _plausible_inputs(policy)
-    # An actor may not have declared its memory, but cannot use it without changing its carry.
-    if policy.config.algo.has_memory or policy.spec.prev_actions or _act(policy, inputs)[1].any():
-        raise InputError(
-            "export is for feed-forward policies, and this one has memory. Use rlrun.load_policy."
-        )
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
+    steps = [_plausible_inputs(policy, seed) for seed in range(_CHECKED_STEPS)]
+    expected, carry = _play(policy, steps)
+    # An actor may not have declared its memory, but cannot use it without changing its carry.
+    remembers = bool(policy.config.algo.has_memory or policy.spec.prev_actions or carry.any())
+    deployed = _Deployed(policy.network, remembers).eval()
+    blank = np.zeros((_CHECKED_OBSERVATIONS, carry.shape[1] + deployed.past_size), "float32")
+    memory = {"carry": blank} if remembers else {}
+    inputs = steps[0] | memory
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                _Deployed(policy.network).eval(),
+                deployed,
                 ([torch.from_numpy(values[:2]) for values in inputs.values()],),
                 input_names=list(inputs),
-                output_names=["action"],
+                output_names=["action", "next_carry"][: 1 + remembers],
                 dynamic_shapes=([{0: "batch"}] * len(inputs),),
             )
     finally:
@@ -69,39 +89,45 @@ def export(policy: Policy, path: Path) -> list[str]:
     assert program is not None
     with replacing(path) as scratch:
         program.save(scratch, external_data=False)
-        session = onnxruntime.InferenceSession(scratch)
-        _compare(policy, inputs, session.run(None, inputs)[0])
+        session, exported = onnxruntime.InferenceSession(scratch), []
+        for observations in steps:
+            actions, *carried = session.run(None, observations | memory)
+            memory = dict(zip(memory, carried, strict=True))
+            exported.append(actions)
+        _compare(policy, expected, np.stack(exported, axis=1))
     ports = {"in ": session.get_inputs(), "out": session.get_outputs()}
     return [f"{side} {p.name}: {p.type} {p.shape}" for side in ports for p in ports[side]]
 
 
-@torch.no_grad()
-def _act(policy: Policy, inputs: Arrays) -> Any:
-    spec, count = policy.spec, _CHECKED_OBSERVATIONS
-    raw = {
-        name: torch.from_numpy(inputs[name]).reshape(count, depth, *spec.fields[name].shape)
-        for name, depth in spec.depths.items()
-    }
-    return policy.network(raw, None, torch.zeros(count, policy.network.carry_size))
+def _play(policy: Policy, steps: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's own actions [batch, steps, ...], and the carry that they leave."""
+    action, player, taken = policy.spec.action, Player(policy.network, _CHECKED_OBSERVATIONS), []
+    past = player.seen.get("action", np.zeros((_CHECKED_OBSERVATIONS, 1, action.size)))
+    past[...] = action.blank
+    for observations in steps:
+        for name, values in observations.items():
+            player.seen[name][...] = values.reshape(player.seen[name].shape)
+        taken.append(action.to_array(actions := player.act(None)))
+        past[...] = np.concatenate([past[:, 1:], actions[:, None]], axis=1)
+    return np.stack(taken, axis=1), player.carry
 
 
-def _compare(policy: Policy, inputs: Arrays, exported: np.ndarray) -> None:
-    spec, count, (actions, _) = policy.spec, len(exported), _act(policy, inputs)
-    expected = np.array(spec.action.decode(actions.numpy()), "float64").reshape(count, -1)
+def _compare(policy: Policy, expected: np.ndarray, exported: np.ndarray) -> None:
+    action, shape = policy.spec.action, (*expected.shape[:2], -1)
     close = np.isclose(
-        exported.reshape(count, -1), expected, rtol=1e-6, atol=1e-3 * spec.action.scaling[1]
+        exported.reshape(shape), expected.reshape(shape), rtol=1e-6, atol=1e-3 * action.scaling[1]
     )
     # Rounding may tip a near tie between two discrete actions.
-    tolerated = 0 if spec.action.dtype.startswith("float") else 1
-    if (wrong := int((~close.all(axis=1)).sum())) > tolerated:
+    tolerated = 0 if action.dtype.startswith("float") else 1
+    if (wrong := int((~close.all(axis=(1, 2))).sum())) > tolerated:
         raise RunError(
-            f"The ONNX graph is wrong on {wrong} of {count} observations, and was not kept."
+            f"The ONNX graph is wrong on {wrong} of {len(close)} observations, and was not kept."
         )
 
 
-def _plausible_inputs(policy: Policy) -> Arrays:
+def _plausible_inputs(policy: Policy, seed: int) -> Arrays:
     """Random observations, spread as those that the policy was trained on."""
-    spec, rng = policy.spec, np.random.default_rng(0)
+    spec, rng = policy.spec, np.random.default_rng(seed)
     batch = (_CHECKED_OBSERVATIONS, spec.frame_stack)
     continuous = spec.of_kind("continuous")
     vectors = rng.standard_normal((*batch, sum(leaf.size for leaf in continuous)))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rlrun.compile.program import Program, Unrecordable
 from rlrun.compile.updater import python_state
+from rlrun.core.process_state import torch_defaults
 from rlrun.core.spec import Arrays
 from rlrun.envs.batch import Rows
 from rlrun.nets.noise import DrawnNoise, RehearsalNoise
@@ -24,7 +25,7 @@ class Player:
             for name, depth in spec.depths.items()
             for shape, dtype in [spec.fields[name]]
         }
-        self._carry = torch.zeros(count, network.carry_size)
+        self._carry = torch.zeros(count, network.carry_size, dtype=torch.float32)
         self.seen: Arrays = {name: stacks.numpy() for name, stacks in self._seen.items()}
         self.carry = self._carry.numpy()
         self._newest = [(name, stacks, stacks[:, -1]) for name, stacks in self.seen.items()]
@@ -60,6 +61,7 @@ class Player:
             self.carry[...] = carry
         return actions.copy()
 
+    @torch_defaults()
     def prepare(self, sampling: bool) -> "_Acting":
         """Done at the first `act` otherwise. Its `problem` says why acting is slow, if it is."""
         way = self._ways[sampling] = _Acting(self._network, self._seen, self._carry, sampling)
@@ -75,6 +77,7 @@ class _Acting:
         def forward() -> tuple[Tensor, ...]:
             return tuple(network(dict(seen), DrawnNoise(drawn) if sampling else None, carry))
 
+        @torch_defaults()
         def plainly() -> list[np.ndarray]:
             return [tensor.numpy() for tensor in forward()]
 

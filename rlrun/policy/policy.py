@@ -10,6 +10,7 @@ from rlrun.config.fields import Role, select
 from rlrun.config.schema import Config
 from rlrun.core import storage, usercode
 from rlrun.core.errors import InputError
+from rlrun.core.process_state import torch_defaults
 from rlrun.core.spec import MASK, PIXELS, Arrays, Spec
 from rlrun.core.trees import Tree, merge, nest, to_tree
 from rlrun.envs.batch import Rows
@@ -26,7 +27,6 @@ class Policy:
         self.config, self.network, self.spec, self.step = config, network, network.spec, step
         self._player = Player(network, 1)
         self._leaves = [leaf for leaf in self.spec.leaves if leaf.kind != "recorded"]
-        self._takes_mask = bool(self.spec.of_kind("mask"))
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -41,16 +41,16 @@ class Policy:
     ) -> Any:
         """The action for one observation; the most likely one, unless asked to `sample`.
 
-        `mask` is `info["action_mask"]`. `pixels` is the frame, if trained with obs.pixels=both.
+        `mask` is the action mask, unless the observation holds it.
+        `pixels` is the frame, if trained with obs.pixels=both.
         """
         columns, spec = {"action": self._action}, self.spec
-        if mask is not None and not self._takes_mask:
+        if mask is not None and not spec.mask:
             raise InputError("This policy was trained without an action mask.")
         try:
-            beside = {
-                MASK: spec.action.read_mask(mask) if self._takes_mask else None,
-                PIXELS: pixels,
-            }
+            if mask is None and spec.mask and spec.mask.path:
+                mask = spec.mask.find(observation)
+            beside = {MASK: spec.mask and spec.action.read_mask(mask), PIXELS: pixels}
             for leaf in self._leaves:
                 columns[leaf.name] = leaf.read(observation, beside)[None]
                 if misfit := leaf.first_misfit(columns[leaf.name]):
@@ -71,6 +71,7 @@ def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> byt
     return storage.encode("policy", weights, to_tree(header))
 
 
+@torch_defaults()
 def read_policy(path: Path, code: Tree | None = None) -> Policy:
     """`code` has the objects that were given for its settings."""
     weights, header = storage.read(path, "policy")

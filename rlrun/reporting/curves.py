@@ -118,6 +118,13 @@ def _binned(points: np.ndarray) -> np.ndarray:
 
 def draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
     """A panel for each environment."""
+    import matplotlib
+
+    with matplotlib.rc_context({"text.parse_math": False}):  # Names are text, dollars and all.
+        _draw(groups, x_label, y_label, path)
+
+
+def _draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
@@ -139,5 +146,11 @@ def draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False, fontsize="small")
+        # Given outright, since it would leave out a label that begins with an underscore.
+        axes.legend(
+            axes.lines,
+            [str(line.get_label()) for line in axes.lines],
+            frameon=False,
+            fontsize="small",
+        )
     figure.savefig(path)

@@ -1,7 +1,9 @@
 """An actor between two rounds: enough to rebuild it in any process."""
 
 import dataclasses
+import json
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,14 @@ LONGEST_RECORD = 100_000
 _COLUMNS = ("heads", "episodes", "lengths", "digests", "carry")
 
 
+class Witness(NamedTuple):
+    """Of one environment's record, or of a batched simulator's."""
+
+    lasting: list[Any]  # What outlives episodes, as it was where the record begins.
+    summary: dict[str, float]  # The return, length and `info` that it leads to.
+    has_ended: bool  # The episode ends with the record, and the next has begun.
+
+
 @dataclass(frozen=True)
 class ActorState:
     """Each array has a row for each of the actor's environments.
@@ -20,18 +30,21 @@ class ActorState:
     """
 
     heads: np.ndarray  # Where its ring's next row goes.
-    episodes: np.ndarray  # The number of its last seeded reset; -1 before the first.
+    episodes: (
+        np.ndarray
+    )  # The number of the seeded reset that begins its record; -1 before the first.
     lengths: np.ndarray  # Actions that it was given since.
     digests: np.ndarray  # A checksum of what it last observed.
     carry: np.ndarray  # [envs, size]
     actions: tuple[np.ndarray, ...]  # Its latest rounds, each [calls, envs, size].
     calls: int  # In all of `actions`.
+    witnesses: list[Witness]
     surplus: int = 0  # Steps that the actor has taken beyond its share, for the next round's.
 
     @classmethod
     def initial(cls, heads: np.ndarray, carry_size: int) -> "ActorState":
         zeros, carry = np.zeros(len(heads), "int64"), np.zeros((len(heads), carry_size), "float32")
-        return cls(heads.copy(), zeros - 1, zeros, zeros, carry, (), 0)
+        return cls(heads.copy(), zeros - 1, zeros, zeros, carry, (), 0, [])
 
     def then(self, later: "ActorState") -> "ActorState":
         """The `later` state, with as many of the earlier actions as its episodes reach back to."""
@@ -44,11 +57,18 @@ class ActorState:
     def to_arrays(self) -> Arrays:
         actions = np.concatenate(self.actions) if self.actions else np.zeros(0)
         columns = {name: getattr(self, name) for name in _COLUMNS}
-        return columns | {"actions": actions, "surplus": np.array(self.surplus)}
+        witnesses = np.frombuffer(json.dumps(self.witnesses).encode(), "uint8")
+        return columns | {
+            "actions": actions,
+            "witnesses": witnesses,
+            "surplus": np.array(self.surplus),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ActorState":
         heads, episodes, lengths, digests, carry = (arrays[name] for name in _COLUMNS)
         calls = len(arrays["actions"])
         actions = (arrays["actions"],) if calls else ()
-        return cls(heads, episodes, lengths, digests, carry, actions, calls, int(arrays["surplus"]))
+        witnesses = [Witness(*each) for each in json.loads(arrays["witnesses"].tobytes())]
+        surplus = int(arrays["surplus"])
+        return cls(heads, episodes, lengths, digests, carry, actions, calls, witnesses, surplus)

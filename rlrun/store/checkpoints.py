@@ -5,6 +5,7 @@ never changes, so each checkpoint writes only the new rows and hard-links the re
 """
 
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from rlrun.config.schema import Config
 from rlrun.core import storage
 from rlrun.core.errors import DamagedFileError
 from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import to_tree
+from rlrun.core.trees import Tree, to_tree
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
@@ -26,7 +27,12 @@ from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
 from rlrun.store.metrics import Row
 
 STATE = "state.safetensors"
+_MANY_CHUNKS = 12
 _CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
+
+
+class DamagedRowsError(DamagedFileError):
+    """All of a checkpoint is whole but for some of its replay."""
 
 
 @dataclass
@@ -71,6 +77,7 @@ class Checkpoint:
     policy: bytes = b""
     best: bytes = b""
     pending: PendingEvaluation | None = None
+    made_with: Tree = field(default_factory=dict)  # See provenance.py. Empty before version 3.
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
@@ -115,13 +122,13 @@ def _write_rows(
     staging: Path, checkpoint: Checkpoint, rings: Rings, window: Window
 ) -> dict[str, list[int]]:
     chunks, starts = {}, window.tails
-    for name, heads in checkpoint.chunks.items():
-        assert checkpoint.path is not None
-        if (heads > window.tails).any():
-            if not _link(checkpoint.path / name, staging / name):
-                break  # Someone removed it; its rows are still in memory.
-            chunks[name], starts = heads, np.maximum(starts, heads)
     rows = max(1, _CHUNK_BYTES // rings.row_bytes // rings.count)
+    held = {name: heads for name, heads in checkpoint.chunks.items() if (heads > starts).any()}
+    for name, heads in _unmerged(held, window, rows * rings.count):
+        assert checkpoint.path is not None
+        if not _link(checkpoint.path / name, staging / name):
+            break  # Someone removed it; its rows are still in memory.
+        chunks[name], starts = heads, np.maximum(starts, heads)
     while (starts < window.heads).any():
         stops = np.minimum(starts + rows, window.heads)
         name = f"rows-{starts.sum()}-{stops.sum()}.safetensors"
@@ -129,6 +136,23 @@ def _write_rows(
         storage.write(staging / name, "chunk", *chunk.to_arrays())
         chunks[name], starts = stops.tolist(), stops
     return chunks
+
+
+def _unmerged(
+    chunks: dict[str, list[int]], window: Window, most_rows: int
+) -> list[tuple[str, list[int]]]:
+    """Of many chunks, the newest are written again with the new rows while they are no larger.
+
+    As with the digits of a counter, each row is then rewritten only a few times.
+    """
+    kept, ends = list(chunks.items()), [int(window.tails.sum()), *map(sum, chunks.values())]
+    head = int(window.heads.sum())
+    while len(chunks) >= _MANY_CHUNKS and kept:
+        start, end = ends[len(kept) - 1], ends[len(kept)]
+        if end - start > 2 * (head - end) or head - start > most_rows:
+            break
+        kept.pop()
+    return kept
 
 
 def _link(source: Path, target: Path) -> bool:
@@ -151,7 +175,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
     for index, actor in enumerate(checkpoint.actors):
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
-    header["actors"] = len(checkpoint.actors)
+    header |= {"actors": len(checkpoint.actors), "made_with": checkpoint.made_with}
     if pending := checkpoint.pending:
         arrays |= storage.with_prefix("pending", pending.weights)
         header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
@@ -166,7 +190,10 @@ def load(path: Path) -> Checkpoint:
     if progress.best_score is not None:
         storage.read(path / BEST, "policy")
     for name in header["chunks"]:
-        storage.read(path / name, "chunk")
+        try:
+            storage.read(path / name, "chunk")
+        except DamagedFileError as error:
+            raise DamagedRowsError(*error.args) from None
     actors = (storage.under_prefix(f"actor{index}", arrays) for index in range(header["actors"]))
     return Checkpoint(
         progress=progress,
@@ -177,6 +204,7 @@ def load(path: Path) -> Checkpoint:
         policy=(path / POLICY).read_bytes(),
         best=b"" if progress.best_score is None else (path / BEST).read_bytes(),
         pending=pending and PendingEvaluation(storage.under_prefix("pending", arrays), **pending),
+        made_with=header.get("made_with", {}),
         path=path,
         chunks=header["chunks"],
     )
@@ -184,24 +212,31 @@ def load(path: Path) -> Checkpoint:
 
 def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
     """The newest whole checkpoint, if the run has saved any, and what is wrong with newer ones."""
-    problems: list[str] = []
+    problems, way_on = list[str](), ""
     for path in reversed(saved(folder)):
         try:
             return load(path), problems
         except DamagedFileError as error:
             problems.append(str(error))
+            if isinstance(error, DamagedRowsError) and not way_on:
+                command = f"rlrun resume {shlex.quote(str(path))} salvage=true"
+                way_on = f" To go on without those rows: {command}"
     metrics = folder.path / METRICS
     if problems or (metrics.exists() and metrics.stat().st_size):
-        raise DamagedFileError(" ".join([*problems, f"{folder.path} has no whole checkpoint."]))
+        raise DamagedFileError(
+            " ".join([*problems, f"{folder.path} has no whole checkpoint.{way_on}"])
+        )
     return None, []
 
 
 def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:
     """Make a checkpoint the run's latest state. Newer ones are moved to the folder returned."""
     newer = [path for path in saved(folder) if int(path.name) > checkpoint.progress.step]
-    aside = folder.path / "superseded" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    aside = None
     if newer:
-        aside.mkdir(parents=True, exist_ok=True)
+        (home := folder.path / "superseded").mkdir(exist_ok=True)
+        aside = home / time.strftime(f"%Y%m%d-%H%M%S-{len(list(home.iterdir())) + 1}")
+        aside.mkdir(exist_ok=True)
         for name in (METRICS, POLICY, BEST):
             if (folder.path / name).exists():
                 shutil.copyfile(folder.path / name, aside / name)
@@ -212,4 +247,4 @@ def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:
         storage.write_bytes(folder.path / BEST, checkpoint.best)
     else:
         (folder.path / BEST).unlink(missing_ok=True)
-    return aside if newer else None
+    return aside

@@ -24,6 +24,7 @@ from rlrun.core.trees import Tree, to_tree
 
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
 POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
+_LONGEST_NAME = 100  # In bytes, so that two fit in the name of a file.
 PathLike = str | os.PathLike[str]
 
 
@@ -75,6 +76,20 @@ class RunFolder:
                 )
         return False
 
+    @property
+    def location(self) -> Path:
+        return self.path.resolve()
+
+    @contextmanager
+    def pinned(self) -> Iterator["RunFolder"]:
+        """By a path that stays with the folder if it is moved, and never leads to its successor."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            pin = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+            yield RunFolder(pin) if pin.exists() and pin.samefile(self.path) else self
+        finally:
+            os.close(descriptor)
+
     def gif(self, config: Config, step: int) -> Path:
         return self.path / "gifs" / f"{short_name(config.env)}_{step}.gif"
 
@@ -92,7 +107,7 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         version = {VERSION_KEY: migrations.FORMAT_VERSION}
         origin = self.read_origin() if self.holds_run else version | {"steps": config.steps}
-        settings = version | to_tree(config) | {"run_dir": str(self.path)}
+        settings = version | to_tree(config) | {"run_dir": str(self.location)}
         for name, tree in ((ORIGIN, origin), (CONFIG, settings)):
             storage.write_bytes(self.path / name, yaml_files.dump(tree).encode())
 
@@ -135,7 +150,8 @@ class RunFolder:
 def short_name(reference: str) -> str:
     """An environment or algorithm, as it appears in file names and legends."""
     name = reference.rpartition(":")[2].removeprefix(usercode.IN_MEMORY)
-    return re.sub(r"[^\w.-]+", "-", name).strip("-")
+    plain = re.sub(r"[^\w.-]+", "-", name).strip("-")
+    return plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
 
 
 def policy_file(run: PathLike, which: str | None = None) -> Path:

@@ -1,6 +1,7 @@
 """metrics.jsonl: one row of numbers a line."""
 
 import json
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,11 +13,14 @@ Row = dict[str, float]
 
 
 class MetricsFile:
-    """Appends to a run's metrics, after dropping all but their first `kept_bytes`."""
+    """Appends to a run's metrics, keeping only the whole rows in their first `kept_bytes`."""
 
     def __init__(self, folder: Path, kept_bytes: int) -> None:
-        self._file = (folder / METRICS).open("ab")
-        self._file.truncate(min(kept_bytes, self._file.tell()))
+        self._file = (folder / METRICS).open("a+b")
+        if size := min(kept_bytes, self._file.tell()):
+            with mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ) as content:
+                size = content.rfind(b"\n") + 1
+        self._file.truncate(size)
         self._file.seek(0, os.SEEK_END)
 
     def write(self, row: Row) -> None:

@@ -40,6 +40,9 @@ class ActorSlot:
             else:
                 return
 
+    def dismiss(self) -> None:
+        self._worker.dismiss()
+
     def stop(self) -> None:
         self._worker.stop()
 
@@ -63,6 +66,7 @@ class ActorSlot:
         except WorkerLost as loss:
             self._worker.stop()
             self._run.restarts.allow(f"actor {self._index}", loss, self._round)
+            self._run.check_sources()
             self._worker = self._spawn()  # It redoes the round, with the same result.
             return
         if report.rows:

@@ -13,6 +13,7 @@ from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import to_tree
+from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
@@ -32,27 +33,44 @@ def _newest_checkpoint(path: Path) -> Checkpoint:
 def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     """The actor and the normalizer; from a run of the same algorithm, its other networks too."""
     weights, header = storage.read(policy_file(source), "policy")
+    has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
+    is_same = short_name(header["config"]["algo"]["name"]) == short_name(plan.config.algo.name)
+    saved = _newest_checkpoint(Path(source)) if has_state and is_same else None
+    if saved and saved.progress.step != header["step"]:  # The run is live, or was killed.
+        if saved.progress.step:
+            weights, header = storage.decode(saved.policy, Path(source), "policy")
+            plan.notices.append(f"init_from takes the checkpoint of step {header['step']:,}.")
+        else:
+            saved = None
     theirs, ours = header["config"]["algo"], to_tree(select(plan.config.algo, Role.SHAPING))
     differing = {key: theirs[key] for key in ours if theirs.get(key, ours[key]) != ours[key]}
     settings = "".join(f" algo.{k}={json.dumps(v).replace(' ', '')}" for k, v in differing.items())
 
     def take(module: nn.Module, arrays: Arrays) -> None:
-        # Other buffers, such as Adam's moments and exploration rates, start afresh.
-        learned = dict(module.named_parameters())
+        # Adam's moments start afresh, and so do single numbers, such as exploration rates.
+        fresh = tuple(f"{k}." for k, part in module.named_modules() if isinstance(part, Adam))
+        buffers = {k for k, buffer in module.named_buffers() if not buffer.ndim}
         own = {
-            k: v for k, v in to_arrays(module).items() if k in learned or k.startswith("features.")
+            name: values
+            for name, values in to_arrays(module).items()
+            if name.startswith("features.") or not (name.startswith(fresh) or name in buffers)
         }
         check_shapes(f"init_from={source} (algo={theirs['name']}{settings})", own, arrays)
         for name, values in own.items():
             values[...] = arrays[name]
 
     take(network, weights)
-    has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
-    if has_state and short_name(theirs["name"]) == short_name(plan.config.algo.name):
-        learned = _newest_checkpoint(Path(source)).learner
-        take(plan.algorithm, storage.under_prefix("algorithm", learned))
+    if saved:
+        take(plan.algorithm, storage.under_prefix("algorithm", saved.learner))
     else:
-        plan.notices.append("init_from gives the actor alone: it is no run of this algorithm.")
+        why = (
+            "it has no checkpoint of that step"
+            if has_state and is_same
+            else "it is no run of this algorithm"
+        )
+        plan.notices.append(f"init_from gives the actor alone: {why}.")
+    if inherit := getattr(plan.algorithm, "inherit", None):
+        inherit()
 
 
 def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:

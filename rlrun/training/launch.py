@@ -8,7 +8,7 @@ from pathlib import Path
 from rlrun import algos
 from rlrun.backends import ray_cluster
 from rlrun.backends.supervisor import Backend
-from rlrun.config.compare import check_resumable, check_same
+from rlrun.config.compare import check_resumable, check_same, check_unedited
 from rlrun.config.fields import Role, named, select
 from rlrun.config.request import Composition
 from rlrun.config.schedule import Schedule
@@ -18,9 +18,10 @@ from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
 from rlrun.core.trees import Tree, flatten, merge, nest
 from rlrun.reporting.console import Console
-from rlrun.store import checkpoints
+from rlrun.store import checkpoints, provenance
 from rlrun.store.checkpoints import Checkpoint
-from rlrun.store.folder import POLICY, PathLike, RunFolder
+from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
+from rlrun.store.salvage import blank_damaged_rows
 from rlrun.training.advice import account_for_time
 from rlrun.training.callbacks.checkpointing import Checkpointing
 from rlrun.training.callbacks.compilation import Compilation
@@ -70,11 +71,16 @@ def train(composition: Composition) -> Run:
 @machine.one_thread()
 def resume(run: PathLike, changes: Tree) -> Run:
     folder, checkpoint = RunFolder.find(run)
+    changes = dict(changes)
     with folder.locked():
+        salvages = changes.pop("salvage", False)
+        if not isinstance(salvages, bool):
+            raise InputError(f"salvage={salvages} is not valid: it should be true or false.")
         settings = merge(folder.read_settings(), changes)
         usercode.announce(*map(flatten(settings).get, named(Config, Role.CODE)))
         wanted = algos.to_config(settings)
-        return _carry_on(folder, checkpoint, _read_config(folder, _objects(wanted)), wanted)
+        stored = _read_config(folder, _objects(wanted))
+        return _carry_on(folder, checkpoint, stored, wanted, salvages)
 
 
 def _objects(config: Config) -> Tree:
@@ -89,13 +95,23 @@ def _read_config(folder: RunFolder, objects: Tree) -> Config:
     return algos.to_config(merge(settings, nest(same)))
 
 
-def _carry_on(folder: RunFolder, path: Path | None, stored: Config, wanted: Config) -> Run:
+def _carry_on(
+    folder: RunFolder, path: Path | None, stored: Config, wanted: Config, salvages: bool = False
+) -> Run:
     check_resumable(stored, wanted)
+    lost_rows = 0
+    if salvages and (path := path or next(reversed(checkpoints.saved(folder)), None)):
+        lost_rows = blank_damaged_rows(path, stored)
     state, problems = (checkpoints.load(path), []) if path else checkpoints.load_newest(folder)
-    plan = make_plan(wanted)
     if state is None:  # It was killed before its first checkpoint.
+        plan = make_plan(wanted)
         return _conduct(folder, plan, *start_fresh(plan), plan.notices)
-    notices = [*plan.notices, *problems, *apply_changes(state.progress, stored, plan.config)]
+    saved = state.made_with.get("settings")
+    check_unedited(saved, stored, folder.path / CONFIG)
+    plan = make_plan(wanted, state.spec)
+    notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
+    if lost_rows:
+        notices.append(f"Without {lost_rows:,} rows of its replay, the run is no longer exact.")
     exchange = start_from(plan, state)
     if _is_finished(state, plan.config):
         notices.append("This run is already finished. To extend it: rlrun resume RUN steps=MORE")
@@ -113,18 +129,20 @@ def _is_finished(state: Checkpoint, config: Config) -> bool:
 
 
 def _conduct(
-    folder: RunFolder, plan: Plan, state: Checkpoint, exchange: Exchange, notices: list[str]
+    home: RunFolder, plan: Plan, state: Checkpoint, exchange: Exchange, notices: list[str]
 ) -> Run:
-    config, carry_on = plan.config, f"To carry on: rlrun resume {shlex.quote(str(folder.path))}"
+    config, state.made_with = plan.config, provenance.describe(plan.config)
     with (
+        home.pinned() as folder,
         heeding_stops() as stop_request,
         closing(Console(folder.path / "train.log")) as console,
         closing(Recording()) as recording,
     ):
+        state.path = state.path and folder.path / state.path.relative_to(home.path)
         folder.remove_partial_files()
         folder.write_config(config)
         folder.record_launch()
-        for line in (f"Training {config.algo.name} on {config.env} in {folder.path}", *notices):
+        for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):
             console.say(line)
         # In this order, a checkpoint holds what the others did at its step.
         callbacks = [ProgressLine(), TensorBoard(), Evaluation()]
@@ -139,18 +157,21 @@ def _conduct(
             for callback in callbacks:
                 callback.on_end(run)
         except Stopped as stopped:
-            console.say(f"The run was {stopped}. {carry_on}")
+            console.say(f"The run was {stopped}. {_way_on(folder)}")
             raise
         except (RunError, OSError) as error:
-            console.log(str(error))
-            raise RunError(f"{error}\nThe last checkpoint is whole. {carry_on}") from None
-        progress = run.progress
+            console.log(text := str(error).replace(str(folder.path), str(folder.location)))
+            raise RunError(f"{text}\nThe last checkpoint is whole. {_way_on(folder)}") from None
+        progress, path = run.progress, folder.location
         console.say(account_for_time(progress.spent, run.task))
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
-        console.say(f"{done}{score}: {folder.path}")
-        code = nest(_objects(config))
-        return Run(folder.path, progress.step, progress.score, progress.best_score, code)
+        console.say(f"{done}{score}: {path}")
+        return Run(path, progress.step, progress.score, progress.best_score, nest(_objects(config)))
+
+
+def _way_on(folder: RunFolder) -> str:
+    return f"To carry on: rlrun resume {shlex.quote(str(folder.location))}"
 
 
 def _cluster(config: Config) -> AbstractContextManager[Backend | None]:

@@ -1,9 +1,10 @@
 """The one loop of rounds. It walks the schedule; workers do the work, and callbacks the rest."""
 
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from rlrun.envs.task import Task
 from rlrun.policy.policy import encode_policy
 from rlrun.replay.rings import Window
 from rlrun.reporting.console import Console
-from rlrun.store import checkpoints
+from rlrun.store import checkpoints, provenance
 from rlrun.store.checkpoints import Checkpoint, Progress
 from rlrun.store.folder import POLICY, RunFolder
 from rlrun.store.metrics import MetricsFile, Row
@@ -113,6 +114,33 @@ class Loop:
         for callback in self.callbacks:
             callback.on_metrics(self, row)
 
+    def lose_exactness(self, cause: str) -> None:
+        self.progress.exact = False
+        self.console.say_once(
+            f"{cause} The run is no longer exact: it differs from an undisturbed one."
+        )
+
+    def check_sources(self) -> None:
+        """Before a worker is replaced, since the new one imports the files as they now are."""
+        for change in provenance.changes(
+            self.state.made_with, now := provenance.describe(self.config)
+        ):
+            if " file " in change:
+                self.lose_exactness(f"Since the run began, {change}.")
+                self.state.made_with["sources"] = now["sources"]
+
+    def change_config(self, config: Config) -> None:
+        self.task = replace(self.task, config=config)
+        self.state.made_with["settings"] = provenance.describe(config)["settings"]
+        checkpoints.save(self.folder, self.state, self.exchange.rings, config)
+        self.folder.write_config(config)
+
+    def stop_actors(self) -> None:
+        for actor in self._actors:
+            actor.dismiss()
+        for actor in self._actors:
+            actor.stop()
+
     def close_evaluation(self, values: Row) -> None:
         """Log the pending evaluation's results at its own step, and then the rows that waited."""
         pending, self.state.pending = self.state.pending, None
@@ -154,6 +182,7 @@ class Loop:
 
     def _run_rounds(self, cleanup: ExitStack) -> None:
         try:
+            started = time.monotonic()
             self._start(cleanup)
             activity = "start-up"  # Actors are built during their first round.
             while True:
@@ -163,6 +192,8 @@ class Loop:
                     return
                 with self.meter.timing(activity):
                     reports = self._gather_round()
+                if activity == "start-up":
+                    self.supervisor.note_start(time.monotonic() - started)
                 self._take_turn(reports)
                 activity = "waiting"
         except _Interrupted as interruption:
@@ -184,11 +215,13 @@ class Loop:
             )
             cleanup.callback(self.learner.stop)
             self._actors: list[ActorSlot] = []
+            cleanup.callback(self.stop_actors)
             for index in range(self.config.actors.count):
                 self._actors.append(ActorSlot(self, index))
-                cleanup.callback(self._actors[index].stop)
             for callback in self.callbacks:
                 callback.on_start(self, cleanup)
+            for actor in self._actors:  # So that they close while the callbacks' workers do.
+                cleanup.callback(actor.dismiss)
 
     def _show_waiting_rows(self) -> None:
         """In the metrics of a run that has stopped. A resume drops them, and writes them again."""
@@ -220,17 +253,10 @@ class Loop:
         for report in reports:
             for episode in report.episodes:
                 self.log({f"episode/{name}": value for name, value in episode.items()})
-        if any(report.outlasted for report in reports):
-            self.console.say_once(
-                f"An episode was cut short after {self.config.actors.reset_every:,} steps, where a "
-                "batched simulator is reset whole. For longer ones, raise actors.reset_every."
-            )
-        if progress.exact and any(report.inexact for report in reports):
-            progress.exact = False
-            self.console.say(
-                "An episode could not be rebuilt from its seed and actions, and was closed as "
-                "truncated. The run is no longer exact: it differs from an undisturbed one."
-            )
+            for notice in report.notices:
+                self.console.say_once(notice)
+            if report.loss:
+                self.lose_exactness(report.loss)
 
     def _wait_until(self, condition: Callable[[], bool], interruptible: bool = True) -> None:
         last_allowed = min(self.progress.round + self.config.actors.lag, self.schedule.rounds - 1)
@@ -258,3 +284,4 @@ class Loop:
         self.state = checkpoints.load(self.state.path)
         checkpoints.rewind(self.folder, self.state)
         refill(self.exchange, self.state)
+        self.check_sources()

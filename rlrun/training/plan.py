@@ -18,15 +18,17 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.core import machine, migrations, usercode
 from rlrun.core.errors import InputError
+from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import flatten
-from rlrun.envs.probe import probe, probe_actions
+from rlrun.envs.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.store.folder import RunFolder, short_name
 from rlrun.training.goals import check_hindsight
+from rlrun.training.limits import check_memory
 
 ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
@@ -57,23 +59,30 @@ def compose_run(request: Request) -> Composition:
     run_dir = composition.config.run_dir
     if run_dir and (folder := RunFolder(Path(run_dir))).holds_run:
         since = migrations.since(folder.read_origin()[migrations.VERSION_KEY], run_dir)
-        stored = flatten(folder.read_settings())
-        changed = (key for migration in since for key in migration.new_defaults)
+        stored = flatten(settings := folder.read_settings())
+        changed = (key for migration in since for key in migration.new_defaults(settings))
         if kept := {key: stored[key] for key in changed if key in stored}:
             return compose(request, ALGORITHMS, kept)
     return composition
 
 
-def make_plan(config: Config) -> Plan:
-    """Try the environment, build the algorithm, and settle every `auto`."""
+@torch_defaults()
+def make_plan(config: Config, known: Spec | None = None) -> Plan:
+    """Try the environment, build the algorithm, and settle every `auto`. `probe` has `known`."""
+    config = with_registration(config)
     code = [name for name in select(config, Role.CODE).values() if name]
+    code += [f"{config.env_package}:"] if config.env_package else []
     folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
     config = replace(config, env_folder=next(folders, None))
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
-    spec, row, notices, copies = probe(config)
+    spec, row, notices, copies = probe(config, known=known)
     _check_copies(config, copies)
+    check_memory(config, spec, bool(copies))
+    if config.env_exclusive:
+        _check_exclusive(config, bool(copies))
+        notices.append("With env_exclusive, the evaluation and the GIF come only at the end.")
     algorithm = algos.build(config.algo, spec, derive(config.seed, Stream.WEIGHTS))
     if config.replay.her:
         check_hindsight(Task(config, spec))
@@ -89,11 +98,11 @@ def make_plan(config: Config) -> Plan:
     compiles = config.compile
     if compiles == "auto":
         compiles = config.device == "cpu" and suits_compiling(config, spec) and _pays(config)
+        if compiles and not (compiles := has_compiler()):
+            notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
     if compiles and config.device != "cpu":
         notices.append("The update runs uncompiled: compiling is for the CPU.")
-    elif compiles and not has_compiler():
-        notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
-    config = replace(config, compile=compiles and config.device == "cpu" and has_compiler())
+    config = replace(config, compile=compiles and config.device == "cpu")
     if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
         notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
     notices += [
@@ -142,7 +151,24 @@ def _check_copies(config: Config, copies: int | None) -> None:
         )
 
 
+def _check_exclusive(config: Config, is_vector: bool) -> None:
+    needs_more = {
+        "actors.count": config.actors.count > 1,
+        "actors.envs": config.actors.envs > 1 and not is_vector,
+        "replay.her": config.replay.her,
+        "eval.stop_at": config.eval.stop_at is not None,
+        "eval.stop_at_success": config.eval.stop_at_success is not None,
+    }
+    for key in filter(needs_more.get, needs_more):
+        raise InputError(f"{key} needs another live environment, and env_exclusive allows one.")
+
+
 def _check_combinations(config: Config) -> None:
+    first_index = config.env_args.get(config.env_index_arg or "", 0)
+    if type(first_index) is not int:
+        raise InputError(
+            f"env_args.{config.env_index_arg} is the first index: make it a whole number."
+        )
     replay, rows = config.replay, config.actors.steps + (config.obs.frame_stack or 1) + 2
     least = Schedule.of(config).envs * rows
     if isinstance(config.algo, OnPolicyConfig):

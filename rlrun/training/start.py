@@ -11,11 +11,13 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OnPolicyConfig
 from rlrun.core import machine, storage
 from rlrun.core.errors import InputError
-from rlrun.core.trees import differences
+from rlrun.core.process_state import torch_defaults
+from rlrun.core.trees import Tree, differences
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.policy.policy import encode_policy
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING, Rings
+from rlrun.store import provenance
 from rlrun.store.actor_state import ActorState
 from rlrun.store.checkpoints import Checkpoint, Progress
 from rlrun.store.folder import short_name
@@ -25,6 +27,7 @@ from rlrun.workers.exchange import Exchange
 from rlrun.workers.learner import learner_state, observe
 
 
+@torch_defaults()
 def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     config, spec = plan.config, plan.task.spec
     network = PolicyNetwork(config, spec, plan.algorithm.actor)
@@ -61,20 +64,30 @@ def start_from(plan: Plan, checkpoint: Checkpoint) -> Exchange:
     return exchange
 
 
-def apply_changes(progress: Progress, stored: Config, wanted: Config) -> list[str]:
-    """Bring `progress` in line with the changed settings, and say what that means."""
+def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config) -> list[str]:
+    """Bring its progress in line with all that has changed, and say what that means."""
+    progress, changed, notices = checkpoint.progress, differences(stored, wanted), []
     if Schedule.of(wanted).rounds < progress.round:
         raise InputError(f"steps={wanted.steps} is behind this run, which is at {progress.step}.")
-    changed, notices = differences(stored, wanted), []
     progress.solved &= not {"steps", "eval.stop_at", "eval.stop_at_success"} & changed.keys()
     if "steps" in changed:
         notices.append(f"The run now ends at {wanted.steps:,} steps; its schedules stretch to fit.")
+    if others := [key for key in changed if key not in ("steps", "run_dir")]:
+        listed = "; ".join(
+            f"{key} was {changed[key][0]} and is {changed[key][1]}" for key in others
+        )
+        notices.append(f"Since the checkpoint, {listed}.")
     causes = [key for key in named(Config, Role.ARITHMETIC) if key in changed]
-    if short_name(stored.env) != short_name(wanted.env):  # Or else its file has only moved.
+    if "env" in changed and len({*map(short_name, changed["env"])}) > 1:  # Or it has only moved.
         causes.append("env")
     if causes:
         progress.exact = False
         notices.append(f"With another {' and '.join(causes)}, the run is no longer exact.")
+    if not checkpoint.made_with:
+        notices.append("An earlier rlrun saved this, so whether it goes on exactly is not known.")
+    elif found := provenance.changes(checkpoint.made_with, provenance.describe(wanted)):
+        progress.exact = False
+        notices.append(f"Since the checkpoint, {'; '.join(found)}. The run is no longer exact.")
     return notices
 
 

@@ -22,19 +22,10 @@ class CodeBundle:
     def pack(cls, task: Task) -> "CodeBundle":
         """With the files that the settings name, and all that they imported from their folders."""
         config, code = task.config, select(task.config, Role.CODE)
-        files = {
-            key: parts[0] for key, name in code.items() if (parts := usercode.split(name or ""))
-        }
-        folders = [file.parent for file in files.values()] + [*filter(None, [config.env_folder])]
-        sources = {
-            str(file): file.read_bytes()
-            for file in usercode.imported()
-            if any(map(file.is_relative_to, folders))
-        }
+        files = usercode.files_of(code.values(), config.env_folder)
+        sources = {str(file): file.read_bytes() for file in files}
         # Only an object that no file supplies travels itself.
-        code = {
-            k: v if v and v.startswith(usercode.IN_MEMORY) else to_tree(v) for k, v in code.items()
-        }
+        code = {k: to_tree(v) if ":" in (v or "") else v for k, v in code.items()}
         return cls(to_tree(config), task.spec, code | {"env_folder": config.env_folder}, sources)
 
     def unpack(self, root: Path) -> Task:

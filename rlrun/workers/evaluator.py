@@ -4,16 +4,18 @@ import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 
 from rlrun.core.errors import InputError
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
-from rlrun.core.spec import Arrays
+from rlrun.core.spec import MASK, Arrays
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.camera import Camera
+from rlrun.envs.cautions import SEVERAL, is_blank
 from rlrun.envs.diagnosis import copies_interfere
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
@@ -25,7 +27,7 @@ from rlrun.reporting.video import HIGHEST_FPS, write_video
 class Scores(NamedTuple):
     episodes: list[Episode]
     cut: int  # Episodes that reached `eval.max_steps`.
-    notice: str | None = None
+    notices: tuple[str, ...] = ()
 
     def summary(self) -> dict[str, float]:
         returns = [episode["return"] for episode in self.episodes]
@@ -44,12 +46,18 @@ class Evaluator:
     """Plays `episodes` for each policy that it is given, up to `eval.envs` of them at once."""
 
     def __init__(
-        self, heartbeat: Heartbeat | None, task: Task, episodes: int, render: bool = False
+        self,
+        heartbeat: Heartbeat | None,
+        task: Task,
+        episodes: int,
+        render: bool = False,
+        first_index: int = 0,
     ) -> None:
         self._task, self._episodes = task, episodes
         self._heartbeat = heartbeat or Heartbeat.unwatched()
-        self._notice: str | None = None
-        self._envs = self._open(1 if render else min(episodes, task.config.eval.envs), render)
+        self._notices: tuple[str, ...] = ()
+        count = 1 if render else min(episodes, task.config.eval.envs)
+        self._envs, self._initial = self._open(count, render, first_index)
         self._player = Player(PolicyNetwork(task.config, task.spec), self._envs.count)
         # Set it to a list to have every row kept there, with its episode in place of its copy.
         self.rows: list[Rows] | None = None
@@ -73,38 +81,49 @@ class Evaluator:
         rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
         fps = min(rate, HIGHEST_FPS)
         camera = Camera(simulator, width, view=config.obs.camera)
+        blanks: list[bool] = []
 
         def frame() -> np.ndarray:
-            with self._heartbeat:
-                return camera.frame()
+            with self._heartbeat if blanks else self._heartbeat.starting():
+                picture = camera.frame()
+            blanks.append(is_blank(picture))
+            return picture
 
         steps = enumerate(self._play(weights, seed, sample, 1))
         frames = (frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
         write_video(itertools.islice(frames, seconds and math.ceil(seconds * fps)), fps, path)  # type: ignore[arg-type]
-        return self._played
+        return self._played._replace(notices=("Every frame of the video is blank.",) * all(blanks))
 
     def close(self) -> None:
         self._envs.close()
 
-    def _open(self, count: int, render: bool) -> EnvBatch:
-        """With a single copy, if several cannot live in one process."""
-        seeds = [derive(self._task.config.seed, Stream.EVALUATION, 1, n) for n in range(count)]
-        if count > 1:
-            try:
-                envs = open_batch(self._task, seeds, self._heartbeat)
-                if envs.is_vector or not copies_interfere(envs):
-                    return envs
-                envs.close()
-                cause = "An episode did not repeat when another was played beside it."
-            except InputError as error:
-                cause = str(error)
-            self._notice = f"Evaluation plays one episode at a time (eval.envs=1). {cause}"
-        return open_batch(self._task, seeds[:1], self._heartbeat, render)
+    def _open(self, count: int, render: bool, first_index: int) -> tuple[EnvBatch, list[Any]]:
+        """With a single copy, if several cannot live in one process. And their lasting states."""
+        config, process = self._task.config, psutil.Process()
+        seeds = [derive(config.seed, Stream.EVALUATION, 1, n) for n in range(count)]
+        children, cause = set(process.children()), None
+
+        def is_alone() -> bool:
+            return config.env_exclusive or bool(set(process.children()) - children)
+
+        try:
+            envs = open_batch(self._task, seeds, self._heartbeat, render, first_index, is_alone)
+            initial = [lasting.read() for lasting in envs.lasting]
+            if envs.is_vector or envs.count == 1 or not copies_interfere(envs):
+                return envs, initial
+            envs.close()
+            cause = "An episode did not repeat when another was played beside it."
+        except InputError as error:
+            if count == 1:
+                raise InputError(f"{error} {SEVERAL}") from None
+            cause = str(error)
+        self._notices = (f"Evaluation plays one episode at a time (eval.envs=1). {cause}",)
+        return self._open(1, render, first_index)
 
     def _play(self, weights: Arrays, seed: int, sample: bool, at_once: int) -> Iterator[None]:
         """Yields at each state reached."""
         self._player.load(weights)
-        self._played = Scores([], 0, self._notice)
+        self._played = Scores([], 0, self._notices)
         for first in range(0, self._episodes, at_once):
             rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None
             numbers = range(first, min(first + at_once, self._episodes))
@@ -116,7 +135,10 @@ class Evaluator:
         """Each copy's first episode counts, however long, and none that a vector goes on to."""
         envs, ended = self._envs, dict[int, Episode]()
         envs.abandon()
+        for lasting, state in zip(envs.lasting, self._initial, strict=True):
+            lasting.restore(state)
         seeds = {n - numbers[0]: derive(seed, Stream.EVALUATION, 0, n) for n in numbers}
+        chances = [generator(seed, Stream.EVALUATION, 3, n) for n in numbers]
         pieces = [envs.reset(seeds)]
         for steps in itertools.count():
             if self.rows is not None:
@@ -131,7 +153,16 @@ class Evaluator:
                 break
             for rows in pieces:
                 self._player.see(rows)
-            pieces = envs.step(self._player.act(rng))
-        episodes, cut, notice = self._played
+            pieces = envs.step(self._with_chance(self._player.act(rng), chances))
+        episodes, cut, notices = self._played
         episodes = episodes + [ended.get(copy) or envs.summary(copy) for copy in seeds]
-        self._played = Scores(episodes, cut + len(seeds) - len(ended), notice)
+        self._played = Scores(episodes, cut + len(seeds) - len(ended), notices)
+
+    def _with_chance(self, actions: np.ndarray, chances: list[np.random.Generator]) -> np.ndarray:
+        """A share of `eval.epsilon` at random, from each episode's own generator."""
+        epsilon, masks = self._task.config.eval.epsilon, self._player.seen.get(MASK)
+        for copy, rng in enumerate(chances if epsilon else ()):
+            if rng.random() < epsilon:
+                mask = None if masks is None else masks[copy]
+                actions[copy] = self._task.spec.action.sample(rng, 1, mask)[0]
+        return actions

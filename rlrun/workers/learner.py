@@ -16,6 +16,7 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
 from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
@@ -39,6 +40,7 @@ class Turn(NamedTuple):
 class Learner:
     """Learns from a round at a time, from a checkpoint's `state` on."""
 
+    @torch_defaults()
     def __init__(
         self,
         heartbeat: Heartbeat,
@@ -128,7 +130,8 @@ class Learner:
         torch.set_num_threads(int(self._config.threads))
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow numbers.
         try:
-            yield
+            with torch_defaults():
+                yield
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(1)

@@ -11,9 +11,10 @@ from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch
+from rlrun.core.process_state import preserved
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays
-from rlrun.envs.opening import open_batch
+from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.replay.hindsight import Hindsight
@@ -36,8 +37,10 @@ class ReplayFeed:
         self.update: nn.Module = UpdateModule(algorithm, features)
         hindsight = None
         if replay.her:
-            goal_env = open_batch(task, [seed := derive(task.config.seed, Stream.PROBE)])
-            goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
+            seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")
+            with preserved():
+                goal_env = open_batch(task, [seed], first_index=index)
+                goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
         self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None

@@ -1,5 +1,8 @@
 """Exported policies."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -36,18 +39,42 @@ def test_onnx_takes_raw_batches_and_acts_as_the_policy(settings):
     )
 
 
-def test_a_policy_with_memory_is_not_exported():
-    with pytest.raises(rlrun.InputError, match="feed-forward"):
-        export.run([str(train("ppo", algo__recurrent=True).path)])
+def assert_carries_as_the_policy(run, observations):
+    export.run([str(run.path)])
+    session, policy = onnxruntime.InferenceSession(run.path / "policy.onnx"), rlrun.load_policy(run)
+    carry, actions = np.zeros((1, session.get_inputs()[-1].shape[1]), "f"), []
+    for seen in observations:
+        action, carry = session.run(None, {"observation": seen[None], "carry": carry})
+        np.testing.assert_allclose(action[0], policy.act(seen), atol=1e-4)
+        actions.append(action[0])
+    return np.array(actions), carry
 
 
-def test_a_users_actor_that_remembers_is_not_exported_without_its_memory():
-    source = (
-        (ROOT / "examples" / "tqc.py").read_text().replace(".tanh(), carry", ".tanh(), carry + 1")
+@pytest.mark.parametrize(("env", "size"), [("Pendulum-v1", 3), ("Acrobot-v1", 6)])
+def test_a_recurrent_policy_is_exported_with_its_carry(env, size):
+    run = train("ppo", env=env, algo__recurrent="lstm", algo__prev_actions=2, algo__lr=0.03)
+    actions, carry = assert_carries_as_the_policy(run, np.zeros((6, size), "f"))
+    assert carry[0, :-2].any()
+    assert carry[0, -2:] == pytest.approx(actions[-2:, 0] / 2 if size == 3 else actions[-2:] + 1)
+
+
+def test_a_users_actor_that_remembers_is_exported_with_its_memory():
+    source = (ROOT / "examples" / "tqc.py").read_text()
+    source = source.replace(".tanh(), carry", ".add(carry).tanh(), carry + 0.1")
+    declared = "class Actor(nn.Module):\n    carry_size = 1"
+    write("mine.py", source.replace("class Actor(nn.Module):", declared))
+    run = train("mine.py:TQC", runtime="inline")
+    actions, _ = assert_carries_as_the_policy(run, np.zeros((3, 3), "f"))
+    assert actions[0] < actions[1] < actions[2]
+
+
+def test_export_turns_onnxruntimes_telemetry_off_before_it_is_imported():
+    watching = (
+        "import os, sys\nos.environ.pop('ORT_DISABLE_TELEMETRY')\n"
+        "def watch(event, args):\n    if event == 'import' and args[0] == 'onnxruntime':\n"
+        "        print('TELEMETRY OFF:', os.environ.get('ORT_DISABLE_TELEMETRY'), flush=True)\n"
+        "        os._exit(0)\n"
+        "sys.addaudithook(watch)\nfrom rlrun.cli import export\nexport.run(sys.argv[1:])"
     )
-    write(
-        "mine.py",
-        source.replace("class Actor(nn.Module):", "class Actor(nn.Module):\n    carry_size = 1"),
-    )
-    with pytest.raises(rlrun.InputError, match="has memory"):
-        export.run([str(train("mine.py:TQC", runtime="inline").path)])
+    command = [sys.executable, "-c", watching, train(runtime="inline").path]
+    assert b"TELEMETRY OFF: 1" in subprocess.run(command, capture_output=True, check=True).stdout

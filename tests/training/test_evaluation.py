@@ -100,7 +100,7 @@ def test_scores_do_not_depend_on_how_many_episodes_are_played_at_once(algo):
     def returns(at_once):
         evaluator = Evaluator(None, plan_for(tiny(algo, **more, eval__envs=at_once)).task, 7)
         scores = evaluator.evaluate(policy, 0)
-        assert scores.notice is None
+        assert not scores.notices
         return [episode["return"] for episode in scores.episodes]
 
     assert returns(1) == returns(3) == returns(10) and len(set(returns(1))) > 1
@@ -138,4 +138,4 @@ def test_environments_that_cannot_share_a_process_are_evaluated_in_turn(exclusiv
     scores = evaluator.evaluate({}, 0)
     evaluator.close()
     assert [episode["return"] for episode in scores.episodes] == [6, 6, 6]
-    assert "one episode at a time" in scores.notice and cause in scores.notice
+    assert "one episode at a time" in scores.notices[0] and cause in scores.notices[0]

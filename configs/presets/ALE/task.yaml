@@ -6,4 +6,5 @@ actors:
   vectorize: auto
   reset_every: 27_000
 eval:
+  epsilon: 0.01  # A greedy player may never launch Breakout's ball.
   max_steps: 27_000

@@ -32,4 +32,4 @@ class Checkpointing(Callback):
             run.complete_state()
             checkpoints.save(run.folder, run.state, run.exchange.rings, run.config)
         self._saved, self._was_pending = replace(now), is_pending
-        run.console.log(f"Saved {run.state.path}")
+        run.console.log(f"Saved checkpoints/{now.step}")

@@ -12,6 +12,7 @@ from rlrun.backends.handles import Handle
 from rlrun.config.schedule import is_due
 from rlrun.core import storage
 from rlrun.core.errors import RunError, Stopped
+from rlrun.envs.opening import index_of
 from rlrun.policy.policy import encode_policy
 from rlrun.store.checkpoints import PendingEvaluation
 from rlrun.store.folder import BEST
@@ -24,16 +25,19 @@ class Evaluation(Callback):
     _call: Future[Scores]
 
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
-        self._evaluator = _spawn(run)
-        cleanup.callback(lambda: self._evaluator.stop())
-        if run.state.pending:
+        self._evaluator = None if run.config.env_exclusive else _spawn(run)
+        cleanup.callback(self._stop)
+        if run.state.pending and (self._evaluator or run.is_ending):
             self._submit(run, run.state.pending)
+        elif run.state.pending:  # That of an exclusive run's end, which has been put off.
+            run.close_evaluation({})
 
     def on_round(self, run: Loop) -> None:
         if run.state.pending and (self._call.done() or _is_needed(run, run.state.pending)):
             self._finish(run)
         progress, settings = run.progress, run.config.eval
-        is_time = run.is_ending or is_due(settings.every, progress.evaluated_step, progress.step)
+        every = 0 if run.config.env_exclusive else settings.every
+        is_time = run.is_ending or is_due(every, progress.evaluated_step, progress.step)
         if is_time and progress.evaluated_step < progress.step:
             progress.evaluated_step = progress.step
             run.write_policy()
@@ -50,6 +54,10 @@ class Evaluation(Callback):
             self._finish(run, interruptible=False)
 
     def _submit(self, run: Loop, pending: PendingEvaluation) -> None:
+        if not self._evaluator:
+            if run.config.env_exclusive:
+                run.stop_actors()
+            self._evaluator = _spawn(run)
         self._call = self._evaluator.submit(Evaluator.evaluate, pending.weights, run.config.seed)
 
     def _finish(self, run: Loop, interruptible: bool = True) -> None:
@@ -71,14 +79,19 @@ class Evaluation(Callback):
             return run.result(self._call, interruptible)
         except RunError as error:
             run.console.say(str(error))
-            self._evaluator.stop()
-            self._evaluator = _spawn(run)
+            self._stop()
             return None
+
+    def _stop(self) -> None:
+        if self._evaluator:
+            self._evaluator.stop()
+        self._evaluator = None
 
 
 def _spawn(run: Loop) -> Handle[Evaluator]:
-    episodes = run.config.eval.episodes
-    return run.supervisor.spawn(run.backend, "The evaluator", Evaluator, run.task, episodes)
+    config = run.config
+    arguments = (run.task, config.eval.episodes, False, index_of(config, "evaluator"))
+    return run.supervisor.spawn(run.backend, "The evaluator", Evaluator, *arguments)
 
 
 def _is_needed(run: Loop, pending: PendingEvaluation) -> bool:
@@ -104,8 +117,8 @@ def _apply(run: Loop, pending: PendingEvaluation, scores: Scores) -> None:
         progress.best_score = score
         run.state.best = encode_policy(run.config, run.task.spec, pending.weights, pending.step)
         storage.write_bytes(run.folder.path / BEST, run.state.best)
-    if scores.notice:
-        run.console.say_once(scores.notice)
+    for notice in scores.notices:
+        run.console.say_once(notice)
     if scores.cut:
         run.console.say_once(
             f"Evaluation cuts episodes at {settings.max_steps:,} steps (eval.max_steps)."

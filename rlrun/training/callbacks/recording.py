@@ -7,6 +7,7 @@ from pathlib import Path
 from rlrun.backends.handles import Handle
 from rlrun.backends.processes import ProcessHandle
 from rlrun.config.schedule import is_due
+from rlrun.envs.opening import index_of
 from rlrun.training.callbacks import Callback
 from rlrun.training.loop import Loop
 from rlrun.workers.evaluator import Evaluator, Scores
@@ -16,8 +17,8 @@ class Recording(Callback):
     _recorder: Handle[Evaluator] | None = None  # While a GIF is being recorded.
 
     def on_round(self, run: Loop) -> None:
-        progress = run.progress
-        if not run.is_ending and is_due(run.config.gif.every, progress.filmed_step, progress.step):
+        progress, every = run.progress, 0 if run.config.env_exclusive else run.config.gif.every
+        if not run.is_ending and is_due(every, progress.filmed_step, progress.step):
             progress.filmed_step = progress.step
             if not self._recorder:
                 self._start(run)
@@ -36,7 +37,8 @@ class Recording(Callback):
     def _start(self, run: Loop) -> None:
         gif, path = run.config.gif, run.folder.gif(run.config, run.progress.step)
         humble = functools.partial(ProcessHandle, niceness=19)
-        self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, run.task, 1, True)
+        arguments = (run.task, 1, True, index_of(run.config, "recorder"))
+        self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, *arguments)
         call = self._recorder.submit(
             Evaluator.record, run.weights, path, gif.width, gif.seconds, run.config.seed
         )
@@ -57,4 +59,4 @@ class Recording(Callback):
                 run.console.log(str(error))
             run.console.say_once(f"No GIF was recorded. {cause}")
         else:
-            run.console.say(f"Recorded {path}")
+            run.console.say(" ".join([f"Recorded {path.resolve()}", *call.result().notices]))

@@ -3,6 +3,9 @@ env: rlrun/BitFlip-v0
 env_args:
   bits: 4
 env_folder: null
+env_package: null
+env_index_arg: null
+env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
 action_bounds: null
@@ -72,6 +75,7 @@ eval:
   envs: 10
   stop_at: null
   stop_at_success: null
+  epsilon: 0.0
   max_steps: 20
 checkpoint:
   every: 60

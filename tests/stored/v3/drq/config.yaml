@@ -2,6 +2,9 @@ format_version: 3
 env: Pendulum-v1
 env_args: {}
 env_folder: null
+env_package: null
+env_index_arg: null
+env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
 action_bounds: null
@@ -74,6 +77,7 @@ eval:
   envs: 10
   stop_at: null
   stop_at_success: null
+  epsilon: 0.0
   max_steps: 20
 checkpoint:
   every: 60

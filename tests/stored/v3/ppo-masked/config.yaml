@@ -2,6 +2,9 @@ format_version: 3
 env: Taxi-v4
 env_args: {}
 env_folder: null
+env_package: null
+env_index_arg: null
+env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
 action_bounds: null
@@ -70,6 +73,7 @@ eval:
   envs: 10
   stop_at: null
   stop_at_success: null
+  epsilon: 0.0
   max_steps: 20
 checkpoint:
   every: 60

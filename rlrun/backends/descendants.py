@@ -1,0 +1,24 @@
+"""Finding and ending the processes that an environment started. This module is light."""
+
+import ctypes
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes this process's child, and so can still be found."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def kill_trees(roots: Iterable[psutil.Process]) -> None:
+    for root in roots:
+        with suppress(psutil.Error):
+            for process in [*root.children(recursive=True), root]:
+                with suppress(psutil.Error):
+                    process.kill()

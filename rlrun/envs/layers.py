@@ -1,0 +1,60 @@
+"""What an environment or any of its wrappers may offer besides `reset` and `step`."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import SyncVectorEnv
+
+from rlrun.core.errors import RunError
+from rlrun.core.spec import as_array
+from rlrun.core.values import freeze, thaw
+
+
+def layers(simulator: Any) -> Iterator[Any]:
+    """From the outermost wrapper inward, and then those of a SyncVectorEnv's members."""
+    yield simulator
+    own = getattr(simulator, "__dict__", {})
+    members = simulator.envs if isinstance(simulator, SyncVectorEnv) else [own.get("env")]
+    for inner in members:
+        if hasattr(inner, "step") and inner is not simulator:
+            yield from layers(inner)
+
+
+def mask_method(simulator: Any) -> Callable[[], Any] | None:
+    """`action_masks`, as sb3-contrib names it. A SyncVectorEnv gives that of each member."""
+    inner = getattr(simulator, "unwrapped", simulator)
+    if isinstance(inner, SyncVectorEnv):
+        methods = [*filter(None, map(mask_method, inner.envs))]
+        return (lambda: np.array([as_array(each()) for each in methods])) if methods else None
+    found = (getattr(layer, "action_masks", None) for layer in layers(simulator))
+    return next(filter(callable, found), None)
+
+
+class LastingState:
+    """What outlives episodes: the `state_dict()` of each layer that has one."""
+
+    def __init__(self, simulator: Any) -> None:
+        self._keepers = [each for each in layers(simulator) if hasattr(type(each), "state_dict")]
+        self._was_read = False
+        for keeper in self._keepers:
+            if not hasattr(keeper, "load_state_dict"):
+                raise RunError(f"{type(keeper).__name__} has state_dict, but no load_state_dict.")
+
+    def read(self) -> list[Any]:
+        """Empty if it is asked before the first reset, and that is too early for a layer."""
+        was_read, self._was_read = self._was_read, True
+        try:
+            return [
+                freeze(k.state_dict(), f"{type(k).__name__}.state_dict()") for k in self._keepers
+            ]
+        except AttributeError:
+            if was_read:
+                raise
+            return []
+
+    def restore(self, states: list[Any]) -> None:
+        """What was saved with other layers is left out, and the rebuilt episode shows it."""
+        if len(states) == len(self._keepers):
+            for keeper, state in zip(self._keepers, states, strict=True):
+                keeper.load_state_dict(thaw(state))

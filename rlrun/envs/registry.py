@@ -1,0 +1,79 @@
+"""Finding a gymnasium id, in this process or in one that has not seen it registered."""
+
+import dataclasses
+import importlib
+import importlib.util
+import io
+import pkgutil
+import sys
+from contextlib import redirect_stderr
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+import rlrun.envs.bundled  # noqa: F401  (registers its environments)
+from rlrun.core.errors import InputError, suggest
+
+# What registers the ids that begin so: a module when it is imported, or a function.
+_FAMILIES = {
+    "MiniGrid-": "minigrid",
+    "BabyAI-": "minigrid",
+    "MinAtar/": "minatar.gym:register_envs",
+}
+# Packages of rlrun's extras, which are tried for any other id that is unknown.
+_EXTRAS = {"ale_py": "atari", "gymnasium_robotics": "robotics"}
+_OWN = ("gymnasium", "rlrun", "__main__", *_EXTRAS)
+
+
+def lookup(env_id: str) -> EnvSpec | None:
+    """Of the newest version, if the id has none."""
+    versions = (each for each in gym.registry.values() if each.id.startswith(f"{env_id}-v"))
+    newest = max(versions, key=lambda each: each.version or 0, default=None)
+    return gym.registry.get(env_id) or newest
+
+
+def find(env_id: str) -> EnvSpec:
+    """After importing what is known to register it, if need be."""
+    family = [name for prefix, name in _FAMILIES.items() if env_id.startswith(prefix)]
+    missing = []
+    for name in family or _EXTRAS:
+        if lookup(env_id):
+            break
+        if not importlib.util.find_spec(package := name.partition(".")[0]):
+            missing.append(f"rlrun's {_EXTRAS[name]} extra" if name in _EXTRAS else package)
+            continue
+        if callable(register := import_quietly(name)):
+            register()
+    if found := lookup(env_id):
+        return found
+    needs = f" It may need {' or '.join(missing)} installed." if missing else ""
+    raise InputError(
+        f"There is no environment {env_id}. {suggest(env_id, gym.registry)}{needs} If a package "
+        f"registers it, name that too: env=PACKAGE:{env_id}."
+    )
+
+
+def import_quietly(name: str) -> Any:
+    with redirect_stderr(io.StringIO()):  # Every worker would repeat its release notes.
+        return pkgutil.resolve_name(name)
+
+
+def portable(registered: EnvSpec) -> EnvSpec:
+    """With the class itself, where its entry point names the script, which no worker runs."""
+    points = {key: getattr(registered, key) for key in ("entry_point", "vector_entry_point")}
+    own = {k: name for k, name in points.items() if str(name).startswith("__main__:")}
+    return dataclasses.replace(registered, **{k: pkgutil.resolve_name(v) for k, v in own.items()})
+
+
+def home(registered: EnvSpec) -> str:
+    """The module of its entry point."""
+    point = registered.entry_point or registered.vector_entry_point
+    return point.partition(":")[0] if isinstance(point, str) else getattr(point, "__module__", "")
+
+
+def foreign_package(registered: EnvSpec) -> str | None:
+    """The one that later commands should import to have it registered, as far as can be told."""
+    package = home(registered).partition(".")[0]
+    is_known = package in _OWN or registered.id.startswith(tuple(_FAMILIES))
+    return package if package in sys.modules and not is_known else None

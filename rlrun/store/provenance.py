@@ -1,0 +1,68 @@
+"""What a run was made with, so that "exact" can be checked: settings, code, packages, processor."""
+
+import hashlib
+import platform
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from types import ModuleType
+
+from rlrun.config.fields import Role, select
+from rlrun.config.schema import Config
+from rlrun.core import machine, usercode
+from rlrun.core.fingerprint import fingerprint
+from rlrun.core.trees import Tree, to_tree
+
+# Those that do a run's arithmetic, if they are in use. A user's own are added.
+_PACKAGES = (
+    *("rlrun", "torch", "numpy", "scipy", "cv2", "gymnasium", "gymnasium_robotics", "mujoco"),
+    *("dm_control", "ale_py", "envpool", "Box2D", "minigrid", "minatar"),
+)
+
+
+def describe(config: Config) -> Tree:
+    """After the environment has been tried, which imports its code."""
+    code = {key: name for key, name in select(config, Role.CODE).items() if name}
+    sources = {}
+    for key, name in code.items():
+        if parts := usercode.split(name):
+            sources[f"file of {key}"] = _hash(parts[0])
+        elif isinstance(name, usercode.Reference) and ":" not in name:
+            sources[f"definition of {key}"] = fingerprint(name.target)
+    named = {parts[0] for name in code.values() if (parts := usercode.split(name))}
+    script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
+    for file, relative in usercode.files_of(code.values(), config.env_folder).items():
+        if file not in (script, *named):
+            sources[f"file {relative}"] = _hash(file)
+    own = [name.partition(":")[0].partition(".")[0] for name in code.values() if ":" in name]
+    modules = (sys.modules.get(name) for name in (*_PACKAGES, *own, config.env_package or ""))
+    packages = {each.__name__: _version(each) for each in modules if each}
+    packages |= {"Python": platform.python_version()}
+    return {
+        "settings": to_tree(config) | {"run_dir": None},
+        "sources": sources,
+        "packages": packages,
+        "processor": machine.processor(),
+    }
+
+
+def changes(old: Tree, new: Tree) -> list[str]:
+    """Besides the settings. What only one of the two has imported cannot be compared."""
+    sources, packages = old["sources"], old["packages"]
+    found = [
+        f"the {k} has changed" for k, now in new["sources"].items() if sources.get(k, now) != now
+    ]
+    versions = [(k, packages.get(k, now), now) for k, now in new["packages"].items()]
+    versions.append(("the processor", old["processor"], new["processor"]))
+    return found + [f"{name} was {was} and is {now}" for name, was, now in versions if was != now]
+
+
+def _hash(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else "missing"
+
+
+def _version(module: ModuleType) -> str:
+    try:
+        return str(getattr(module, "__version__", None) or version(module.__name__))
+    except PackageNotFoundError:
+        return "unknown"
