@@ -134,7 +134,7 @@ def lag() -> Table:
 
 def headline() -> Table:
     def span(table: str, algo: str, over: str, under: str) -> str:
-        rows = read(table).items()
+        rows = [pair for pair in read(table).items() if not pair[0].endswith("vectorized")]
         own = (row for name, row in rows if (row.get("algo") or WORK[name].algo) == algo)
         ends = sorted(ratio(row, over, under) for row in own)
         return "–".join(dict.fromkeys(f"{end:.1f}" for end in (ends[0], ends[-1]))) + "×"
