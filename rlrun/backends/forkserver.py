@@ -56,8 +56,8 @@ def warm_up() -> None:
         pass
 
 
-def shut_down() -> None:
+def shut_down(spared: list[psutil.Process]) -> None:
     """End the server, which would outlive us while it unloads torch, and all else that is left."""
-    children = psutil.Process().children()
+    children = [child for child in psutil.Process().children() if child not in spared]
     descendants.kill_trees(children)
     psutil.wait_procs(children, 1)

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn
 
+import psutil
+
 import rlrun
 from rlrun.backends import forkserver
 from rlrun.core import streams
@@ -37,7 +39,7 @@ def exit_after(command: Callable[[], None]) -> NoReturn:
     # Workers are many and small; a pool of BLAS threads in each would only get in the way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     streams.open_closed_descriptors()
-    status = 0
+    status, inherited = 0, psutil.Process().children()  # Such as the tee of `> >(tee log)`.
     with streams.forgiving():
         try:
             command()
@@ -49,7 +51,7 @@ def exit_after(command: Callable[[], None]) -> NoReturn:
         finally:
             for number in STOP_SIGNALS:  # All is over; a late one would only spoil the status.
                 signal.signal(number, signal.SIG_IGN)
-            forkserver.shut_down()
+            forkserver.shut_down(spared=inherited)
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
         os._exit(status)  # Python would wait for a thread that an environment has left.
     sys.exit(status)

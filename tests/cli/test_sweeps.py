@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def test_an_interrupted_sweep_saves_its_jobs():
     assert last_checkpoint(next(Path("outputs").glob("sweep-*/seed=0"))).progress.step > 0
 
 
-def test_a_job_that_submitit_pre_empts_saves_and_carries_on():
+@pytest.mark.parametrize("names", [["SIGUSR2"], ["SIGTERM", "SIGUSR2"]])
+def test_a_job_that_submitit_pre_empts_saves_and_carries_on(names):
     launcher = (
         "hydra/launcher=submitit_local",
         "hydra.launcher.timeout_min=100",
@@ -67,12 +69,14 @@ def test_a_job_that_submitit_pre_empts_saves_and_carries_on():
     with background("train", "-m", *overrides(tiny(**SLOW)), "seed=range(3,4)", *launcher) as sweep:
         wait_until(lambda: step_of("sweep/seed=3") or sweep.poll() is not None)
         family = psutil.Process(sweep.pid).children(recursive=True)
-        next(job for job in family if "submitit.core._submit" in job.cmdline()).send_signal(
-            signal.SIGUSR2
-        )
+        job = next(each for each in family if "submitit.core._submit" in each.cmdline())
+        for name in names:  # Slurm sends both, and the second may come while the run is saved.
+            job.send_signal(signal.Signals[name])
+            time.sleep(0.02)
         assert sweep.wait() == 0, sweep.stdout.read()
     log = Path("sweep/seed=3/train.log").read_text()
-    assert "stopped by SIGUSR2" in log and "Resuming from" in log
+    assert f"stopped by {names[0]}" in log and "Resuming from" in log
+    assert "Caught signal SIGUSR2" in "".join(map(Path.read_text, Path("sweep").rglob("*_log.out")))
     assert policy_bytes("sweep/seed=3") == policy_bytes(train(**SLOW, seed=3))
 
 

@@ -240,6 +240,12 @@ def test_a_run_goes_on_whatever_becomes_of_its_output(redirection, more):
     assert runs and all(metrics(run)[-1]["step"] == 160 and any(run.glob("gifs/*")) for run in runs)
 
 
+def test_a_child_that_the_command_inherited_is_spared():
+    script = '(sleep 1; touch spared) & exec "$@"'
+    subprocess.run(["bash", "-c", script, "-", *command("--version")], check=True)
+    wait_until(Path("spared").exists, 30)
+
+
 BOMB = "vars:\n  a0: &a0 [x, x]\n" + "".join(
     f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)
 )
