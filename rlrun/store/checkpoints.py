@@ -28,6 +28,7 @@ from rlrun.store.metrics import Row
 
 STATE = "state.safetensors"
 _MANY_CHUNKS = 12
+_MERGED_BYTES = 8_000_000  # Merging takes several times as much memory.
 _CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
 
 
@@ -124,7 +125,7 @@ def _write_rows(
     chunks, starts = {}, window.tails
     rows = max(1, _CHUNK_BYTES // rings.row_bytes // rings.count)
     held = {name: heads for name, heads in checkpoint.chunks.items() if (heads > starts).any()}
-    for name, heads in _unmerged(held, window, rows * rings.count):
+    for name, heads in _unmerged(held, window, _MERGED_BYTES // rings.row_bytes):
         assert checkpoint.path is not None
         if not _link(checkpoint.path / name, staging / name):
             break  # Someone removed it; its rows are still in memory.
