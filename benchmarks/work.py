@@ -44,11 +44,14 @@ class Work(NamedTuple):
 
 WORK = {
     "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 1_600),
-    "sac-small": Work("Pendulum-v1", "sac", 64, 64, 20_000),
-    "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 50_000),
+    "sac-small": Work("Pendulum-v1", "sac", 64, 64, 40_000),
+    "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 80_000),
     "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 600_000, envs=16, rollout=128, epochs=4),
     "ppo-cartpole-vectorized": Work(
         "CartPole-v1", "ppo", 64, 512, 900_000, envs=16, rollout=128, epochs=4, vectorized=True
     ),
-    "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 70_000, envs=8, rollout=256, epochs=10),
+    "ppo-vector": Work(
+        "CartPole-v1", "ppo", 64, 512, 2_000_000, envs=256, rollout=32, epochs=4, vectorized=True
+    ),
+    "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 140_000, envs=8, rollout=256, epochs=10),
 }

@@ -65,6 +65,11 @@ def build(config: AlgoConfig, spec: Spec, seed: int) -> Algorithm:
     return algorithm
 
 
+def takes_bytes(config: AlgoConfig) -> bool:
+    """Whether it can learn from images of uint8, a quarter the size. Users' code gets floats."""
+    return config.name in BUILT_IN and not config.encoder
+
+
 def check_actions(name: str, spec: Spec) -> None:
     action, serves = spec.action, getattr(find(name), "actions", None)
     if serves and serves != {"Box": "continuous", "Discrete": "discrete"}.get(action.space):

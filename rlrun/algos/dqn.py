@@ -90,7 +90,7 @@ class DQN(Algorithm):
         target = self.target(batch)
         losses = functional.huber_loss(values, target, reduction="none").sum(-1)
         loss = (batch.weight * losses).mean()
-        self.optimizer.step(loss, lr_scale=1 - progress if config.anneal_lr else 1.0)
+        self.optimizer.step(loss, lr_scale=1 - progress * config.anneal_lr)
 
         due = self.optimizer.steps % config.target_every == 0
         polyak_update(self.target_values, self.actor.values, due * config.tau)

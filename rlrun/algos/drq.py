@@ -24,14 +24,18 @@ class DrQConfig(TD3Config):
 
 def random_shift(images: Tensor, fraction: float, noise: Noise) -> Tensor:
     """Move each image [batch, channels, height, width] by whole pixels, repeating its edge."""
-    for axis in (2, 3):
-        side = images.shape[axis]
+    count, channels, height, width = images.shape
+
+    def moved(side: int) -> Tensor:
         reach = round(fraction * side)
-        offset = (noise.uniform((len(images), 1)) * (2 * reach + 1)).long() - reach
-        index = (torch.arange(side, device=images.device) + offset).clamp(0, side - 1)
-        index = index[:, None, :, None] if axis == 2 else index[:, None, None, :]
-        images = images.gather(axis, index.expand_as(images))
-    return images
+        offset = (noise.uniform((count, 1)) * (2 * reach + 1)).long() - reach
+        return (torch.arange(side, device=images.device) + offset).clamp(0, side - 1)
+
+    rows = torch.arange(count, device=images.device)[:, None] * height + moved(height)
+    index = rows[:, :, None] * width + moved(width)[:, None]
+    # All of a pixel's channels move together, so they are gathered as one row.
+    pixels = images.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, index.flatten())
+    return pixels.view(count, height, width, channels).permute(0, 3, 1, 2)
 
 
 class DrQ(TD3):

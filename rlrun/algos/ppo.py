@@ -147,7 +147,7 @@ class PPO(Algorithm):
         value_loss = (values - batch.value_target).square().mean()
         entropy = policy.entropy().mean()
         loss = policy_loss + config.value_weight * value_loss - config.entropy_bonus * entropy
-        self.optimizer.step(loss, lr_scale=1 - progress if config.anneal_lr else 1.0)
+        self.optimizer.step(loss, lr_scale=1 - progress * config.anneal_lr)
         return {
             "policy_loss": policy_loss,
             "value_loss": value_loss,

@@ -71,7 +71,7 @@ class SAC(Algorithm):
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         temperature = self.temperature.log_value.detach().exp()
-        lr_scale = 1 - progress if self.config.anneal_lr else 1.0
+        lr_scale = 1 - progress * self.config.anneal_lr
         features = self.actor.encoder(batch.observation)
 
         values = self.critics(features, batch.action)

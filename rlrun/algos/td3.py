@@ -71,7 +71,7 @@ class TD3(Algorithm):
         self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        lr_scale = 1 - progress if self.config.anneal_lr else 1.0
+        lr_scale = 1 - progress * self.config.anneal_lr
         features = self.actor.encoder(batch.observation)
 
         values = self.critics(features, batch.action)

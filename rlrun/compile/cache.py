@@ -1,48 +1,65 @@
-"""Where a compiled update is kept: under a hash of all that went into it."""
+"""The cache of libraries. Its keys are their whole source, so none can be stale."""
 
+import ctypes
+import fcntl
 import hashlib
 import os
-import platform
-import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import torch
-from torch import Tensor, nn
+from rlrun.core.storage import write_bytes
 
-from rlrun.core import machine, usercode, userfile
-
-_PACKAGE = Path(__file__).parents[1]
-
-
-def library_path(module: nn.Module, inputs: list[Tensor], identity: str) -> Path:
-    shapes = [(tensor.shape, tensor.dtype) for tensor in inputs]
-    # The library is built for this processor, and a cluster's nodes may share one cache.
-    host = (
-        torch.__version__,
-        torch.get_num_threads(),
-        platform.platform(),
-        machine.instruction_sets(),
-    )
-    digest = hashlib.sha256(repr((identity, shapes, host)).encode())
-    for source in sorted(_sources(module)):
-        digest.update(source.read_bytes())
-    name = f"{digest.hexdigest()[:32]}.pt2"
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun")
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder / name
+MOST_BYTES = 100_000_000
+_HASH = "[0-9a-f]"
+# Only these are ever deleted. The second is what earlier versions kept here.
+_OURS = (f"{_HASH * 32}-{_HASH * 8}.so", f"{_HASH * 32}.pt2")
 
 
-def _sources(module: nn.Module) -> set[Path]:
-    """Every file whose change could change the update."""
-    ours = {file for name in ("algos", "compile", "nets") for file in _PACKAGE.glob(f"{name}/*.py")}
-    ours |= {_PACKAGE / "core/batches.py", _PACKAGE / "core/spec.py"}
-    homes = {kind.__module__ for part in module.modules() for kind in type(part).__mro__[:-1]}
-    known = {name for name in homes if name.startswith(("rlrun.", "torch."))}
-    if foreign := [name for name in homes if name not in known or name.startswith(userfile.PREFIX)]:
-        files = (getattr(sys.modules.get(name), "__file__", None) for name in foreign)
-        # A user's network may be installed, and may call any of the user's modules.
-        return ours | {Path(file) for file in files if file} | usercode.imported()
-    return ours
+class Entry:
+    """With no `compiler`, a library of this source serves whichever one built it.
+
+    A cache that is full or unusable only costs time.
+    """
+
+    def __init__(self, source: str, compiler: str | None) -> None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        self._folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun").absolute()
+        self._key = _digest(source.encode()).hex()[:32]
+        built_by = "*" if compiler is None else _digest(compiler.encode()).hex()[:8]
+        self._name = f"{self._key}-{built_by}.so"
+
+    def load(self) -> ctypes.CDLL | None:
+        with suppress(OSError):
+            for path in sorted(self._folder.glob(self._name)):
+                content = path.read_bytes()
+                if _digest(content[:-32]) == content[-32:]:  # A damaged one could crash us.
+                    with suppress(OSError):
+                        path.touch()
+                    return ctypes.CDLL(str(path))
+        return None
+
+    def store(self, library: bytes) -> None:
+        """Those that were used longest ago make room."""
+        with suppress(OSError):
+            write_bytes(self._folder / self._name, library + _digest(library))
+            files = {path: path.stat() for name in _OURS for path in self._folder.glob(name)}
+            size = 0
+            for path in sorted(files, key=lambda path: -files[path].st_mtime):
+                if (size := size + files[path].st_size) > MOST_BYTES:
+                    path.unlink(missing_ok=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against others that would build it. The kernel frees the lock if we die."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                # Keys share 256 files, since deleting a lock's file is a race.
+                file = held.enter_context((self._folder / f".lock-{self._key[:2]}").open("a"))
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()

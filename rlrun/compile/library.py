@@ -1,127 +1,96 @@
-"""Compiling a whole update into a native library.
+"""Building a native library from its kernels' source, unless the cache holds it."""
 
-The update is traced once, gradients and optimizer included, and built by AOTInductor. A later run
-loads the library from the cache, without tracing.
-"""
-
-import functools
-import logging
+import ctypes
 import os
+import platform
 import shutil
+import subprocess
 import sys
 import tempfile
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-import torch
-from torch import Tensor, nn
+from rlrun.compile import cache
+from rlrun.core import machine
 
-from rlrun.compile.cache import library_path
-from rlrun.core.storage import write_bytes
-
-Flat = Callable[[Callable[..., Any], Sequence[Tensor]], tuple[Tensor, ...]]
-# Multiplications in a matrix product from which oneDNN repays its cost of setting up.
-_LARGE = 8_000_000
-
-
-def has_compiler() -> bool:
-    default = "clang++" if sys.platform == "darwin" else "g++"
-    return shutil.which(os.environ.get("CXX", default)) is not None
+_SOURCES = Path(__file__).with_name("native")
+_KERNELS_IN_A_PART = 12
+_FLAGS = [
+    *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-fPIC", "-ffp-contract=fast"),
+    # These let loops vectorize. Unlike -ffast-math, they change no result.
+    *("-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"),
+    *(["-march=native", "-mprefer-vector-width=512"] * (platform.machine() == "x86_64")),
+]
 
 
-def compile_in_place(
-    module: nn.Module, flat: Flat, example: list[Tensor], identity: str, build: bool
-) -> Callable[[list[Tensor]], Sequence[Tensor]]:
-    """Compile `flat(module, inputs)`. The result changes the module's own tensors, as it would."""
-    state = dict(module.named_parameters()) | dict(module.named_buffers())
-    tensors = [tensor.detach() for tensor in state.values()]
-
-    def pure(*inputs: Tensor) -> tuple[Tensor, ...]:
-        pairs = zip(state.items(), inputs, strict=False)
-        own = {name: new.detach().requires_grad_(old.requires_grad) for (name, old), new in pairs}
-        call = functools.partial(torch.func.functional_call, module, own)
-        return flat(lambda *arguments: call(arguments), inputs[len(state) :])
-
-    path = library_path(module, tensors + example, identity)
-    try:
-        library = _load(path)
-    except (RuntimeError, OSError):  # Not built yet, or damaged.
-        if not build:
-            raise
-        if not has_compiler():
-            raise RuntimeError("No C++ compiler (g++) was found.") from None
-        with tempfile.TemporaryDirectory() as scratch:
-            built = Path(scratch, path.name)
-            _build(pure, [tensor.clone() for tensor in tensors + example], built)
-            library = _load(built)
-            with suppress(OSError):  # A cache that is full or unusable only costs time.
-                write_bytes(path, built.read_bytes())
-    return lambda inputs: library.run(tensors + inputs)
+def compiler() -> str | None:
+    return shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++"))
 
 
-def _load(path: Path) -> Any:
-    path.stat()
-    # The public loader would import all of Inductor, which takes seconds.
-    return torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
+def compiler_version() -> str | None:
+    if (command := compiler()) is None:
+        return None
+    said = subprocess.run([command, "--version"], capture_output=True, text=True, errors="replace")
+    return said.stdout.partition("\n")[0]
 
 
-def _build(function: Callable[..., Any], inputs: list[Tensor], path: Path) -> None:
-    from torch._inductor import aoti_compile_and_package
-    from torch.fx.experimental.proxy_tensor import make_fx
+class Library:
+    """Exports runtime.cpp's functions, and each body of `kernels` as `kernel_N`."""
 
-    options = {
-        "cpp.threads": torch.get_num_threads(),
-        "compile_threads": 1,  # No pool of processes to outlive us.
-        "aot_inductor.precompile_headers": False,  # Costs more than it saves.
-        "pattern_matcher": False,  # It would undo the decompositions.
-        "cpp.use_decompose_tanh": True,  # Through exp, which is faster.
-        "cpp.vec_isa_ok": True,  # Trying each instruction set takes as long as the build.
-    }
-    _lower_onednn_products()
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            graph = make_fx(function, _DECOMPOSITIONS, tracing_mode="fake")(*inputs)
-            with torch.no_grad():
-                program = torch.export.export(graph, tuple(inputs))
-                aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
-    finally:
-        logging.disable(logging.NOTSET)
+    def __init__(self, kernels: list[str], threaded: bool) -> None:
+        functions = [
+            f'extern "C" void kernel_{number}(char* const* p) {{\n{body}\n}}\n'
+            for number, body in enumerate(kernels)
+        ]
+        header = (_SOURCES / "arithmetic.h").read_text("utf-8")
+        self._parts = [(_SOURCES / "runtime.cpp").read_text("utf-8")] + [
+            "\n".join([header, *functions[first : first + _KERNELS_IN_A_PART]])
+            for first in range(0, len(functions), _KERNELS_IN_A_PART)
+        ]
+        self._flags, self._built = _FLAGS + ["-fopenmp"] * threaded, list[Path]()
+        # It is built for this processor, and a cluster's nodes may share one cache.
+        host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())
+        self._entry = cache.Entry(repr((self._parts, self._flags, host)), compiler_version())
 
+    @property
+    def progress(self) -> float:
+        """The fraction that has been built."""
+        return len(self._built) / len(self._parts)
 
-def _matrix_product(left: Tensor, right: Tensor) -> Any:
-    """Each product goes where it was measured to run fastest."""
-    (rows, inner), columns = left.shape, right.shape[1]
-    if min(rows, inner, columns) == 1:  # As loops, which fuse with what surrounds them.
-        return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
-    large = rows * inner * columns >= _LARGE and left.dtype == torch.float32
-    if large and torch.backends.mkldnn.is_available():  # MKL leaves AVX-512 unused on AMD.
-        return torch.ops.mkldnn._linear_pointwise(
-            left.contiguous(), right.t(), None, "none", [], ""
-        )
-    return NotImplemented
+    def load(self) -> ctypes.CDLL | None:
+        return self._entry.load()
 
+    def build(self) -> ctypes.CDLL:
+        """If another process is building it, this waits and takes that one."""
+        if compiler() is None:
+            raise RuntimeError("No C++ compiler (g++) was found.")
+        with self._entry.locked():
+            if found := self.load():
+                return found
+            with tempfile.TemporaryDirectory(prefix="rlrun-") as scratch:
+                self._built, path = [], Path(scratch, "library.so")
+                objects = [Path(scratch, f"{number}.o") for number in range(len(self._parts))]
+                with ThreadPoolExecutor(machine.cpu_allowance()) as pool:
+                    list(pool.map(self._build_part, self._parts, objects))
+                self._call_compiler("-shared", *objects, "-o", path)
+                self._entry.store(path.read_bytes())
+                return self.load() or ctypes.CDLL(str(path))
 
-def _lower_onednn_products() -> None:
-    """Inductor's own rule for this operation insists on constant weights."""
-    from torch._inductor import ir, lowering, mkldnn_ir
+    def _build_part(self, source: str, path: Path) -> None:
+        self._call_compiler("-c", "-x", "c++", "-", "-o", path, source=source)
+        self._built.append(path)
 
-    if torch.backends.mkldnn.is_available():
-        operation = torch.ops.mkldnn._linear_pointwise.default
-        lowering.lowerings[operation] = lambda *arguments: ir.TensorBox.create(
-            mkldnn_ir.LinearUnary.create(*arguments)
-        )
-
-
-def _biased_product(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Any:
-    """Apart, the addition fuses with the activation that follows."""
-    return NotImplemented if scales else left @ right + bias
-
-
-_DECOMPOSITIONS: Any = {
-    torch.ops.aten.mm.default: _matrix_product,
-    torch.ops.aten.addmm.default: _biased_product,
-}
+    def _call_compiler(self, *arguments: str | Path, source: str = "") -> None:
+        # In g++, this optimization makes branches that keep long loops from vectorizing.
+        own = [] if "clang" in str(compiler_version()) else ["-fno-tree-pre"]
+        command = [str(compiler()), *self._flags, *own, *map(str, arguments)]
+        for _ in range(2):  # It may have been killed, which should not change the run.
+            # In a group of its own, so that Ctrl-C is for the orchestrator to answer.
+            done = subprocess.run(
+                command, input=source.encode(), capture_output=True, process_group=0
+            )
+            if not done.returncode:
+                return
+        lines = done.stderr.decode(errors="replace").splitlines()
+        said = next((line for line in lines if "error" in line), "".join(lines[:1]))
+        raise RuntimeError(f"{command[0]} failed with status {done.returncode}. {said}")

@@ -23,7 +23,6 @@ class Role(enum.Flag):
     TASK = enum.auto()  # It defines the task, so no algorithm's preset may set it.
     PLAYING = enum.auto()  # A policy's file keeps it, to play as it was trained.
     SHAPING = enum.auto()  # It decides the shapes of networks.
-    PACING = enum.auto()  # It says how often the update runs, not what it computes.
     OFF_POLICY = enum.auto()  # On-policy algorithms refuse it.
 
 

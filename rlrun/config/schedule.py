@@ -50,6 +50,10 @@ class Schedule:
     def is_warmup(self, round_: int) -> bool:
         return round_ * self.round_steps < self.warmup_steps
 
+    def is_before_updates(self, round_: int) -> bool:
+        """Whether all of this round's steps belong to the warm-up."""
+        return (round_ + 1) * self.round_steps <= self.warmup_steps
+
     def progress(self, round_: int) -> float:
         """The fraction of the run that lies before this round."""
         return round_ / self.rounds

@@ -46,19 +46,15 @@ def _rebuild(schema: type[AlgoConfig] | None, values: Tree) -> AlgoConfig:
 class OffPolicyConfig(AlgoConfig):
     """The settings of an algorithm that learns from batches of the replay."""
 
-    updates_per_step: float = setting(
-        1.0, "Updates for each step; may be a fraction", Role.PACING, above=0
-    )
-    warmup_steps: int = setting(
-        1000, "Steps of random actions before any update", Role.PACING, at_least=0
-    )
+    updates_per_step: float = setting(1.0, "Updates for each step; may be a fraction", above=0)
+    warmup_steps: int = setting(1000, "Steps of random actions before any update", at_least=0)
 
 
 @dataclass(frozen=True)
 class OnPolicyConfig(AlgoConfig):
     """The settings of an algorithm that learns from each round's rollout, then drops it."""
 
-    epochs: int = setting(10, "Passes over each rollout", Role.PACING, at_least=1)
+    epochs: int = setting(10, "Passes over each rollout", at_least=1)
     scale_rewards: bool = setting(True, "Divide rewards by the std of the discounted return")
     prev_actions: int = setting(
         0, "How many of its last actions the policy sees", at_least=0, at_most=4096

@@ -44,8 +44,11 @@ class Features(nn.Module):
         one_hot_actions = spec.prev_actions and not spec.action.continuous
         self.past_actions = OneHot(spec.action.counts) if one_hot_actions else nn.Identity()
 
-    def forward(self, raw: dict[str, Tensor]) -> Observation:
-        """`raw` holds each field of `Spec.depths` as [batch, depth, *shape], oldest first."""
+    def forward(self, raw: dict[str, Tensor], keeps_bytes: bool = False) -> Observation:
+        """`raw` holds each field of `Spec.depths` as [batch, depth, *shape], oldest first.
+
+        With `keeps_bytes`, images of uint8 are left for the built-in encoder to scale.
+        """
         parts = []
         if self._continuous:
             values = _join([_rows(raw[leaf.name]) for leaf in self._continuous])
@@ -57,7 +60,9 @@ class Features(nn.Module):
         parts += [_rows(raw[leaf.name]).float() for leaf in self._binary]
         if "action" in raw:
             parts.append(self.past_actions(raw["action"]).clamp(-1, 1))
-        observation = {leaf.name: _image(leaf, raw[leaf.name]) for leaf in self._images}
+        observation = {
+            leaf.name: _image(leaf, raw[leaf.name], keeps_bytes) for leaf in self._images
+        }
         if parts:
             observation["vector"] = _join([part.flatten(1) for part in parts])
         if MASK in raw:
@@ -83,6 +88,10 @@ def _join(parts: list[Tensor]) -> Tensor:
     return torch.cat([part.double() for part in parts] if mixed else parts, dim=-1)
 
 
-def _image(leaf: Leaf, frames: Tensor) -> Tensor:
-    frames = frames.movedim(-1, -3) if leaf.channels_last else frames
-    return frames.flatten(1, -3).float() / leaf.brightest - 0.5
+def _image(leaf: Leaf, frames: Tensor, keeps_bytes: bool) -> Tensor:
+    image = (frames.movedim(-1, -3) if leaf.channels_last else frames).flatten(1, -3)
+    return image if keeps_bytes and image.dtype == torch.uint8 else scaled(image, leaf.brightest)
+
+
+def scaled(image: Tensor, brightest: float) -> Tensor:
+    return image.float() / brightest - 0.5

@@ -55,11 +55,10 @@ class Adam(nn.Module):
             std = (self.square * self.square_weight.clamp(min=_TINY).reciprocal()).sqrt() + self.eps
             lr = self.lr * lr_scale * active
             change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
+            kept = 1 - lr * self.weight_decay
             parts = change.split([parameter.numel() for parameter in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
-                if self.weight_decay:
-                    parameter.mul_(1 - lr * self.weight_decay)
-                parameter.sub_(part.view_as(parameter))
+                parameter.mul_(kept).sub_(part.view_as(parameter))
 
     def _trainable(self) -> list[nn.Parameter]:
         return [p for module in self._optimized for p in module.parameters() if p.requires_grad]

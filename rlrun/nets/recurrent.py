@@ -4,6 +4,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Memory(nn.Module):
@@ -19,7 +20,7 @@ class Memory(nn.Module):
         """One step: outputs [batch, size] and the next carry."""
         if self.cell is None:
             return inputs, carry
-        carry = self._advance(inputs, carry)
+        carry = self._advance(self._project(inputs), carry)
         return self._outputs(inputs, carry), carry
 
     def unroll(self, inputs: Tensor, carry: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
@@ -30,17 +31,30 @@ class Memory(nn.Module):
         if self.cell is None:
             return inputs, inputs[..., :0]
         carries, keeps = [], (~first).unsqueeze(-1).float()
-        for step, kept in zip(inputs.unbind(1), keeps.unbind(1), strict=True):
+        # The inputs' share of the gates needs no carry, so it is one product for all steps.
+        for step, kept in zip(self._project(inputs).unbind(1), keeps.unbind(1), strict=True):
             carry = self._advance(step, carry * kept)
             carries.append(carry)
         stacked = torch.stack(carries, dim=1)
         return self._outputs(inputs, stacked), stacked
 
-    def _advance(self, inputs: Tensor, carry: Tensor) -> Tensor:
+    def _project(self, inputs: Tensor) -> Tensor:
         assert self.cell is not None
+        return functional.linear(inputs, self.cell.weight_ih, self.cell.bias_ih)
+
+    def _advance(self, projected: Tensor, carry: Tensor) -> Tensor:
+        """The equations of torch's cells, which hold the weights."""
+        assert self.cell is not None
+        hidden = carry[..., : self.cell.hidden_size]
+        recalled = functional.linear(hidden, self.cell.weight_hh, self.cell.bias_hh)
         if isinstance(self.cell, nn.LSTMCell):
-            return torch.cat(self.cell(inputs, carry.chunk(2, dim=-1)), dim=-1)
-        return self.cell(inputs, carry)
+            enter, forget, candidate, show = (projected + recalled).chunk(4, -1)
+            kept = forget.sigmoid() * carry[..., self.cell.hidden_size :]
+            cell = kept + enter.sigmoid() * candidate.tanh()
+            return torch.cat([show.sigmoid() * cell.tanh(), cell], dim=-1)
+        (reset, keep, new), old = projected.chunk(3, -1), recalled.chunk(3, -1)
+        candidate = (new + (reset + old[0]).sigmoid() * old[2]).tanh()
+        return candidate + (keep + old[1]).sigmoid() * (hidden - candidate)
 
     def _outputs(self, inputs: Tensor, carry: Tensor) -> Tensor:
         return torch.cat([inputs, carry[..., : self.size - inputs.shape[-1]]], dim=-1)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.compile.program import Program, Unrecordable
-from rlrun.compile.updater import python_state
+from rlrun.compile.program import Program
+from rlrun.compile.recording import Unrecordable, python_state
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.spec import Arrays
 from rlrun.envs.batch import Rows

@@ -3,14 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from rlrun.compile.library import has_compiler
+from rlrun.compile.library import compiler
 from rlrun.core.machine import cpu_allowance
 from rlrun.envs.task import Task
-from rlrun.training.plan import suits_compiling
 
 _LEARNER = ("start-up", "sampling", "update", "waiting", "evaluation", "checkpoints")
 _ACTOR = ("environment", "inference")
-_SECONDS_TO_COMPILE = 30
 
 
 def account_for_time(spent: Mapping[str, float], task: Task) -> str:
@@ -25,28 +23,21 @@ def account_for_time(spent: Mapping[str, float], task: Task) -> str:
     return (
         f"Time of the learner: {listed(_LEARNER)}.\n"
         f"Time of each actor: {listed(_ACTOR)}.\n"
-        f"What would make it faster: {_remedy(largest, seconds[largest], task)}."
+        f"What would make it faster: {_remedy(largest, task)}."
     )
 
 
-def _remedy(activity: str, seconds: float, task: Task) -> str:
+def _remedy(activity: str, task: Task) -> str:
     config = task.config
     match activity:
-        case "start-up" if config.compile:
-            return "a second run loads the compiled update at once"
         case "start-up":
             return "nothing, in a run this short"
         case "sampling":
             return "replay.compress=false" if config.replay.compress else "a lower algo.batch_size"
         case "update" if config.compile or config.device != "cpu":
             return "smaller algo.hidden, or fewer updates"
-        case "update" if suits_compiling(config, task.spec) and not has_compiler():
-            return "g++, which compiles the update"
-        case "update" if suits_compiling(config, task.spec):
-            pays = seconds > _SECONDS_TO_COMPILE
-            return "compile=true" if pays else "compile=true, if you run these settings often"
         case "update":
-            return "a lower algo.batch_size, or fewer updates"
+            return "compile=true" if compiler() else "g++, which compiles the update"
         case "inference":
             return "more actors.envs, which share each inference"
         case "environment" if cpu_allowance() > config.actors.count + (config.actors.lag > 0):

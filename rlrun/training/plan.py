@@ -10,7 +10,7 @@ import torch
 
 from rlrun import algos
 from rlrun.algos.base import Algorithm
-from rlrun.compile.library import has_compiler
+from rlrun.compile.library import compiler
 from rlrun.config.compose import Algorithms, compose
 from rlrun.config.fields import Role, keys, select
 from rlrun.config.request import Composition, Request
@@ -34,7 +34,7 @@ ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
     choose=lambda config: "sac" if probe_actions(config).continuous else "ppo",
 )
-_UPDATES_WORTH_COMPILING = 5000
+_UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
 _WORK_WORTH_THREADS = 10_000_000
 _MOST_THREADS = 4
@@ -97,8 +97,8 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         config = replace(config, threads=threads)
     compiles = config.compile
     if compiles == "auto":
-        compiles = config.device == "cpu" and suits_compiling(config, spec) and _pays(config)
-        if compiles and not (compiles := has_compiler()):
+        compiles = config.device == "cpu" and _pays(config)
+        if compiles and not (compiles := bool(compiler())):
             notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
     if compiles and config.device != "cpu":
         notices.append("The update runs uncompiled: compiling is for the CPU.")
@@ -114,11 +114,6 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     if is_users and (problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem):
         notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
     return Plan(Task(config, spec), algorithm, row, bool(copies), notices)
-
-
-def suits_compiling(config: Config, spec: Spec) -> bool:
-    """Convolutions are library calls either way, and a recurrence unrolls into a large graph."""
-    return not (spec.image_shapes or config.algo.has_memory)
 
 
 def _pays(config: Config) -> bool:

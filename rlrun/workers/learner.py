@@ -1,17 +1,16 @@
 """The one learner loop."""
 
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from rlrun import algos
+from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Updater
-from rlrun.config.fields import Role, select
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
@@ -20,7 +19,6 @@ from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
-from rlrun.core.usercode import IN_MEMORY, Reference
 from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
@@ -29,6 +27,8 @@ from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
 from rlrun.workers.rollout_feed import RolloutFeed
+
+Result = TypeVar("Result")
 
 
 class Turn(NamedTuple):
@@ -63,27 +63,23 @@ class Learner:
             if isinstance(config.algo, OnPolicyConfig)
             else ReplayFeed(task, schedule, exchange.rings, self._algorithm, self._network.features)
         )
+        is_users = config.algo.name not in algos.BUILT_IN
+        self._has_own_prepare = is_users and isinstance(self._feed, RolloutFeed)
         self._feed.restore(under_prefix("feed", state))
         self._updater = Updater(self._feed.update, self._feed.example())
         if config.replay.prioritized and not self._updater.gives_priorities:
             raise RunError(f'replay.prioritized needs {config.algo.name} to return a "priority".')
 
-    def compile(self, build: bool = True) -> str | None:
-        """Load the compiled update, or else `build` it. If that fails, say why."""
-        config, algo = self._config, dict(vars(self._config.algo))
-        if config.algo.name in algos.BUILT_IN:  # A user's update may read any of its settings.
-            algo |= dict.fromkeys(select(config.algo, Role.PACING))
-        for name in select(config.algo, Role.CODE).values():
-            # No file vouches for a class that was not just imported, so none shares its library.
-            is_live = config.runtime == "inline" or str(name).startswith(IN_MEMORY)
-            if isinstance(name, Reference) and is_live:
-                algo["unshared"] = uuid.uuid4()
-        try:
-            with self._computing():
-                self._updater.compile(repr((algo, config.obs, self._task.spec)), build)
-        except Exception as error:
-            return summarize(error).splitlines()[0][:200]
-        return None
+    def begin_compiling(self) -> bool | str:
+        """Whether a library is being built meanwhile, or else why none can be."""
+        return self._attempt(self._updater.begin_compiling)
+
+    def await_library(self, seconds: float) -> float | None:
+        return self._updater.await_library(seconds)
+
+    def finish_compiling(self) -> list[str] | str:
+        """The operations that are left to torch, or else why the build failed."""
+        return self._attempt(lambda: self._updater.finish_compiling().left_to_torch)
 
     def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
         """Make the updates that the rows `new` earn, and publish the next weights."""
@@ -98,6 +94,8 @@ class Learner:
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
+                if self._has_own_prepare and not updates:
+                    self._updater.follow_attributes()
                 metrics, priorities = self._updater.run(block, rng, progress)
                 updating += time.perf_counter() - before
                 self._check_finite(round_, dict(zip(names, metrics.T, strict=False)))
@@ -114,6 +112,14 @@ class Learner:
         self._check_finite(round_ - 1, algorithm)
         feed = with_prefix("feed", self._feed.state())
         return learner_state(algorithm, self._network.features) | feed
+
+    def _attempt(self, work: Callable[[], Result]) -> Result | str:
+        try:
+            with self._computing():
+                return work()
+        except Exception as error:
+            said = str(error) if isinstance(error, Unrecordable) else summarize(error)
+            return said.splitlines()[0][:200]
 
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():

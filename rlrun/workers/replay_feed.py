@@ -6,6 +6,7 @@ import numpy as np
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
+from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm
 from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
@@ -34,7 +35,7 @@ class ReplayFeed:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
         self._algo, self._rings, replay = task.config.algo, rings, task.config.replay
-        self.update: nn.Module = UpdateModule(algorithm, features)
+        self.update: nn.Module = UpdateModule(algorithm, features, takes_bytes(self._algo))
         hindsight = None
         if replay.her:
             seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")

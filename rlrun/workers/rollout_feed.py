@@ -1,5 +1,6 @@
 """Minibatches for an on-policy algorithm."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
+from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm
 from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
@@ -115,7 +117,8 @@ class RolloutFeed:
     @torch.no_grad()
     def _prepare(self, **arrays: Any) -> Any:
         """From the fields of a `Rollout`, whose observations are still raw and flat."""
-        raw, features = Rollout(**to_tensors(arrays, self._device)), self._behaviour.features
+        raw = Rollout(**to_tensors(arrays, self._device))
+        features = functools.partial(self._behaviour.features, keeps_bytes=takes_bytes(self._algo))
         seen = tree_map(lambda part: part.unflatten(0, self._shape), features(raw.observation))
         rollout = raw._replace(observation=seen, cut_observation=features(raw.cut_observation))
         return self._algorithm.prepare(rollout, self._behaviour.actor)

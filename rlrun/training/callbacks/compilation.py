@@ -1,24 +1,48 @@
-"""Having the learner compile its update, or saying why it runs without."""
+"""Having the learner compile its update during the warm-up, or saying why it runs without."""
 
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 
-from rlrun.compile.library import has_compiler
+from rlrun.compile.library import compiler
 from rlrun.training.callbacks import Callback
 from rlrun.training.loop import Loop
 from rlrun.workers.learner import Learner
 
+_SECONDS_BETWEEN_LINES = 2
+
 
 class Compilation(Callback):
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
-        if not run.config.compile or run.result(run.learner.submit(Learner.compile, False)) is None:
+        self._is_under_way = False
+        if not run.config.compile:
             return
-        if has_compiler():
+        builds = run.result(run.learner.submit(Learner.begin_compiling))
+        if isinstance(builds, str):
+            return self._give_up(run, builds)
+        if builds and compiler():
             run.console.say("Compiling the update. The result is cached for later runs.")
-        for _ in range(2):  # The compiler may have been killed, which should not change the run.
-            if (problem := run.result(run.learner.submit(Learner.compile))) is None:
-                return
-        run.console.say(f"The update runs uncompiled, because compiling it failed. {problem}")
+        self._is_under_way = True
+
+    def on_round(self, run: Loop) -> None:
+        if not self._is_under_way:
+            return
+        if run.schedule.is_before_updates(run.progress.round) and not run.is_ending:
+            return
+        self._is_under_way, learner = False, run.learner
+        with run.meter.timing("start-up"):
+            waiting = (Learner.await_library, _SECONDS_BETWEEN_LINES)
+            while (built := run.result(learner.submit(*waiting))) is not None:
+                run.console.say(f"Waiting for the compiler: {built:.0%} is built.")
+            left = run.result(learner.submit(Learner.finish_compiling))
+        if isinstance(left, str):
+            self._give_up(run, left)
+        elif left:
+            counts = ", ".join(f"{count} × {name}" for name, count in Counter(left).items())
+            run.console.log(f"The compiled update leaves these to torch: {counts}.")
+
+    def _give_up(self, run: Loop, problem: str) -> None:
+        run.console.say(f"The update runs uncompiled, because compiling it failed: {problem}")
         if run.progress.updates:  # The fault may pass, so the next launch tries again.
             run.lose_exactness("It ran compiled until now.")
         else:  # It never ran compiled, and must not after a resume.

@@ -1,0 +1,4 @@
+"""A compiler for functions of small tensors of fixed shapes.
+
+tracing (with formulas and decompositions) → graph → fusion → layout → source → library → function
+"""

@@ -1,0 +1,143 @@
+"""A traced function, as a list of calls on fixed addresses."""
+
+import ctypes
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from rlrun.compile.native import fusion, layout
+from rlrun.compile.native.graph import Buffer, Loop, Product, TorchCall, View, is_view
+from rlrun.compile.native.source import write_loop
+from rlrun.compile.native.tracing import trace
+from rlrun.compile.recording import tensors_in
+
+_LANES = 16  # Of the widest vectors. It only steers a choice that changes no result.
+
+
+class NativeFunction:
+    """Does what `function()` does, which reads the contiguous `inputs` and writes the `outputs`.
+
+    It needs a library of its `kernels`, given to `link`, before it can `run`.
+    """
+
+    def __init__(
+        self, function: Callable[[], object], inputs: list[Tensor], outputs: list[Tensor]
+    ) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._steps = fusion.fuse(layout.transpose_narrow(fusion.prune(trace(function))))
+        unstored = layout.in_registers(self._steps)
+        self._offsets, size = layout.allocate(self._steps, unstored)
+        self._arena = torch.zeros(size, dtype=torch.uint8)
+        self.threaded = torch.get_num_threads() > 1
+        self._loops = {
+            step: write_loop(step, unstored, self.threaded)
+            for step in self._steps
+            if isinstance(step, Loop)
+        }
+        self.kernels = [*dict.fromkeys(kernel.body for kernel in self._loops.values())]
+
+    @property
+    def left_to_torch(self) -> list[str]:
+        return [str(step.op) for step in self._steps if isinstance(step, TorchCall)]
+
+    def link(self, library: ctypes.CDLL) -> None:
+        """`kernels[n]` is its function `kernel_n`."""
+        self._run, address, count = library.run, ctypes.c_void_p, ctypes.c_long
+        self._run.argtypes = [address, count, address, count, count, count]
+        self._names = {body: f"kernel_{number}" for number, body in enumerate(self.kernels)}
+        self._tables: list[np.ndarray] = []  # They must live as long as their addresses do.
+        self._stages: list[np.ndarray | Callable[[], None]] = []
+        for is_torch, group in itertools.groupby(self._steps, lambda s: isinstance(s, TorchCall)):
+            steps: list[Any] = list(group)
+            if is_torch:
+                self._stages += map(self._torch_call, steps)
+            else:
+                self._stages.append(np.array([self._call(library, s) for s in steps], "int64"))
+
+    def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        """A call for each row of `columns`, which stand for the inputs. Gives the outputs'."""
+        count = len(columns[0])
+        for given, fixed in zip(columns, self._inputs, strict=True):
+            if (given.shape, given.dtype) != ((count, *fixed.shape), fixed.dtype):
+                raise ValueError(
+                    f"The update was compiled for {fixed.dtype} {list(fixed.shape)}, and got "
+                    f"{given.dtype} {list(given.shape[1:])}. Keep them fixed, or set compile=false."
+                )
+        results = [fixed.new_empty((count, *fixed.shape)) for fixed in self._outputs]
+        columns = [column.contiguous() for column in columns]
+        if len(self._stages) == 1 and isinstance(calls := self._stages[0], np.ndarray):
+            pairs = zip(columns + results, self._inputs + self._outputs, strict=True)
+            table = np.array([(a.data_ptr(), b.data_ptr(), b.nbytes) for a, b in pairs], "int64")
+            sizes = (len(columns), len(results), count)
+            self._run(calls.ctypes.data, len(calls), table.ctypes.data, *sizes)
+            return results
+        with torch.no_grad():
+            for row in range(count):
+                for fixed, column in zip(self._inputs, columns, strict=True):
+                    fixed.copy_(column[row])
+                for stage in self._stages:
+                    if isinstance(stage, np.ndarray):
+                        self._run(stage.ctypes.data, len(stage), None, 0, 0, 1)
+                    else:
+                        stage()
+                for result, fixed in zip(results, self._outputs, strict=True):
+                    result[row] = fixed
+        return results
+
+    def _call(self, library: ctypes.CDLL, step: Loop | Product) -> tuple[int | None, int]:
+        """The addresses of a function and of its arguments."""
+        if isinstance(step, Loop):
+            kernel = self._loops[step]
+            name, arguments = self._names[kernel.body], [*map(self._address, kernel.views)]
+        else:
+            views = target, left, right = _oriented(step)
+            sizes = [*target.shape, left.shape[1], *target.strides, *left.strides, *right.strides]
+            name, arguments = "product", [*map(self._address, views), *sizes]
+        self._tables.append(np.array(arguments, "int64"))
+        return ctypes.cast(library[name], ctypes.c_void_p).value, self._tables[-1].ctypes.data
+
+    def _torch_call(self, call: TorchCall) -> Callable[[], None]:
+        def placed(value: Any) -> Any:
+            return self._tensor(value) if is_view(value) else value
+
+        args, kwargs, results = tree_map(placed, call[1:], is_leaf=is_view)
+
+        def repeat() -> None:
+            for result, new in zip(results, tensors_in(call.op(*args, **kwargs)), strict=True):
+                if result is not None:
+                    result.copy_(new)
+
+        return repeat
+
+    def _bytes(self, buffer: Buffer) -> tuple[Tensor, int]:
+        return (self._arena, self._offsets[buffer]) if buffer.memory is None else (buffer.memory, 0)
+
+    def _address(self, view: View) -> int:
+        memory, start = self._bytes(view.buffer)
+        return memory.data_ptr() + start + view.offset * view.dtype.itemsize
+
+    def _tensor(self, view: View) -> Tensor:
+        memory, start = self._bytes(view.buffer)
+        offset = start // view.dtype.itemsize + view.offset
+        blank = torch.empty(0, dtype=view.dtype)
+        return blank.set_(memory.untyped_storage(), offset, view.shape, view.strides)
+
+
+def _oriented(product: Product) -> Product:
+    """It or its transpose, whichever wastes fewer lanes and moves fewer values, in rough cycles."""
+
+    def cost(each: Product) -> float:
+        (rows, columns), depth = each.target.shape, each.left.shape[1]
+        ragged, (down, across) = columns % _LANES, each.right.strides
+        per_term = 0.05 if across == 1 else 0.3 if down == 1 and depth >= _LANES else 1
+        packing = depth * (ragged + per_term * (columns - ragged))
+        storing = rows * (ragged if each.target.strides[1] == 1 else columns)
+        return rows * depth * -(-columns // _LANES) / 2 + packing + 2 * storing
+
+    target, left, right = (view.transposed() for view in product)
+    return min(product, Product(target, right, left), key=cost)

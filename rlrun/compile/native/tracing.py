@@ -1,0 +1,157 @@
+"""Running a function once, to write down its statements."""
+
+import string
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from rlrun.compile.native.decompositions import DECOMPOSITIONS
+from rlrun.compile.native.formulas import COMPARISONS, formula_for
+from rlrun.compile.native.graph import Assignment, Buffer, Product, Statement, TorchCall, View
+from rlrun.compile.native.source import TYPES
+from rlrun.compile.recording import Guard, Recorder, Unrecordable, tensors_in
+
+_REDUCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
+_UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_NUMBERS_IN_A_PAGE = 512
+
+
+def trace(function: Callable[[], object]) -> list[Statement]:
+    """All that it does to the tensors that outlive it. They are left as they were.
+
+    Python's numbers become data too, so the statements' code does not depend on their values.
+    """
+    tracer = _Tracer()
+    try:
+        with torch.random.fork_rng(devices=[]), Guard(), tracer:
+            function()
+    finally:
+        for memory, original in tracer.originals:
+            memory.copy_(original)
+    return tracer.statements
+
+
+class _Tracer(Recorder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.statements: list[Statement] = []
+        self.originals: list[tuple[Tensor, Tensor]] = []
+        self._buffers = weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer]()
+        self._page, self._numbers = Buffer(0), 0
+
+    def perform(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        given = tensors_in((args, kwargs))
+        views = {id(tensor): self._view(tensor) for tensor in given}
+        arguments = _bind(op, args, kwargs)
+        if (result := self._decompose(op, args, kwargs, arguments)) is not NotImplemented:
+            return result
+        result = op(*args, **kwargs)
+        results, name = tensors_in(result), op.overloadpacket.__name__
+        is_new = [tensor.untyped_storage() not in self._buffers for tensor in results]
+        if torch.Tag.inplace_view in op.tags or not (op._schema.is_mutable or any(is_new)):
+            return result
+        is_constant = not given and torch.Tag.nondeterministic_seeded not in op.tags
+        if is_constant and name not in _UNWRITTEN and not formula_for(name, arguments):
+            name, arguments = "clone", {"self": result.clone()}  # As arange's result is.
+        for tensor in (tensor for tensor, new in zip(results, is_new, strict=True) if new):
+            shape = tuple(tensor.shape) if tensor.is_contiguous() else ()
+            storage = tensor.untyped_storage()
+            self._buffers.setdefault(storage, Buffer(storage.nbytes(), None, shape))
+        if name in _UNWRITTEN or (results and not any(tensor.numel() for tensor in results)):
+            return result
+        is_plain = op.namespace == "aten" and not any(a.is_out for a in op._schema.arguments)
+        is_plain &= all(tensor.dtype in TYPES for tensor in given + results) and len(results) == 1
+        statement = self._lower(name.removesuffix("_"), arguments, result) if is_plain else None
+        if statement is None:
+            placed = tree_map_only(Tensor, lambda tensor: views[id(tensor)], (args, kwargs))
+            own = (self._view(t) if new else None for t, new in zip(results, is_new, strict=True))
+            statement = TorchCall(op, placed[0], placed[1], tuple(own))
+        self.statements.append(statement)
+        return result
+
+    def _decompose(self, op: Any, args: Any, kwargs: Any, arguments: dict[str, Any]) -> Any:
+        with self:
+            if op not in DECOMPOSITIONS:
+                return op.decompose(*args, **kwargs)  # Those that torch defines in terms of others.
+            parts = DECOMPOSITIONS[op](*arguments.values())
+            return tree_map_only(Tensor, Tensor.contiguous, parts)
+
+    def _lower(self, name: str, arguments: dict[str, Any], result: Tensor) -> Statement | None:
+        target, values = self._view(result), arguments.get("self")
+        if name == "mm" and result.dtype == torch.float32 and arguments["mat2"].numel():
+            return Product(target, self._view(arguments["self"]), self._view(arguments["mat2"]))
+        if name in _REDUCTIONS and isinstance(values, Tensor) and values.numel():
+            return _reduction(_REDUCTIONS[name], target, self._view(values), arguments.get("dim"))
+        if (formula := formula_for(name, arguments)) is None:
+            return None
+        names = [*dict.fromkeys(key for _, key, *_ in string.Formatter().parse(formula) if key)]
+        inputs, dtype = [arguments[key] for key in names], result.dtype
+        if name in COMPARISONS:
+            dtype = torch.result_type(*inputs)
+        elif name == "isnan" or name.startswith("logical"):
+            is_whole = not any(each.is_floating_point() for each in inputs)
+            dtype = max((each.dtype for each in inputs), key=lambda kind: kind.itemsize)
+            dtype = dtype if is_whole or len(inputs) == 1 else torch.float64
+        operands = (
+            self._view(each) if isinstance(each, Tensor) else self._number(each, dtype)
+            for each in inputs
+        )
+        return Assignment(
+            target.spread(target.shape),
+            formula.format(**{key: f"{{{place}}}" for place, key in enumerate(names)}),
+            tuple(view.spread(target.shape) for view in operands),
+            dtype,
+        )
+
+    def _view(self, tensor: Tensor) -> View:
+        if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+            raise Unrecordable("it has a tensor that is sparse, or lazily conjugated")
+        if (storage := tensor.untyped_storage()) not in self._buffers:
+            memory = torch.empty(0, dtype=torch.uint8).set_(storage)
+            self._buffers[storage] = Buffer(storage.nbytes(), memory)
+            self.originals.append((memory, memory.clone()))
+        buffer = self._buffers[storage]
+        buffer.nbytes = max(buffer.nbytes, storage.nbytes())  # `out=` may have resized it.
+        offset, shape = int(tensor.storage_offset()), tuple(tensor.shape)
+        return View(buffer, tensor.dtype, offset, shape, tensor.stride())
+
+    def _number(self, value: float, dtype: torch.dtype) -> View:
+        """A place of its own, even if it equals another now."""
+        place, self._numbers = self._numbers % _NUMBERS_IN_A_PAGE, self._numbers + 1
+        if not place:
+            size = 8 * _NUMBERS_IN_A_PAGE
+            self._page = Buffer(size, torch.zeros(size, dtype=torch.uint8))
+        assert self._page.memory is not None
+        offset = 8 * place // dtype.itemsize
+        exact = torch.float64 if isinstance(value, float) else torch.int64
+        self._page.memory.view(dtype)[offset] = torch.tensor(value, dtype=exact)
+        return View(self._page, dtype, offset, (), ())
+
+
+def _bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument, by name and in order."""
+    return {
+        each.name: args[place] if place < len(args) else kwargs.get(each.name, each.default_value)
+        for place, each in enumerate(op._schema.arguments)
+    }
+
+
+def _reduction(kind: str, target: View, values: View, dims: list[int] | None) -> Assignment | None:
+    if target.dtype == torch.bool or 0 in values.shape:
+        return None
+    rank = len(values.shape)
+    reduced = {dim % max(1, rank) for dim in dims} if dims else set(range(rank))
+    if len(target.shape) != rank:  # Put back the dimensions that it has lost.
+        own = iter(target.strides)
+        target = target._replace(
+            shape=tuple(1 if dim in reduced else values.shape[dim] for dim in range(rank)),
+            strides=tuple(0 if dim in reduced else next(own) for dim in range(rank)),
+        )
+    spread, combines = values.spread(values.shape), target.numel < values.numel
+    return Assignment(
+        target.spread(values.shape), "{0}", (spread,), target.dtype, kind if combines else None
+    )

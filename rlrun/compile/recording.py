@@ -1,0 +1,71 @@
+"""Watching a function's operations as it runs once, and refusing one that may differ next time."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
+
+
+class Unrecordable(Exception):
+    """What the function does may differ from call to call."""
+
+
+class Recorder(TorchDispatchMode):
+    """Use it inside a `Guard`."""
+
+    def perform(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Give the operation's result, and note it."""
+        raise NotImplementedError
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or else torch would import its compiler, which takes a second.
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _READS_VALUES.intersection(op.tags) and not _indexes_by_number(op, args):
+            raise Unrecordable(f"its course depends on a tensor's values ({op})")
+        if op is torch.ops.aten.lift_fresh.default:  # A literal, which may be changed in place.
+            op = torch.ops.aten.clone.default
+        return self.perform(op, args, kwargs or {})
+
+
+class Guard(TorchFunctionMode):
+    """Against the ways to a tensor's values that a recorder would not see."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", "")) in _LEAVES_TORCH:
+            raise Unrecordable(f"it takes values out of torch ({name})")
+        return (_one_hot if func is functional.one_hot else func)(*args, **kwargs or {})
+
+
+def python_state(module: nn.Module) -> list[Any]:
+    """What a recording takes as fixed: the module's numbers, and which memory its tensors have."""
+    parts = ((vars(part), part._parameters, part._buffers) for part in module.modules())
+    values = [value for tables in parts for table in tables for value in table.values()]
+    numbers = [repr(value) for value in values if isinstance(value, int | float | np.number)]
+    return numbers + [value.data_ptr() for value in values if isinstance(value, Tensor)]
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """torch's own reads the values, to check their range."""
+    if num_classes < 0:
+        raise Unrecordable("it calls one_hot without num_classes")
+    return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
+
+
+def _indexes_by_number(op: Any, args: Any) -> bool:
+    """Only a mask of booleans makes the shape of `tensor[index]` depend on values."""
+    is_indexing = op is torch.ops.aten.index.Tensor
+    return is_indexing and all(index.dtype != torch.bool for index in tensors_in(args[1]))
