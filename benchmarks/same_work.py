@@ -1,9 +1,10 @@
-"""Steps a second of rlrun, Stable-Baselines3 and SBX on the same work, taken in turn.
+"""Steps a second of rlrun and its peers on the same work, taken in turn.
 
-Needs the `bench` extra, and a machine that is doing nothing else.
+Needs benchmarks/install-peers.sh, and a machine that is doing nothing else.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,16 @@ from work import WORK
 
 from rlrun.core.machine import cpu_allowance
 from rlrun.store.metrics import read_metrics
+
+HERE = Path(__file__).resolve().parent
+PEERS = Path(os.environ.get("RLRUN_PEERS", HERE.parent / ".venv" / "peers"))
+# Each peer is timed in whichever of its ways is the fastest for the work.
+WAYS = {
+    "sb3": [("sb3", str(threads)) for threads in {1, cpu_allowance()}],
+    "sbx": [("sbx", str(cpu_allowance()))],
+    "rltools": [("mkl",), ("openblas",)],
+    "rejax": [()],
+}
 
 
 def time_rlrun(name: str) -> float:
@@ -26,16 +37,22 @@ def time_rlrun(name: str) -> float:
     return (rows[-1]["step"] - rows[0]["step"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
 
 
-def time_peer(peer: str, name: str, threads: int, seconds: float) -> float:
-    command = [
-        sys.executable,
-        Path(__file__).with_name("peers.py"),
-        peer,
-        name,
-        str(threads),
-        str(seconds),
-    ]
-    return float(subprocess.run(command, check=True, capture_output=True).stdout.split()[-1])
+def time_peer(peer: str, name: str, seconds: float, way: tuple[str, ...]) -> float:
+    variables = {"PYTHONPATH": str(HERE)}
+    if peer in ("sb3", "sbx"):
+        command = [sys.executable, HERE / "peers" / "time_sb3.py"]
+    else:
+        command = [PEERS / peer / "bin" / "python", HERE / "peers" / f"time_{peer}.py"]
+        variables["TMPDIR"] = str(PEERS / peer)  # RLtools keeps its builds there.
+    command += [name, str(seconds), *way]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    assert not done.returncode, done.stderr
+    return round(float(done.stdout.split()[-1]), 1)
+
+
+def fastest_way(peer: str, name: str) -> tuple[str, ...]:
+    first, *others = ways = WAYS[peer]
+    return max(ways, key=lambda way: time_peer(peer, name, 3, way)) if others else first
 
 
 def main() -> None:
@@ -45,13 +62,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=5, help="for which each peer is timed")
     options = parser.parse_args()
     for name in options.work:
-        # Stable-Baselines3 gets whichever suits it better, one thread or all.
-        best = max({1, cpu_allowance()}, key=lambda count: time_peer("sb3", name, count, 2))
-        rates: dict[str, list[float]] = {"rlrun": [], "sb3": [], "sbx": []}
+        ways = {peer: fastest_way(peer, name) for peer in WORK[name].peers}
+        rates: dict[str, list[float]] = {trainer: [] for trainer in ("rlrun", *ways)}
         for _ in range(options.repeats):
             rates["rlrun"].append(round(time_rlrun(name), 1))
-            for peer, threads in (("sb3", best), ("sbx", cpu_allowance())):
-                rates[peer].append(round(time_peer(peer, name, threads, options.seconds), 1))
+            for peer, way in ways.items():
+                rates[peer].append(time_peer(peer, name, options.seconds, way))
         record("same_work", name, rates)
 
 

@@ -13,7 +13,23 @@ class Work(NamedTuple):
     rollout: int = 0
     epochs: int = 0
     warmup: int = 200
-    vectorized: bool = False  # rlrun takes the id's vector entry point, which the peers cannot.
+    vectorized: bool = False  # rlrun takes the id's vector entry point, which SB3 and SBX cannot.
+
+    @property
+    def cycle_steps(self) -> int:
+        """Those that a peer collects before it learns again."""
+        return self.envs * self.rollout or 1
+
+    @property
+    def untimed_steps(self) -> int:
+        return 2 * self.envs * self.rollout or self.warmup + 50
+
+    @property
+    def peers(self) -> list[str]:
+        """RLtools has no discrete actions. rejax has no MuJoCo, on which PPO spends most time."""
+        is_discrete = "CartPole" in self.env
+        others = ["rltools"] * (not is_discrete) + ["rejax"] * (is_discrete or self.algo != "ppo")
+        return ["sb3", "sbx", *others]
 
     def describe(self) -> str:
         rounds = (
@@ -43,7 +59,7 @@ class Work(NamedTuple):
 
 
 WORK = {
-    "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 1_600),
+    "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 2_000, warmup=300),
     "sac-small": Work("Pendulum-v1", "sac", 64, 64, 40_000),
     "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 80_000),
     "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 600_000, envs=16, rollout=128, epochs=4),

@@ -47,7 +47,7 @@ class QLearningConfig(OffPolicyConfig):
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
-    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run")
+    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run", Role.RESUMABLE)
 
 
 @dataclass(frozen=True)

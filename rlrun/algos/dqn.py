@@ -26,7 +26,9 @@ class DQNConfig(QLearningConfig):
     max_grad_norm: float = setting(10.0, "Limit of the gradient's norm", above=0)
     double: bool = setting(True, "Let the online network choose the target's action")
     dueling: bool = setting(True, "Learn a state's value and advantages", Role.SHAPING)
-    target_every: int = setting(250, "Updates between moves of the target network", at_least=1)
+    target_every: int = setting(
+        250, "Updates between moves of the target network", Role.RESUMABLE, at_least=1
+    )
     tau: float = setting(1.0, "How far each move goes", above=0, at_most=1)
     epsilon: float = setting(0.05, "Final chance of a random action", at_least=0, at_most=1)
     epsilon_fraction: float = setting(0.2, "Fraction of the run in which it falls from 1", above=0)

@@ -49,14 +49,15 @@ class DrQ(TD3):
         self.images = tuple(spec.image_shapes)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        start, end = self.config.noise_std, self.config.final_noise_std
-        fallen = (progress / self.config.noise_fraction).clamp(max=1)
-        self.actor.noise_std.copy_(start + (end - start) * fallen)
         shifted = batch._replace(
             observation=self.augment(batch.observation, noise),
             next_observation=self.augment(batch.next_observation, noise),
         )
         return super().update(shifted, noise, progress) | {"noise_std": self.actor.noise_std}
+
+    def exploration(self, progress: Tensor) -> Tensor:
+        start, end = self.config.noise_std, self.config.final_noise_std
+        return start + (end - start) * (progress / self.config.noise_fraction).clamp(max=1)
 
     def augment(self, observation: Observation, noise: Noise) -> Observation:
         fraction = self.config.shift

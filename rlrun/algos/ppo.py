@@ -28,7 +28,7 @@ class PPOConfig(OnPolicyConfig):
     value_weight: float = setting(0.5, "Weight of the value loss", at_least=0)
     max_grad_norm: float = setting(0.5, "Limit of the gradient's norm", above=0)
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
-    anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run")
+    anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run", Role.RESUMABLE)
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
     recurrent: bool | Literal["gru", "lstm"] = setting(
         False, "Memory: gru (or true), or lstm", Role.SHAPING

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.base import Algorithm, CriticsConfig
-from rlrun.config.fields import setting
+from rlrun.config.fields import Role, setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import Spec
 from rlrun.nets.encoders import Encoder
@@ -18,9 +18,13 @@ from rlrun.nets.optimizer import Adam
 
 @dataclass(frozen=True)
 class TD3Config(CriticsConfig):
-    policy_delay: int = setting(2, "Updates for each one of the actor and targets", at_least=1)
+    policy_delay: int = setting(
+        2, "Updates for each one of the actor and targets", Role.RESUMABLE, at_least=1
+    )
     noise: Literal["gaussian", "ou"] = setting("gaussian", "gaussian or ou (Ornstein-Uhlenbeck)")
-    noise_std: float = setting(0.2, "Exploration noise, for actions in [-1, 1]", at_least=0)
+    noise_std: float = setting(
+        0.2, "Exploration noise, for actions in [-1, 1]", Role.RESUMABLE, at_least=0
+    )
     ou_theta: float = setting(0.15, "Pull of ou noise toward zero, each step", above=0, at_most=1)
     target_noise: float = setting(0.2, "Noise that smooths target actions", at_least=0)
     target_noise_clip: float = setting(0.5, "Its limit", at_least=0)
@@ -71,6 +75,7 @@ class TD3(Algorithm):
         self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
+        self.actor.noise_std.fill_(self.exploration(progress))
         lr_scale = 1 - progress * self.config.anneal_lr
         features = self.actor.encoder(batch.observation)
 
@@ -99,6 +104,9 @@ class TD3(Algorithm):
         features = self.actor.encoder(batch.next_observation)
         value = self.target_critics(features, self.target_action(features, noise)).amin(0)
         return batch.reward + batch.discount * value
+
+    def exploration(self, progress: Tensor) -> Tensor | float:
+        return self.config.noise_std
 
     def target_action(self, features: Tensor, noise: Noise) -> Tensor:
         return self.smoothed(self.target_head(features), self.config.target_noise, noise)

@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
-from multiprocessing import forkserver, resource_tracker
+from multiprocessing import connection, forkserver, resource_tracker
+from multiprocessing.connection import Connection
 
 import psutil
 
@@ -17,9 +19,11 @@ from rlrun.core.signals import STOP_SIGNALS
 CONTEXT = multiprocessing.get_context("forkserver")
 # Not the usual server, from which a caller or an environment may fork processes of its own.
 _SERVER, _CONNECT_TO_USUAL = forkserver.ForkServer(), forkserver.connect_to_new_process
-_SERVER.set_forkserver_preload(["rlrun.workers.preload"])
+_SERVER.set_forkserver_preload([_PRELOAD := "rlrun.workers.preload"])
 # Unless the user has set it. The order of a set of strings would otherwise differ from run to run.
 HASH_SEED = {"PYTHONHASHSEED": "0"}
+# A learner's idle threads would spin for milliseconds, on cores that actors or other runs need.
+_BRIEF_SPINNING = {"GOMP_SPINCOUNT": "2000"}
 
 
 @contextmanager
@@ -30,7 +34,8 @@ def starting() -> Iterator[str | None]:
     # They would also fail to find a start method that only this process knows, such as joblib's.
     method = multiprocessing.get_start_method(allow_none=True)
     known = method if method in multiprocessing.get_all_start_methods() else None
-    os.environ.update(added := {k: v for k, v in HASH_SEED.items() if k not in os.environ})
+    wanted = HASH_SEED | ({} if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINNING)
+    os.environ.update(added := {k: v for k, v in wanted.items() if k not in os.environ})
     try:
         multiprocessing.set_start_method(known, force=True)
         forkserver.connect_to_new_process = _SERVER.connect_to_new_process
@@ -50,10 +55,32 @@ def starting() -> Iterator[str | None]:
         multiprocessing.set_start_method(method, force=True)
 
 
-def warm_up() -> None:
-    """Let the server import torch while this process does."""
+def warm_up(*modules: str) -> None:
+    """Let the server import torch, and these, while this process does."""
+    _SERVER.set_forkserver_preload([_PRELOAD, *modules])
     with starting():
         pass
+
+
+def fork_off(*private: Connection) -> None:
+    """Have a copy of this process be its server, which then has nothing to import.
+
+    It must be fresh from another's server: with no threads, and with the stop signals blocked.
+    """
+    address, (alive, keep_alive) = connection.arbitrary_address("AF_UNIX"), os.pipe()  # type: ignore[attr-defined]
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        if not (pid := os.fork()):
+            try:
+                os.close(keep_alive)
+                for pipe in private:
+                    pipe.close()
+                descendants.adopt_orphans()
+                forkserver.main(listener.detach(), alive, [])
+            finally:
+                os._exit(0)
+    os.close(alive)
+    found = {"address": address, "alive_fd": keep_alive, "pid": pid}
+    vars(_SERVER).update({f"_forkserver_{name}": value for name, value in found.items()})
 
 
 def shut_down(spared: list[psutil.Process]) -> None:

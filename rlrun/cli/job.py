@@ -1,31 +1,122 @@
-"""One job of a sweep, as a process: `python -m rlrun.cli.job JSON`."""
+"""One job of a sweep, as a process. It plans its run, and trains once it is given its CPUs."""
 
-import json
+import atexit
+import multiprocessing
 import os
 import signal
 import sys
 import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
 
-from rlrun.backends import forkserver
+from rlrun import algos
+from rlrun.backends import forkserver, serving
 from rlrun.cli.main import exit_after
+from rlrun.config.request import Composition
+from rlrun.config.schema import Config
+from rlrun.config.sweeps import Outcome
+from rlrun.core.errors import InputError, RunError
+from rlrun.core.signals import STOP_SIGNALS
+from rlrun.core.trees import Tree, to_tree
+from rlrun.training import launch
 
 
-def _stop_with_sweep() -> None:
-    os.read(sys.stdin.fileno(), 1)  # It ends when the sweep's process does, however that dies.
-    os.kill(os.getpid(), signal.SIGTERM)
+class Job:
+    """The sweep's end of it. It has an `outcome` once its process has ended."""
+
+    def __init__(self, composition: Composition, log: Path) -> None:
+        self.log, (self._pipe, theirs) = log, forkserver.CONTEXT.Pipe()
+        self.cpus: int | None = None  # Once it has said.
+        self.is_admitted = False
+        self.outcome: Outcome | None = None
+        self._said: Outcome | None = None
+        log.parent.mkdir(parents=True, exist_ok=True)
+        # A variable may count only if it is set before Python starts, or before torch is imported.
+        is_warm = not composition.variables
+        context = forkserver.CONTEXT if is_warm else multiprocessing.get_context("spawn")
+        asked = (to_tree(composition.config), composition.notices, sys.orig_argv)
+        with theirs, composition.setting_variables(), forkserver.starting():
+            arguments = (serving.Variables(), theirs, log, is_warm, *asked)
+            self._process = context.Process(target=_serve, args=arguments)
+            self._process.start()
+
+    @property
+    def sources(self) -> list[Connection | int]:
+        """One of them turns readable when there is something to `receive`."""
+        return [self._process.sentinel] + [self._pipe] * (not self._pipe.closed)
+
+    def receive(self) -> None:
+        has_ended = self._process.exitcode is not None
+        try:
+            while not self._pipe.closed and self._pipe.poll():
+                if isinstance(message := self._pipe.recv(), int):
+                    self.cpus = message
+                else:
+                    self._said = message
+        except (EOFError, OSError):
+            self._pipe.close()
+        if has_ended:
+            self.outcome = self._failure() if self._said is None else self._said
+            self._pipe.close()
+            self._process.close()
+
+    def admit(self) -> None:
+        self.is_admitted = True
+        with suppress(OSError):  # If it has died, `receive` says so.
+            self._pipe.send(None)
+
+    def terminate(self) -> None:
+        self._process.terminate()
+
+    def join(self) -> None:
+        self._process.join()
+
+    def _failure(self) -> RunError:
+        ending = "\n    ".join(self.log.read_text(errors="replace").splitlines()[-3:])
+        return RunError(f"status {self._process.exitcode}; see {self.log}\n    {ending}")
 
 
-def _run() -> None:
-    forkserver.warm_up()
-    threading.Thread(target=_stop_with_sweep, daemon=True).start()
-    from rlrun import algos
-    from rlrun.config.request import Composition
-    from rlrun.training import launch
+def _serve(
+    _: None,
+    pipe: Connection,
+    log: Path,
+    is_warm: bool,
+    settings: Tree,
+    notices: list[str],
+    command: list[str],
+) -> None:
+    with log.open("ab") as file:
+        for descriptor in (1, 2):
+            os.dup2(file.fileno(), descriptor)
+    multiprocessing.set_start_method(None, force=True)
+    sys.orig_argv, admitted = command, threading.Event()
+    if is_warm:
+        atexit._clear()  # The server's.
+        forkserver.fork_off(pipe)
+    else:
+        forkserver.warm_up()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
-    settings, notices = json.loads(sys.argv.pop())
-    run = launch.train(Composition(algos.to_config(settings), notices, {}))
-    print(json.dumps({"score": run.score}))
+    def follow_sweep() -> None:
+        with suppress(EOFError, OSError):  # The pipe closes with the sweep, however that dies.
+            while pipe.recv() is None:
+                admitted.set()
+        os.kill(os.getpid(), signal.SIGTERM)
 
+    def admit(config: Config) -> None:
+        pipe.send(int(config.threads))
+        admitted.wait()
 
-if __name__ == "__main__":
-    exit_after(_run)
+    def run() -> None:
+        try:
+            score = launch.train(Composition(algos.to_config(settings), notices, {}), admit).score
+            pipe.send(float("nan") if score is None else float(score))
+        except InputError as error:
+            pipe.send(InputError(str(error)))
+            raise
+        finally:
+            atexit._run_exitfuncs()  # A forked process would end without.
+
+    threading.Thread(target=follow_sweep, daemon=True).start()
+    exit_after(run)

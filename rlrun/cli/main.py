@@ -26,7 +26,8 @@ COMMANDS = {
     "check": "See how rlrun reads an environment",
 }
 _HELP, _COMPLETION = {"--help", "-h"}, {"--shell-completion", "-sc"}
-_NO_WORKERS = {"-m", "--multirun", "-c", "--cfg", "-i", "--info", *_COMPLETION}
+_SWEEP = {"-m", "--multirun"}
+_NO_WORKERS = {"-c", "--cfg", "-i", "--info", *_COMPLETION}
 
 
 def main() -> NoReturn:
@@ -83,6 +84,8 @@ def _dispatch(arguments: list[str]) -> None:
         command = import_for_good(f"rlrun.cli.{name}")
         print(f"Usage: rlrun {name} {command.usage(rest) if name == 'train' else command.USAGE}")
     else:
-        if name in ("train", "resume") and not _NO_WORKERS & {*rest}:
+        if name == "train" and _SWEEP & {*rest}:
+            forkserver.warm_up("rlrun.cli.preload")
+        elif name in ("train", "resume") and not _NO_WORKERS & {*rest}:
             forkserver.warm_up()
         import_for_good(f"rlrun.cli.{name}").run(rest)

@@ -10,7 +10,8 @@ USAGE = f"""RUN [key=value ...]
 {__doc__}
 
 steps=MORE extends it. salvage=true gives up the replay rows of a damaged file.
-What may change: {", ".join(RESUMABLE)}."""
+What may change: {", ".join(RESUMABLE)},
+and the algorithm's rates and coefficients, such as algo.lr."""
 
 
 def run(arguments: list[str]) -> None:

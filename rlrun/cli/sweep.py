@@ -1,25 +1,21 @@
 """`train -m`: the jobs of a sweep, each a run of its own, side by side within the CPU allowance."""
 
-import json
-import os
+import math
 import shutil
 import signal
-import subprocess
-import sys
-import time
-from collections import Counter, deque
-from dataclasses import dataclass
+from collections import deque
+from multiprocessing import connection
 from pathlib import Path
 
+from rlrun.cli.job import Job
 from rlrun.config.request import Composition, Request
 from rlrun.config.sweeps import Outcome
 from rlrun.core import streams
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.machine import cpu_allowance
 from rlrun.core.signals import heeding_stops
-from rlrun.core.trees import to_tree
 from rlrun.training import launch
-from rlrun.training.plan import compose_run, make_plan
+from rlrun.training.plan import compose_run
 
 
 @streams.forgiving()
@@ -27,99 +23,115 @@ def run_one(request: Request) -> float:
     """Train in this process, as other launchers want."""
     while True:
         try:
-            return _or_nan(launch.train(compose_run(request)).score)
+            score = launch.train(compose_run(request)).score
+            return math.nan if score is None else score
         except Stopped as stop:
             # With the run saved, the launcher's own handler requeues the job, or lets it go on.
             for number in dict.fromkeys(stop.received):
                 signal.raise_signal(number)
 
 
-@dataclass
-class _Job:
-    name: str
-    composition: Composition
-    cpus: int
-
-    def start(self, folder: Path) -> None:
-        config, notices, variables = self.composition
-        command = [sys.executable, "-m", "rlrun.cli.job", json.dumps([to_tree(config), notices])]
-        self._log = folder / "logs" / f"{self.name}.log"
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | variables
-            )
-        print(f"{self.name}: started", flush=True)
-
-    def outcome(self) -> Outcome:
-        lines = self._log.read_text(errors="replace").splitlines()
-        scores = [line for line in lines if line.startswith('{"score"')]
-        if self.process.returncode == 0 and scores:
-            return _or_nan(json.loads(scores[-1])["score"])
-        ending = "\n    ".join(lines[-3:])
-        return RunError(f"status {self.process.returncode}; see {self._log}\n    {ending}")
-
-
 def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
     """Each job's score, or why it failed. A failure does not stop the others."""
-    outcomes: dict[int, Outcome] = {}
-    waiting, running = deque[tuple[int, _Job]](), dict[int, _Job]()
-    for index, request in enumerate(requests):
-        try:
-            waiting.append((index, _plan(request)))
-        except InputError as error:
-            outcomes[index] = error
-    folders = Counter(job.composition.config.run_dir for _, job in waiting)
-    if shared := [path for path, jobs in folders.items() if jobs > 1]:
-        raise InputError(f"Several jobs would train in {shared[0]}. Check hydra.sweep.subdir.")
-    if not waiting:
-        if [path.name for path in folder.glob("*")] == ["multirun.yaml"]:
-            shutil.rmtree(folder)
-        raise outcomes[0]  # type: ignore[misc]
-    print(f"Sweep of {len(requests)} jobs in {folder}", flush=True)
-    for index, outcome in outcomes.items():
-        _report(requests[index], outcome)
+    sweep = _Sweep(requests, folder)
     with heeding_stops() as stop:
         try:
-            while (waiting or running) and not stop.signal_number:
-                busy = sum(job.cpus for job in running.values())
-                if waiting and (not running or busy + waiting[0][1].cpus <= cpu_allowance()):
-                    index, job = waiting.popleft()
-                    job.start(folder)
-                    running[index] = job
-                    continue
-                time.sleep(0.1)
-                for index in [i for i, job in running.items() if job.process.poll() is not None]:
-                    if not stop.signal_number:
-                        outcomes[index] = running.pop(index).outcome()
-                        _report(requests[index], outcomes[index])
+            while len(sweep.outcomes) < len(requests) and not stop.signal_number:
+                sweep.advance()
+                if not stop.signal_number:
+                    sweep.collect()
         finally:
-            for job in running.values():
-                job.process.terminate()
-            for job in running.values():
-                job.process.wait()
+            sweep.stop()
     repeat = f"The same command with hydra.sweep.dir={folder} runs what is unfinished."
     if stop.signal_number:
         print(f"The sweep was stopped, and its jobs are saved. {repeat}", flush=True)
         raise Stopped(stop.signal_number)
-    failed = [index for index, outcome in outcomes.items() if isinstance(outcome, Exception)]
-    failure = RunError(f"{len(failed)} of {len(requests)} jobs failed. {repeat}")
-    return [failure if index in failed else outcomes[index] for index in range(len(requests))]
+    outcomes = [sweep.outcomes[index] for index in range(len(requests))]
+    if not sweep.has_begun and all(isinstance(outcome, InputError) for outcome in outcomes):
+        if {path.name for path in folder.glob("*")} <= {"multirun.yaml", "logs"} and sweep.is_new:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise outcomes[0]  # type: ignore[misc]
+    sweep.begin()
+    failed = sum(isinstance(outcome, Exception) for outcome in outcomes)
+    failure = RunError(f"{failed} of {len(requests)} jobs failed. {repeat}")
+    return [failure if isinstance(outcome, Exception) else outcome for outcome in outcomes]
 
 
-def _plan(request: Request) -> _Job:
-    composition = compose_run(request)
-    with composition.setting_variables():
-        threads = make_plan(composition.config).config.threads
-    return _Job(str(request.job), composition, int(threads))
+class _Sweep:
+    """Jobs are composed while earlier ones run, and each tries its environment at its own turn."""
 
+    def __init__(self, requests: list[Request], folder: Path) -> None:
+        self._requests, self._folder, self._cpus = requests, folder, cpu_allowance()
+        self._uncomposed, self._waiting = (
+            deque(range(len(requests))),
+            deque[tuple[int, Composition]](),
+        )
+        self._jobs, self._taken = dict[int, Job](), set[str | None]()
+        self.outcomes: dict[int, Outcome] = {}
+        self.has_begun, self.is_new = False, not (folder / "logs").exists()
 
-def _or_nan(score: float | None) -> float:
-    return float("nan") if score is None else score
+    def advance(self) -> None:
+        """Do the next thing that can be done, or wait for a job."""
+        jobs = self._jobs.values()
+        busy = sum(job.cpus or 0 for job in jobs if job.is_admitted)
+        ready = [index for index, job in self._jobs.items() if job.cpus and not job.is_admitted]
+        has_room = not ready and busy + sum(not job.is_admitted for job in jobs) < self._cpus
+        if ready and (not busy or busy + (self._jobs[ready[0]].cpus or 0) <= self._cpus):
+            self.begin()
+            self._jobs[ready[0]].admit()
+            print(f"{self._requests[ready[0]].job}: started", flush=True)
+        elif has_room and self._waiting and not self._must_compose_first():
+            index, composition = self._waiting.popleft()
+            log = self._folder / "logs" / f"{self._requests[index].job}.log"
+            self._jobs[index] = Job(composition, log)
+        elif self._uncomposed and all(job.is_admitted or job.cpus for job in jobs):
+            self._compose(self._uncomposed.popleft())
+        else:
+            connection.wait([source for job in jobs for source in job.sources], 0.2)
 
+    def collect(self) -> None:
+        for index, job in list(self._jobs.items()):
+            job.receive()
+            if job.outcome is not None:
+                del self._jobs[index]
+                self._settle(index, job.outcome)
 
-def _report(request: Request, outcome: Outcome) -> None:
-    if isinstance(outcome, Exception):
-        print(f"{request.job}: FAILED, {outcome}", flush=True)
-    else:
-        print(f"{request.job}: finished, with return {outcome:.5g}", flush=True)
+    def begin(self) -> None:
+        """Only now are failures shown, since a sweep with no valid job is simply refused."""
+        if not self.has_begun:
+            self.has_begun = True
+            print(f"Sweep of {len(self._requests)} jobs in {self._folder}", flush=True)
+            for index, outcome in self.outcomes.items():
+                self._settle(index, outcome)
+
+    def stop(self) -> None:
+        for job in self._jobs.values():
+            job.terminate()
+        for job in self._jobs.values():
+            job.join()
+
+    def _must_compose_first(self) -> bool:
+        """Two jobs show a wrong subdir. And composing may build an environment that is scarce."""
+        config = self._waiting[0][1].config
+        is_scarce = config.env_exclusive or config.env_index_arg
+        return bool(self._uncomposed and (len(self._taken) < 2 or is_scarce))
+
+    def _compose(self, index: int) -> None:
+        try:
+            composition = compose_run(self._requests[index])
+        except InputError as error:
+            return self._settle(index, error)
+        if (run_dir := composition.config.run_dir) in self._taken:
+            clash = InputError(f"Several jobs would train in {run_dir}. Check hydra.sweep.subdir.")
+            if len(self._taken) < 2:
+                raise clash
+            return self._settle(index, clash)
+        self._taken.add(run_dir)
+        self._waiting.append((index, composition))
+
+    def _settle(self, index: int, outcome: Outcome) -> None:
+        self.outcomes[index] = outcome
+        if self.has_begun:
+            failed = isinstance(outcome, Exception)
+            said = f"FAILED, {outcome}" if failed else f"finished, with return {outcome:.5g}"
+            print(f"{self._requests[index].job}: {said}", flush=True)

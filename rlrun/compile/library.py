@@ -35,15 +35,18 @@ def compiler_version() -> str | None:
 
 
 class Library:
-    """Exports runtime.cpp's functions, and each body of `kernels` as `kernel_N`."""
+    """Exports `run`, `product`, and each body of `kernels` as `kernel_N`."""
 
     def __init__(self, kernels: list[str], threaded: bool) -> None:
         functions = [
             f'extern "C" void kernel_{number}(char* const* p) {{\n{body}\n}}\n'
             for number, body in enumerate(kernels)
         ]
-        header = (_SOURCES / "arithmetic.h").read_text("utf-8")
-        self._parts = [(_SOURCES / "runtime.cpp").read_text("utf-8")] + [
+        header, *fixed = (
+            (_SOURCES / name).read_text("utf-8")
+            for name in ("arithmetic.h", "products.cpp", "runtime.cpp")
+        )
+        self._parts = fixed + [
             "\n".join([header, *functions[first : first + _KERNELS_IN_A_PART]])
             for first in range(0, len(functions), _KERNELS_IN_A_PART)
         ]

@@ -1,10 +1,11 @@
 """Which settings may differ when a run is carried on."""
 
+import typing
 from collections.abc import Iterable
 from pathlib import Path
 
 from rlrun.config.fields import Role, named, select
-from rlrun.config.schema import Config
+from rlrun.config.schema import AlgoConfig, Config
 from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree, differences
 
@@ -14,6 +15,13 @@ RESUMABLE = named(Config, Role.RESUMABLE)
 def is_among(key: str, names: Iterable[str]) -> bool:
     """Whether a dotted key is one of these, or lies in one, as env_args.size does in env_args."""
     return any(f"{key}.".startswith(f"{name}.") for name in names)
+
+
+def retunable(algo: AlgoConfig) -> list[str]:
+    """The keys of its rates, coefficients and schedules, which `resume` may change too."""
+    hints, marked = typing.get_type_hints(type(algo)), named(type(algo), Role.RESUMABLE)
+    own = (name for name in vars(algo) if hints[name] in (float, float | None) or name in marked)
+    return [f"algo.{name}" for name in own]
 
 
 def check_same(stored: Config, wanted: Config, asked: Config) -> None:
@@ -33,18 +41,20 @@ def check_same(stored: Config, wanted: Config, asked: Config) -> None:
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:
+    free = [*RESUMABLE, *retunable(stored.algo)]
     for key in differences(stored, wanted):
-        if not is_among(key, RESUMABLE):
+        if not is_among(key, free):
             raise InputError(
                 f"{key} cannot change within a run; start a new one with init_from. "
-                f"These can: {', '.join(RESUMABLE)}."
+                f"These can: {', '.join(free)}."
             )
 
 
 def check_unedited(saved: Tree | None, stored: Config, file: Path) -> None:
     """`saved` are the settings that a checkpoint was made with, if it knows them."""
     edited = differences(saved, stored) if saved else {}
-    if fixed := [key for key in edited if not is_among(key, [*RESUMABLE, "run_dir"])]:
+    free = [*RESUMABLE, *retunable(stored.algo), "run_dir"]
+    if fixed := [key for key in edited if not is_among(key, free)]:
         listed = "; ".join(
             f"{key} was {edited[key][0]} and is {edited[key][1]}" for key in fixed[:5]
         )

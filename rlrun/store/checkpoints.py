@@ -79,6 +79,7 @@ class Checkpoint:
     best: bytes = b""
     pending: PendingEvaluation | None = None
     made_with: Tree = field(default_factory=dict)  # See provenance.py. Empty before version 3.
+    changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values, by `resume`.
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
@@ -177,6 +178,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
     header |= {"actors": len(checkpoint.actors), "made_with": checkpoint.made_with}
+    header |= {"changes": checkpoint.changes}
     if pending := checkpoint.pending:
         arrays |= storage.with_prefix("pending", pending.weights)
         header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
@@ -206,6 +208,7 @@ def load(path: Path) -> Checkpoint:
         best=b"" if progress.best_score is None else (path / BEST).read_bytes(),
         pending=pending and PendingEvaluation(storage.under_prefix("pending", arrays), **pending),
         made_with=header.get("made_with", {}),
+        changes=header.get("changes", []),
         path=path,
         chunks=header["chunks"],
     )
@@ -243,9 +246,9 @@ def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:
                 shutil.copyfile(folder.path / name, aside / name)
         for path in reversed(newer):
             path.rename(aside / path.name)
-    storage.write_bytes(folder.path / POLICY, checkpoint.policy)
-    if checkpoint.best:
-        storage.write_bytes(folder.path / BEST, checkpoint.best)
-    else:
-        (folder.path / BEST).unlink(missing_ok=True)
+    for name, content in ((POLICY, checkpoint.policy), (BEST, checkpoint.best)):
+        if not content:
+            (folder.path / name).unlink(missing_ok=True)
+        elif not (folder.path / name).is_file() or (folder.path / name).read_bytes() != content:
+            storage.write_bytes(folder.path / name, content)
     return aside

@@ -1,6 +1,7 @@
 """A run's folder: its layout, its settings, and the lock that keeps it to one writer."""
 
 import fcntl
+import functools
 import importlib.metadata
 import itertools
 import json
@@ -24,6 +25,7 @@ from rlrun.core.trees import Tree, to_tree
 
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
 POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
+CHANGES = "changes.json"
 _LONGEST_NAME = 100  # In bytes, so that two fit in the name of a file.
 PathLike = str | os.PathLike[str]
 
@@ -111,16 +113,24 @@ class RunFolder:
         for name, tree in ((ORIGIN, origin), (CONFIG, settings)):
             storage.write_bytes(self.path / name, yaml_files.dump(tree).encode())
 
+    def read_changes(self) -> list[Tree]:
+        path = self.path / CHANGES
+        return json.loads(path.read_bytes()) if path.is_file() else []
+
+    def write_changes(self, changes: list[Tree]) -> None:
+        if changes:
+            storage.write_bytes(self.path / CHANGES, json.dumps(changes, indent=1).encode())
+        else:
+            (self.path / CHANGES).unlink(missing_ok=True)
+
     def record_launch(self) -> None:
         """Note the command and the versions of everything installed."""
-        # In reverse, so that of two copies the one that is imported counts.
-        packages = [each.metadata for each in importlib.metadata.distributions()][::-1]
         launch = {
             "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "command": sys.orig_argv,
             "python": platform.python_version(),
             "platform": platform.platform(),
-            "packages": {package["Name"]: package["Version"] for package in packages},
+            "packages": installed_packages(),
         }
         with (self.path / "launches.jsonl").open("a") as file:
             file.write(json.dumps(launch) + "\n")
@@ -145,6 +155,13 @@ class RunFolder:
         for folder in (self.path, self.path / "gifs", self.path / CHECKPOINTS):
             for path in folder.glob(".partial-*"):
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+@functools.cache
+def installed_packages() -> dict[str, str]:
+    # In reverse, so that of two copies the one that is imported counts.
+    packages = [each.metadata for each in importlib.metadata.distributions()][::-1]
+    return {package["Name"]: package["Version"] for package in packages}
 
 
 def short_name(reference: str) -> str:

@@ -1,6 +1,8 @@
 """Starting a run or carrying one on, and seeing it through to its end."""
 
+import os
 import shlex
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +18,7 @@ from rlrun.config.schema import Config
 from rlrun.core import machine, storage, usercode
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
-from rlrun.core.trees import Tree, flatten, merge, nest
+from rlrun.core.trees import Tree, differences, flatten, merge, nest
 from rlrun.reporting.console import Console
 from rlrun.store import checkpoints, provenance
 from rlrun.store.checkpoints import Checkpoint
@@ -30,6 +32,7 @@ from rlrun.training.callbacks.recording import Recording
 from rlrun.training.callbacks.trackers import ProgressLine, TensorBoard
 from rlrun.training.loop import Loop
 from rlrun.training.plan import Plan, make_plan
+from rlrun.training.retuning import retune
 from rlrun.training.start import apply_changes, start_fresh, start_from
 from rlrun.workers.exchange import Exchange
 
@@ -50,9 +53,11 @@ class Run:
 
 
 @machine.one_thread()
-def train(composition: Composition) -> Run:
+def train(composition: Composition, admit: Callable[[Config], None] = lambda _: None) -> Run:
+    """`admit` is given the settled config before anything is written, and may make the run wait."""
     with composition.setting_variables():
         plan = make_plan(composition.config)
+        admit(plan.config)
         if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
             with folder.locked():
                 stored = _read_config(folder, _objects(plan.config))
@@ -109,6 +114,7 @@ def _carry_on(
     saved = state.made_with.get("settings")
     check_unedited(saved, stored, folder.path / CONFIG)
     plan = make_plan(wanted, state.spec)
+    retune(state, saved or stored, plan.config)
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
     if lost_rows:
         notices.append(f"Without {lost_rows:,} rows of its replay, the run is no longer exact.")
@@ -119,7 +125,8 @@ def _carry_on(
         notices.append(f"Resuming from {state.path}, at step {state.progress.step:,}.")
     if aside := checkpoints.rewind(folder, state):
         notices.append(f"Newer checkpoints were moved to {aside}.")
-    return _conduct(folder, plan, state, exchange, notices)
+    is_over = _is_finished(state, plan.config) and not (aside or differences(stored, plan.config))
+    return _conduct(folder, plan, state, exchange, notices, is_over)
 
 
 def _is_finished(state: Checkpoint, config: Config) -> bool:
@@ -129,19 +136,27 @@ def _is_finished(state: Checkpoint, config: Config) -> bool:
 
 
 def _conduct(
-    home: RunFolder, plan: Plan, state: Checkpoint, exchange: Exchange, notices: list[str]
+    home: RunFolder,
+    plan: Plan,
+    state: Checkpoint,
+    exchange: Exchange,
+    notices: list[str],
+    is_over: bool = False,
 ) -> Run:
+    """A run that `is_over` only gets what it lacks, such as its last GIF."""
     config, state.made_with = plan.config, provenance.describe(plan.config)
     with (
         home.pinned() as folder,
         heeding_stops() as stop_request,
-        closing(Console(folder.path / "train.log")) as console,
+        closing(Console(Path(os.devnull) if is_over else folder.path / "train.log")) as console,
         closing(Recording()) as recording,
     ):
         state.path = state.path and folder.path / state.path.relative_to(home.path)
         folder.remove_partial_files()
-        folder.write_config(config)
-        folder.record_launch()
+        if not is_over:
+            folder.write_config(config)
+            folder.write_changes(state.changes)
+            folder.record_launch()
         for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):
             console.say(line)
         # In this order, a checkpoint holds what the others did at its step.

@@ -231,7 +231,12 @@ class Loop:
                     self._metrics.write(row)
 
     def _gather_round(self) -> list[Report]:
-        self._wait_until(lambda: all(actor.reports for actor in self._actors))
+        def is_collected() -> bool:
+            return all(actor.reports for actor in self._actors)
+
+        # If the learner is what the run waits for, it should get its call before the actors do.
+        if self.stop_request.signal_number or not is_collected():
+            self._wait_until(is_collected)
         reports = []
         for actor in self._actors:
             if isinstance(report := actor.reports.popleft(), RunError):

@@ -12,11 +12,10 @@ from torch.utils._pytree import tree_map
 
 from rlrun.compile.native import fusion, layout
 from rlrun.compile.native.graph import Buffer, Loop, Product, TorchCall, View, is_view
+from rlrun.compile.native.products import describe, oriented
 from rlrun.compile.native.source import write_loop
 from rlrun.compile.native.tracing import trace
 from rlrun.compile.recording import tensors_in
-
-_LANES = 16  # Of the widest vectors. It only steers a choice that changes no result.
 
 
 class NativeFunction:
@@ -95,9 +94,11 @@ class NativeFunction:
             kernel = self._loops[step]
             name, arguments = self._names[kernel.body], [*map(self._address, kernel.views)]
         else:
-            views = target, left, right = _oriented(step)
-            sizes = [*target.shape, left.shape[1], *target.strides, *left.strides, *right.strides]
-            name, arguments = "product", [*map(self._address, views), *sizes]
+            product = oriented(step)
+            tables, sizes = describe(product)
+            self._tables += tables
+            addresses = [*map(self._address, product[:3]), *(each.ctypes.data for each in tables)]
+            name, arguments = "product", addresses + sizes
         self._tables.append(np.array(arguments, "int64"))
         return ctypes.cast(library[name], ctypes.c_void_p).value, self._tables[-1].ctypes.data
 
@@ -126,18 +127,3 @@ class NativeFunction:
         offset = start // view.dtype.itemsize + view.offset
         blank = torch.empty(0, dtype=view.dtype)
         return blank.set_(memory.untyped_storage(), offset, view.shape, view.strides)
-
-
-def _oriented(product: Product) -> Product:
-    """It or its transpose, whichever wastes fewer lanes and moves fewer values, in rough cycles."""
-
-    def cost(each: Product) -> float:
-        (rows, columns), depth = each.target.shape, each.left.shape[1]
-        ragged, (down, across) = columns % _LANES, each.right.strides
-        per_term = 0.05 if across == 1 else 0.3 if down == 1 and depth >= _LANES else 1
-        packing = depth * (ragged + per_term * (columns - ragged))
-        storing = rows * (ragged if each.target.strides[1] == 1 else columns)
-        return rows * depth * -(-columns // _LANES) / 2 + packing + 2 * storing
-
-    target, left, right = (view.transposed() for view in product)
-    return min(product, Product(target, right, left), key=cost)

@@ -48,8 +48,13 @@ class View(NamedTuple):
             shape=tuple(shape[dim] for dim in kept), strides=tuple(strides[dim] for dim in kept)
         )
 
-    def transposed(self) -> "View":
-        return self._replace(shape=self.shape[::-1], strides=self.strides[::-1])
+    def permuted(self, *order: int) -> "View":
+        shape, strides = (tuple(each[dim] for dim in order) for each in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
+    def narrowed(self, dim: int, start: int, size: int) -> "View":
+        shape = (*self.shape[:dim], size, *self.shape[dim + 1 :])
+        return self._replace(offset=self.offset + start * self.strides[dim], shape=shape)
 
 
 class Assignment(NamedTuple):
@@ -90,15 +95,21 @@ class Loop:
 
 
 class Product(NamedTuple):
-    """`target = left @ right`, of float32 matrices."""
+    """`target = left @ right`, in float32. `right` is a plain matrix.
+
+    Several dimensions may make up the others' rows, and the rest their columns, as a convolution's
+    windows do. If it `adds` to the target, rows may overlap, unless they differ in the first.
+    """
 
     target: View
     left: View
     right: View
+    row_dims: int = 1
+    adds: bool = False
 
     @property
     def reads(self) -> tuple[View, ...]:
-        return self.left, self.right
+        return self.left, self.right, *[self.target] * self.adds
 
     @property
     def writes(self) -> tuple[View, ...]:

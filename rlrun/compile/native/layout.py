@@ -32,7 +32,10 @@ def transpose_narrow(statements: list[Statement]) -> list[Statement]:
     def rewritten(each: Statement) -> Statement:
         if isinstance(each, Assignment):
             return each._replace(target=move(each.target)[0], operands=move(*each.operands))
-        return Product(*move(*each)) if isinstance(each, Product) else each
+        if isinstance(each, Product):
+            target, left, right = move(each.target, each.left, each.right)
+            return each._replace(target=target, left=left, right=right)
+        return each
 
     return [*map(rewritten, statements)]
 

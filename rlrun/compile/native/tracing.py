@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from rlrun.compile.native.convolutions import Convolutions
 from rlrun.compile.native.decompositions import DECOMPOSITIONS
 from rlrun.compile.native.formulas import COMPARISONS, formula_for
 from rlrun.compile.native.graph import Assignment, Buffer, Product, Statement, TorchCall, View
@@ -42,6 +43,7 @@ class _Tracer(Recorder):
         self.originals: list[tuple[Tensor, Tensor]] = []
         self._buffers = weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer]()
         self._page, self._numbers = Buffer(0), 0
+        self._convolutions = Convolutions()
 
     def perform(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = tensors_in((args, kwargs))
@@ -64,13 +66,19 @@ class _Tracer(Recorder):
         if name in _UNWRITTEN or (results and not any(tensor.numel() for tensor in results)):
             return result
         is_plain = op.namespace == "aten" and not any(a.is_out for a in op._schema.arguments)
-        is_plain &= all(tensor.dtype in TYPES for tensor in given + results) and len(results) == 1
-        statement = self._lower(name.removesuffix("_"), arguments, result) if is_plain else None
-        if statement is None:
-            placed = tree_map_only(Tensor, lambda tensor: views[id(tensor)], (args, kwargs))
-            own = (self._view(t) if new else None for t, new in zip(results, is_new, strict=True))
-            statement = TorchCall(op, placed[0], placed[1], tuple(own))
-        self.statements.append(statement)
+        if is_plain and all(tensor.dtype in TYPES for tensor in given + results):
+            if len(results) == 1 and (
+                one := self._lower(name.removesuffix("_"), arguments, *results)
+            ):
+                self.statements.append(one)
+                return result
+            placed = tree_map_only(Tensor, self._view, (arguments, result))
+            if several := self._convolutions.lower(name, *placed):
+                self.statements += several
+                return result
+        args, kwargs = tree_map_only(Tensor, lambda tensor: views[id(tensor)], (args, kwargs))
+        own = (self._view(t) if new else None for t, new in zip(results, is_new, strict=True))
+        self.statements.append(TorchCall(op, args, kwargs, tuple(own)))
         return result
 
     def _decompose(self, op: Any, args: Any, kwargs: Any, arguments: dict[str, Any]) -> Any:

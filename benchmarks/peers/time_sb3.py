@@ -1,6 +1,6 @@
-"""Time Stable-Baselines3 or SBX on one row of work, in a process of its own.
+"""Steps a second of Stable-Baselines3 or SBX.
 
-Usage: python benchmarks/peers.py sb3|sbx WORK THREADS SECONDS. It prints steps a second.
+Usage: time_sb3.py WORK SECONDS sb3|sbx THREADS
 """
 
 import importlib
@@ -47,10 +47,10 @@ def build(peer: str, work: Work) -> Any:
     )
 
 
-def main(peer: str, name: str, threads: str, seconds: str) -> None:
+def main(name: str, seconds: str, peer: str, threads: str) -> None:
     torch.set_num_threads(int(threads))
     work = WORK[name]
-    stopwatch = Stopwatch(2 * work.envs * work.rollout or work.warmup + 50, float(seconds))
+    stopwatch = Stopwatch(work.untimed_steps, float(seconds))
     build(peer, work).learn(10_000_000, callback=stopwatch)
     (start, first), (end, last) = stopwatch.marks
     print((last - first) / (end - start))

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Set up all four peers. RLtools and rejax get environments of their own, under $RLRUN_PEERS.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+peers=${RLRUN_PEERS:-$root/.venv/peers}
+"$root/scripts/install-system.sh"
+"$root/scripts/install.sh" bench,atari
+
+install() {
+  "$root/.venv/bin/python" -m venv "$peers/$1"
+  "$peers/$1/bin/pip" install --quiet -c "$root/constraints.txt" "${@:2}"
+}
+# RLtools is built against Python's headers, and is timed with the faster of two BLAS libraries.
+install rltools 'rltools[mkl]==2.2.1' scipy-openblas32 'gymnasium[mujoco]'
+install rejax rejax==0.1.3 gymnax==0.0.9  # It crashes with gymnax 1.
