@@ -1,6 +1,5 @@
 """The cache of libraries. Its keys are their whole source, so none can be stale."""
 
-import ctypes
 import fcntl
 import hashlib
 import os
@@ -13,36 +12,37 @@ from rlrun.core.storage import write_bytes
 MOST_BYTES = 100_000_000
 _HASH = "[0-9a-f]"
 # Only these are ever deleted. The second is what earlier versions kept here.
-_OURS = (f"{_HASH * 32}-{_HASH * 8}.so", f"{_HASH * 32}.pt2")
+_OURS = (f"{_HASH * 32}-{_HASH * 8}.*o", f"{_HASH * 32}.pt2")
 
 
 class Entry:
-    """With no `compiler`, a library of this source serves whichever one built it.
+    """What was built from `source`. With no `compiler`, whichever one built it will do.
 
     A cache that is full or unusable only costs time.
     """
 
-    def __init__(self, source: str, compiler: str | None) -> None:
+    def __init__(self, source: str, compiler: str | None, ending: str) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self._folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun").absolute()
         self._key = _digest(source.encode()).hex()[:32]
         built_by = "*" if compiler is None else _digest(compiler.encode()).hex()[:8]
-        self._name = f"{self._key}-{built_by}.so"
+        self._name = f"{self._key}-{built_by}{ending}"
 
-    def load(self) -> ctypes.CDLL | None:
+    def find(self) -> Path | None:
+        """The file, if it is whole: a damaged library could crash us. Its checksum ends it."""
         with suppress(OSError):
             for path in sorted(self._folder.glob(self._name)):
                 content = path.read_bytes()
-                if _digest(content[:-32]) == content[-32:]:  # A damaged one could crash us.
+                if _digest(content[:-32]) == content[-32:]:
                     with suppress(OSError):
-                        path.touch()
-                    return ctypes.CDLL(str(path))
+                        os.utime(path)
+                    return path
         return None
 
-    def store(self, library: bytes) -> None:
+    def store(self, content: bytes) -> None:
         """Those that were used longest ago make room."""
         with suppress(OSError):
-            write_bytes(self._folder / self._name, library + _digest(library))
+            write_bytes(self._folder / self._name, content + _digest(content))
             files = {path: path.stat() for name in _OURS for path in self._folder.glob(name)}
             size = 0
             for path in sorted(files, key=lambda path: -files[path].st_mtime):

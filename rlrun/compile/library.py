@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from rlrun.compile import cache
@@ -46,14 +47,13 @@ class Library:
             (_SOURCES / name).read_text("utf-8")
             for name in ("arithmetic.h", "products.cpp", "runtime.cpp")
         )
-        self._parts = fixed + [
+        self._parts = ["\n".join(fixed)] + [
             "\n".join([header, *functions[first : first + _KERNELS_IN_A_PART]])
             for first in range(0, len(functions), _KERNELS_IN_A_PART)
         ]
         self._flags, self._built = _FLAGS + ["-fopenmp"] * threaded, list[Path]()
-        # It is built for this processor, and a cluster's nodes may share one cache.
-        host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())
-        self._entry = cache.Entry(repr((self._parts, self._flags, host)), compiler_version())
+        self._version = compiler_version()
+        self._entry = self._entry_for(self._parts, ".so")
 
     @property
     def progress(self) -> float:
@@ -61,10 +61,14 @@ class Library:
         return len(self._built) / len(self._parts)
 
     def load(self) -> ctypes.CDLL | None:
-        return self._entry.load()
+        with suppress(OSError):
+            return ctypes.CDLL(str(path)) if (path := self._entry.find()) else None
+        return None
 
     def build(self) -> ctypes.CDLL:
         """If another process is building it, this waits and takes that one."""
+        if found := self.load():
+            return found
         if compiler() is None:
             raise RuntimeError("No C++ compiler (g++) was found.")
         with self._entry.locked():
@@ -79,13 +83,25 @@ class Library:
                 self._entry.store(path.read_bytes())
                 return self.load() or ctypes.CDLL(str(path))
 
+    def _entry_for(self, sources: list[str], ending: str) -> cache.Entry:
+        # It is built for this processor, and a cluster's nodes may share one cache.
+        host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())
+        return cache.Entry(repr((sources, self._flags, host)), self._version, ending)
+
     def _build_part(self, source: str, path: Path) -> None:
-        self._call_compiler("-c", "-x", "c++", "-", "-o", path, source=source)
+        """The first part is the slowest to build, and is the same in every library."""
+        entry = self._entry_for([source], ".o") if source is self._parts[0] else None
+        if entry and (found := entry.find()):
+            shutil.copyfile(found, path)
+        else:
+            self._call_compiler("-c", "-x", "c++", "-", "-o", path, source=source)
+            if entry:
+                entry.store(path.read_bytes())
         self._built.append(path)
 
     def _call_compiler(self, *arguments: str | Path, source: str = "") -> None:
         # In g++, this optimization makes branches that keep long loops from vectorizing.
-        own = [] if "clang" in str(compiler_version()) else ["-fno-tree-pre"]
+        own = [] if "clang" in str(self._version) else ["-fno-tree-pre"]
         command = [str(compiler()), *self._flags, *own, *map(str, arguments)]
         for _ in range(2):  # It may have been killed, which should not change the run.
             # In a group of its own, so that Ctrl-C is for the orchestrator to answer.

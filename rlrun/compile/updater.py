@@ -78,7 +78,7 @@ class Updater:
         self._traced_state = python_state(self._module)
         self._library = Library(self._traced.kernels, self._traced.threaded)
         cached, builder = self._library.load(), ThreadPoolExecutor(1)
-        self._loaded: Future[ctypes.CDLL] = builder.submit(lambda: cached or self._library.build())
+        self._loaded: Future[ctypes.CDLL] = builder.submit(self._library.build)
         builder.shutdown(wait=False)
         return not cached
 

@@ -50,15 +50,19 @@ def check_resumable(stored: Config, wanted: Config) -> None:
             )
 
 
-def check_unedited(saved: Tree | None, stored: Config, file: Path) -> None:
-    """`saved` are the settings that a checkpoint was made with, if it knows them."""
+def check_unedited(saved: Tree | None, stored: Config, changes: list[Tree], file: Path) -> None:
+    """`saved` are the settings that a checkpoint was made with, if it knows them.
+
+    `changes` are those that `resume` has made, perhaps after that checkpoint.
+    """
     edited = differences(saved, stored) if saved else {}
-    free = [*RESUMABLE, *retunable(stored.algo), "run_dir"]
+    made = [(change["key"], change["now"]) for change in changes]
+    free = [*RESUMABLE, "run_dir", *(key for key in edited if (key, edited[key][1]) in made)]
     if fixed := [key for key in edited if not is_among(key, free)]:
         listed = "; ".join(
             f"{key} was {edited[key][0]} and is {edited[key][1]}" for key in fixed[:5]
         )
         raise InputError(
             f"{file} has been edited or cut since the checkpoint: {listed}. Put those settings "
-            "back, or start a new run with init_from."
+            "back. `rlrun resume RUN key=value` changes those that can change."
         )

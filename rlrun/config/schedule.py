@@ -36,6 +36,10 @@ class Schedule:
         return math.ceil(self.steps / self.round_steps)
 
     @property
+    def warmup_rounds(self) -> int:
+        return math.ceil(self.warmup_steps / self.round_steps)
+
+    @property
     def slack_rows(self) -> int:
         """The most rows that one environment can write while the learner reads a round.
 
@@ -48,7 +52,7 @@ class Schedule:
         return max(0, round_ - self.actors.lag)
 
     def is_warmup(self, round_: int) -> bool:
-        return round_ * self.round_steps < self.warmup_steps
+        return round_ < self.warmup_rounds
 
     def is_before_updates(self, round_: int) -> bool:
         """Whether all of this round's steps belong to the warm-up."""

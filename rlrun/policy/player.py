@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlrun.compile.library import Library
+from rlrun.compile.native.function import NativeFunction
 from rlrun.compile.program import Program
 from rlrun.compile.recording import Unrecordable, python_state
 from rlrun.core.process_state import torch_defaults
@@ -62,6 +64,11 @@ class Player:
         return actions.copy()
 
     @torch_defaults()
+    def compile(self) -> None:
+        """Sample natively from now on, unless the network leaves operations to torch."""
+        (self._ways.get(True) or self.prepare(True)).compile()
+
+    @torch_defaults()
     def prepare(self, sampling: bool) -> "_Acting":
         """Done at the first `act` otherwise. Its `problem` says why acting is slow, if it is."""
         way = self._ways[sampling] = _Acting(self._network, self._seen, self._carry, sampling)
@@ -88,6 +95,7 @@ class _Acting:
         self.run: Callable[[], list[np.ndarray]] = plainly
         self.refresh: Callable[[], None] = lambda: None
         self.problem: str | None = None
+        self._forward = forward
         rehearsal, inputs = RehearsalNoise(), [*seen.values(), carry]
         held, before = [tensor.clone() for tensor in inputs], python_state(network)
         with torch.random.fork_rng(devices=[]):  # An environment may draw on torch's generator.
@@ -100,7 +108,7 @@ class _Acting:
                 program = Program(
                     forward, [*network.parameters(), *network.buffers()], by_row=not sampling
                 )
-                outputs = [tensor.numpy() for tensor in program.outputs]
+                self._outputs = outputs = [tensor.numpy() for tensor in program.outputs]
                 _compare(plainly, quickly, [*seen.values(), carry])
                 self.run, self.refresh = quickly, program.refresh
             except Unrecordable as reason:
@@ -108,6 +116,26 @@ class _Acting:
         for tensor, values in zip(inputs, held, strict=True):
             tensor.copy_(values)
         self.noise = list(zip(rehearsal.drawers, (tensor.numpy() for tensor in drawn), strict=True))
+
+    def compile(self) -> None:
+        if self.problem:
+            return
+        outputs = [torch.from_numpy(values.copy()) for values in self._outputs]
+
+        @torch.no_grad()
+        def act() -> None:
+            for output, values in zip(outputs, self._forward(), strict=True):
+                output.copy_(values)
+
+        def natively() -> list[np.ndarray]:
+            call()
+            return arrays
+
+        self._native = NativeFunction(act, [], [])
+        if not self._native.left_to_torch:
+            self._native.link(Library(self._native.kernels, False).build())
+            call, arrays = self._native.as_call(), [output.numpy() for output in outputs]
+            self.run, self.refresh = natively, lambda: None
 
 
 def _compare(

@@ -19,7 +19,7 @@ from pathlib import Path
 from rlrun.config import yaml_files
 from rlrun.config.schema import Config
 from rlrun.core import migrations, storage, usercode
-from rlrun.core.errors import InputError
+from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.migrations import VERSION_KEY
 from rlrun.core.trees import Tree, to_tree
 
@@ -115,7 +115,10 @@ class RunFolder:
 
     def read_changes(self) -> list[Tree]:
         path = self.path / CHANGES
-        return json.loads(path.read_bytes()) if path.is_file() else []
+        try:
+            return json.loads(path.read_bytes()) if path.is_file() else []
+        except ValueError as error:
+            raise DamagedFileError(f"{path} is damaged: {error}. Delete it.") from None
 
     def write_changes(self, changes: list[Tree]) -> None:
         if changes:

@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from types import ModuleType
 
+from rlrun.compile.library import compiler_version
 from rlrun.config.fields import Role, select
 from rlrun.config.schema import Config
 from rlrun.core import machine, usercode
@@ -38,6 +39,8 @@ def describe(config: Config) -> Tree:
     modules = (sys.modules.get(name) for name in (*_PACKAGES, *own, config.env_package or ""))
     packages = {each.__name__: _version(each) for each in modules if each}
     packages |= {"Python": platform.python_version()}
+    if config.compile and (compiler := compiler_version()):
+        packages["the compiler"] = compiler
     return {
         "settings": to_tree(config) | {"run_dir": None},
         "sources": sources,

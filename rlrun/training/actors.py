@@ -54,10 +54,12 @@ class ActorSlot:
         return spawn(*place, Actor, run.exchange, run.task, run.schedule, *own)
 
     def _start_round(self) -> Future[Report]:
+        # The warm-up does not wait for the compiler.
+        compiled = bool(self._run.is_compiled) and not self._run.schedule.is_warmup(self._round)
         if self._is_remote:
             weights = self._run.exchange.weights(self._run.schedule.version(self._round))
-            return self._worker.submit(RemoteActor.step, self._round, weights)
-        return self._worker.submit(Actor.step, self._round)
+            return self._worker.submit(RemoteActor.step, self._round, weights, compiled)
+        return self._worker.submit(Actor.step, self._round, compiled)
 
     def _receive(self, call: Future[Report]) -> None:
         self._call = None

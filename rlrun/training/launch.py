@@ -112,7 +112,7 @@ def _carry_on(
         plan = make_plan(wanted)
         return _conduct(folder, plan, *start_fresh(plan), plan.notices)
     saved = state.made_with.get("settings")
-    check_unedited(saved, stored, folder.path / CONFIG)
+    check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = make_plan(wanted, state.spec)
     retune(state, saved or stored, plan.config)
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
@@ -154,8 +154,8 @@ def _conduct(
         state.path = state.path and folder.path / state.path.relative_to(home.path)
         folder.remove_partial_files()
         if not is_over:
+            folder.write_changes(state.changes)  # First, since it vouches for the config.
             folder.write_config(config)
-            folder.write_changes(state.changes)
             folder.record_launch()
         for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):
             console.say(line)

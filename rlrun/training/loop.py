@@ -63,6 +63,7 @@ class Loop:
         self.supervisor = Supervisor(config.actors.timeout)
         self.restarts = Restarts(config.max_restarts, self.console)
         self.meter = Meter(self.progress)
+        self.is_compiled: bool | None = False  # None until that is known, which actors wait for.
         self._earlier_restarts = self.progress.restarts
 
     @property
@@ -265,6 +266,8 @@ class Loop:
 
     def _wait_until(self, condition: Callable[[], bool], interruptible: bool = True) -> None:
         last_allowed = min(self.progress.round + self.config.actors.lag, self.schedule.rounds - 1)
+        if self.is_compiled is None:
+            last_allowed = min(last_allowed, self.schedule.warmup_rounds - 1)
         while True:
             if not (signal_number := self.stop_request.signal_number):
                 for actor in self._actors:

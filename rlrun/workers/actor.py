@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlrun.compile.recording import Unrecordable
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.errors import InputError, RunError
+from rlrun.core.errors import InputError, RunError, summarize
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
@@ -60,6 +61,7 @@ class Actor:
             raise InputError(f"{error} {SEVERAL}") from None
         self._episodes = Episodes(task, self._envs, self._rings, state)
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
+        self._is_compiled = False
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
         try:
             lost = self._episodes.rebuild(state, self._player.see)
@@ -70,8 +72,10 @@ class Actor:
             self.close()
             raise
 
-    def step(self, round_: int) -> Report:
+    def step(self, round_: int, compiled: bool = False) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows."""
+        if compiled and not self._is_compiled:
+            self._compile()
         started, envs = time.perf_counter(), self._envs
         self._player.load(self._link.weights(self._schedule.version(round_)))
         taken: list[np.ndarray] = []
@@ -90,6 +94,15 @@ class Actor:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _compile(self) -> None:
+        self._is_compiled = True
+        try:
+            self._player.compile()
+        except Unrecordable:  # As it would be every time.
+            pass
+        except (RuntimeError, OSError) as error:
+            self._episodes.loss = f"An actor runs uncompiled: {summarize(error).splitlines()[0]}"
 
     def _collect(self, round_: int, taken: list[np.ndarray]) -> float:
         """Add each call's actions to `taken`, and return the seconds that choosing them took."""

@@ -25,9 +25,9 @@ class RemoteActor:
         task = bundle.unpack(Path(self._folder.name))
         self._actor = Actor(heartbeat, self, task, schedule, index, state)
 
-    def step(self, round_: int, weights: Arrays) -> Report:
+    def step(self, round_: int, weights: Arrays, compiled: bool) -> Report:
         self._weights = weights
-        return self._actor.step(round_)._replace(rows=self._rows)
+        return self._actor.step(round_, compiled)._replace(rows=self._rows)
 
     def weights(self, version: int) -> Arrays:
         return self._weights

@@ -23,13 +23,16 @@ NETWORKS = {algo: tiny(algo) for algo in ENV_FOR} | {
 }
 
 
-@pytest.mark.parametrize("sampling", [False, True])
+@pytest.mark.parametrize("sampling", [False, True, "compiled"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_built_in_network_acts_as_torch_has_it_after_its_weights_change(name, sampling):
     plan, rng = plan_for(NETWORKS[name]), np.random.default_rng(0)
     network = PolicyNetwork(plan.config, plan.task.spec).requires_grad_(False)
     player = Player(PolicyNetwork(plan.config, plan.task.spec), 40)
-    assert player.prepare(sampling).problem is None
+    assert (way := player.prepare(bool(sampling))).problem is None
+    if sampling == "compiled":
+        player.compile()
+        assert (way.run.__name__ == "natively") == (name != "heads")  # Its features gather.
     for seed in range(3):
         for values in to_arrays(network).values():
             values[...] = rng.uniform(-0.3, 0.5, values.shape)

@@ -6,6 +6,8 @@ template <class T> INLINE T sum_of(T a, T b) { return a + b; }
 template <class T> INLINE T max_of(T a, T b) { return (a > b) | (a != a) ? a : b; }
 template <class T> INLINE T min_of(T a, T b) { return (a < b) | (a != a) ? a : b; }
 template <class T> INLINE T abs_of(T a) { return a < 0 ? -a : a; }
+INLINE float abs_of(float a) { return __builtin_fabsf(a); }
+INLINE double abs_of(double a) { return __builtin_fabs(a); }
 
 template <class T> constexpr T sum_start = 0;
 template <class T> constexpr T min_start = (T)__builtin_inf();

@@ -68,6 +68,7 @@ _FORMULAS = {
     "huber_loss_backward": f"min_of(max_of({_ERROR}, -{{delta}}), {{delta}}) * {{grad_output}}",
 }
 _POWERS = {1: "{self}", 2: "{self} * {self}", 3: "{self} * {self} * {self}", 0.5: "sqrt_of({self})"}
+_POWERS |= {-power: f"1 / ({formula})" for power, formula in _POWERS.items()}
 
 
 def formula_for(name: str, arguments: dict[str, Any]) -> str | None:

@@ -1,6 +1,7 @@
 """A traced function, as a list of calls on fixed addresses."""
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,6 +58,12 @@ class NativeFunction:
                 self._stages += map(self._torch_call, steps)
             else:
                 self._stages.append(np.array([self._call(library, s) for s in steps], "int64"))
+
+    def as_call(self) -> Callable[[], object]:
+        """The cheapest way to call one that leaves nothing to torch, on its inputs as they are."""
+        (calls,) = self._stages
+        assert isinstance(calls, np.ndarray)
+        return functools.partial(self._run, calls.ctypes.data, len(calls), None, 0, 0, 1)
 
     def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
         """A call for each row of `columns`, which stand for the inputs. Gives the outputs'."""

@@ -1,5 +1,5 @@
 // The matrix product. A tile of sums fills the vector registers, whichever this processor has.
-// The order of each sum's terms is fixed, so a result does not depend on timing.
+// The order of each sum's terms is fixed, so no result depends on the threads.
 
 #ifdef _OPENMP
 extern "C" int omp_get_num_threads(), omp_get_thread_num();
@@ -29,7 +29,7 @@ struct Arguments {
   const long *c_rows, *c_columns, *a_rows, *a_columns;
   long rows, columns, depth, b_down, b_across;
   long c_is_in_runs;  // Each 16 of its columns lie side by side.
-  long grain;         // So many rows must go to one thread.
+  long grain;         // So many rows may overlap, and so stay together.
   long adds;
 };
 
@@ -135,14 +135,14 @@ static void tiles(const Arguments p, long first, long end) {
 static void multiply(const Arguments& whole, long top, long bottom, long left, long right) {
   alignas(64) float packed[PANEL];
   const Matrix b = {whole.b, whole.b_down, whole.b_across};
-  const long terms = PANEL / WIDTH;
-  for (long i = top; i < bottom; i += BAND)
+  const long terms = PANEL / WIDTH, band = (BAND + whole.grain - 1) / whole.grain * whole.grain;
+  for (long i = top; i < bottom; i += band)
     for (long j = left; j < right; j += WIDTH)
       for (long k = 0; k < whole.depth; k += terms) {
         Arguments p = whole;
         p.columns = least(WIDTH, right - j), p.depth = least(terms, whole.depth - k);
         p.c_columns += j, p.a_columns += k, p.b = &b.at(k, j), p.adds |= k > 0;
-        const long rows = least(BAND, bottom - i);
+        const long rows = least(band, bottom - i);
         if (p.columns % LANES || b.across != 1 || (b.down > WIDTH && rows > 12)) {
           p.b = packed, p.b_down = (p.columns + LANES - 1) / LANES * LANES;
           pack({packed, p.b_down, 1}, b.from(k, j), p.depth, p.columns);

@@ -18,6 +18,7 @@ from rlrun.compile.recording import Guard, Recorder, Unrecordable, tensors_in
 
 _REDUCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
 _UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NUMBERS_IN_A_PAGE = 512
 
 
@@ -83,8 +84,9 @@ class _Tracer(Recorder):
 
     def _decompose(self, op: Any, args: Any, kwargs: Any, arguments: dict[str, Any]) -> Any:
         with self:
-            if op not in DECOMPOSITIONS:
-                return op.decompose(*args, **kwargs)  # Those that torch defines in terms of others.
+            if op not in DECOMPOSITIONS:  # Unless torch itself defines it in terms of others.
+                is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+                return op._op_dk(_COMPOSITE, *args, **kwargs) if is_composite else NotImplemented
             parts = DECOMPOSITIONS[op](*arguments.values())
             return tree_map_only(Tensor, Tensor.contiguous, parts)
 

@@ -14,34 +14,35 @@ _SECONDS_BETWEEN_LINES = 2
 
 class Compilation(Callback):
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
-        self._is_under_way = False
         if not run.config.compile:
             return
+        run.is_compiled = None
         builds = run.result(run.learner.submit(Learner.begin_compiling))
         if isinstance(builds, str):
             return self._give_up(run, builds)
         if builds and compiler():
             run.console.say("Compiling the update. The result is cached for later runs.")
-        self._is_under_way = True
 
     def on_round(self, run: Loop) -> None:
-        if not self._is_under_way:
+        if run.is_compiled is not None:
             return
         if run.schedule.is_before_updates(run.progress.round) and not run.is_ending:
             return
-        self._is_under_way, learner = False, run.learner
+        learner = run.learner
         with run.meter.timing("start-up"):
             waiting = (Learner.await_library, _SECONDS_BETWEEN_LINES)
             while (built := run.result(learner.submit(*waiting))) is not None:
                 run.console.say(f"Waiting for the compiler: {built:.0%} is built.")
             left = run.result(learner.submit(Learner.finish_compiling))
         if isinstance(left, str):
-            self._give_up(run, left)
-        elif left:
+            return self._give_up(run, left)
+        run.is_compiled = True
+        if left:
             counts = ", ".join(f"{count} × {name}" for name, count in Counter(left).items())
             run.console.log(f"The compiled update leaves these to torch: {counts}.")
 
     def _give_up(self, run: Loop, problem: str) -> None:
+        run.is_compiled = False
         run.console.say(f"The update runs uncompiled, because compiling it failed: {problem}")
         if run.progress.updates:  # The fault may pass, so the next launch tries again.
             run.lose_exactness("It ran compiled until now.")
