@@ -43,9 +43,13 @@ def time_acting(algo: str, count: int) -> dict[str, float]:
     player, noise = Player(network, count), RehearsalNoise()
     seen = {name: torch.from_numpy(values) for name, values in player.seen.items()}
     network(seen, noise, carry := torch.from_numpy(player.carry))
+    plainly = microseconds(lambda: network(seen, DrawnNoise(noise.draw(rng)), carry)[0].numpy())
+    recorded = microseconds(lambda: player.act(rng))
+    player.compile()
     return {
-        "rlrun": microseconds(lambda: player.act(rng)),
-        "torch": microseconds(lambda: network(seen, DrawnNoise(noise.draw(rng)), carry)[0].numpy()),
+        "compiled": microseconds(lambda: player.act(rng)),
+        "recorded": recorded,
+        "torch": plainly,
     }
 
 

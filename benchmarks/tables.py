@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
 SCORES = yaml.safe_load(Path(__file__).with_name("scores.yaml").read_text())
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+PEERS = {"sb3": "SB3", "sbx": "SBX", "rltools": "RLtools", "rejax": "rejax"}
 Table = Iterator[list[str]]  # Its head, and then its rows.
 
 
@@ -30,11 +31,38 @@ def ratio(row: Row, over: str, under: str) -> float:
 
 
 def same_work() -> Table:
-    yield ["Work", "Settings", "rlrun", "SB3", "SBX", "Over the faster"]
+    yield ["Work", "Settings", "rlrun", *PEERS.values(), "Over the fastest"]
     for name, row in read("same_work").items():
-        lead = min(ratio(row, "rlrun", peer) for peer in ("sb3", "sbx"))
-        rates = (spread(row[trainer]) for trainer in ("rlrun", "sb3", "sbx"))
-        yield [name, WORK[name].describe(), *rates, f"{lead:.1f}×"]
+        lead = min(ratio(row, "rlrun", peer) for peer in PEERS if peer in row)
+        rates = (spread(row[each]) if each in row else "–" for each in ("rlrun", *PEERS))
+        yield [name, WORK[name].describe(), *rates, f"{lead:.2f}×"]
+
+
+def against_release(table: str, labels: dict[str, str]) -> Table:
+    yield ["", "rlrun", "rlrun 0.1.0", "Ratio"]
+    for name, row in read(table).items():
+        share = f"{number(ratio(row, 'now', '0.1.0'), 2)}×"
+        yield [labels[name], spread(row["now"]), spread(row["0.1.0"]), share]
+
+
+def waits() -> Table:
+    labels = {
+        "cold": "A run of 100 steps, with an empty cache",
+        "warm": "The same again",
+        "another rate": "With another `algo.lr`",
+        "first job": "From the command of a sweep of 300 jobs to its first step",
+        "next job": "From a later job's turn to its first step",
+    }
+    return against_release("waits", labels)
+
+
+def heavy() -> Table:
+    labels = {
+        "pong": "PPO on Pong, steps a second",
+        "drq": "DrQ on 48×48 frames, updates a second",
+        "recurrent": "PPO with a GRU on CartPole, steps a second",
+    }
+    return against_release("heavy", labels)
 
 
 def limits() -> Table:
@@ -109,7 +137,7 @@ def acting() -> Table:
     counts = [count for count in next(iter(rows.values())) if count.isdigit()]
     yield ["Environments", *(number(int(count)) for count in counts)]
     for name, row in rows.items():
-        yield [name, *(f"{number(row[n]['rlrun'])} ({number(row[n]['torch'])})" for n in counts)]
+        yield [name, *(", ".join(map(number, row[count].values())) for count in counts)]
 
 
 def evaluation() -> Table:
@@ -133,16 +161,14 @@ def lag() -> Table:
 
 
 def headline() -> Table:
-    def span(table: str, algo: str, over: str, under: str) -> str:
-        rows = [pair for pair in read(table).items() if not pair[0].endswith("vectorized")]
-        own = (row for name, row in rows if (row.get("algo") or WORK[name].algo) == algo)
-        ends = sorted(ratio(row, over, under) for row in own)
-        return "–".join(dict.fromkeys(f"{end:.1f}" for end in (ends[0], ends[-1]))) + "×"
-
-    yield ["", "Steps a second, against Stable-Baselines3", "Against SBX", "Sooner to a score"]
-    for algo in ("sac", "dqn", "ppo"):
-        rates = (span("same_work", algo, "rlrun", peer) for peer in ("sb3", "sbx"))
-        yield [algo.upper(), *rates, span("time_to_score", algo, "sb3", "rlrun")]
+    yield ["", "Steps a second", *(f"Over {name}" for name in PEERS.values())]
+    for name, row in read("same_work").items():
+        if not name.endswith("vectorized"):
+            work, leads = WORK[name], {p: ratio(row, "rlrun", p) for p in PEERS if p in row}
+            about = f"{work.algo.upper()} {work.width}×{work.width}, {work.env.partition('-')[0]}"
+            about += f" × {work.envs}" * (work.envs > 1)
+            cells = (f"{leads[peer]:.1f}×" if peer in leads else "–" for peer in PEERS)
+            yield [about, number(median(row["rlrun"])), *cells]
 
 
 TABLES: dict[str, Callable[[], Table]] = {
@@ -150,6 +176,8 @@ TABLES: dict[str, Callable[[], Table]] = {
     for table in (
         same_work,
         limits,
+        waits,
+        heavy,
         time_to_score,
         returns,
         abilities,

@@ -86,8 +86,10 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
         folder = RunFolder(run)
         own = flatten(folder.read_settings() | {"steps": folder.read_origin()["steps"]})
         own = {key: value for key, value in own.items() if not is_among(key, _INCIDENTAL)}
-        for change in reversed(folder.read_changes()):
-            own[change["key"]] = f"{change['was']}, from {change['step']} {own[change['key']]}"
+        for change in reversed(changes := folder.read_changes()):
+            own[change["key"]] = change["was"]
+        for change in changes:
+            own[change["key"]] = f"{own[change['key']]}, then {change['now']} from {change['step']}"
         settings[identity := repr(sorted(own.items()))] = own
         members[identity].append(_binned(np.array(points, "float64").T))
     if not members:

@@ -28,6 +28,12 @@ from rlrun.config.request import Request
 from rlrun.training.plan import compose_run
 
 SLOW = {"env": f"{ENVS}:Counting", "env_args": {"delay": 0.005}, "steps": 600}
+HASHED = """
+import gymnasium
+def make():
+    print(hash("text"), file=open("hashes", "a"), flush=True)
+    return gymnasium.make("Pendulum-v1")
+"""
 
 
 def test_a_failed_job_spares_the_others_and_only_it_is_run_again(tmp_path):
@@ -167,3 +173,43 @@ def test_a_sweep_whose_jobs_would_not_be_what_they_seem_is_refused(arguments, me
     write("grid.yaml", "hydra: {sweeper: {params: {algo: 'sac,td3'}}}")
     with pytest.raises(rlrun.InputError, match=message):
         train_command.run(["-m", "env=Pendulum-v1", *arguments])
+
+
+def files_of(folder):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_jobs_share_one_build_and_a_repeated_sweep_touches_no_finished_run(monkeypatch):
+    monkeypatch.setenv("RLRUN_CACHE", str(Path("cache").resolve()))
+    settings = overrides(tiny(compile=True, gif={"enabled": True, "seconds": 0.1}))
+    arguments = ("train", "-m", *settings, "hydra.sweep.dir=sweep")
+    cli(*arguments, "algo.lr=0.001,0.002")
+    assert len(list(Path("cache").glob("*.so"))) == 2  # The update and the actor.
+    before = files_of("sweep/algo.lr=0.001")
+    assert cli(*arguments, "algo.lr=0.001,0.003").stdout.count("finished, with return") == 2
+    assert files_of("sweep/algo.lr=0.001") == before
+    assert "Compiling" not in Path("sweep/algo.lr=0.003/train.log").read_text()
+    assert policy_bytes("sweep/algo.lr=0.003") == policy_bytes(train(compile=True, algo__lr=0.003))
+
+
+def test_a_long_sweep_trains_before_its_last_job_is_composed_and_its_death_saves_its_jobs():
+    settings = overrides(tiny(**SLOW | {"steps": 10**6}))
+    with background("train", "-m", *settings, "seed=range(5000)", "hydra.sweep.dir=sweep") as sweep:
+        wait_until(lambda: step_of("sweep/seed=0"))
+        sweep.kill()
+        wait_until(lambda: not group_of(sweep))
+    assert last_checkpoint("sweep/seed=0").progress.step > 0
+
+
+def test_a_variable_of_a_job_is_set_before_its_python_starts():
+    write("hashed.py", HASHED)
+    variables = "+hydra.job.env_set.PYTHONHASHSEED=1,2"
+    cli("train", "-m", *overrides(tiny(env="hashed.py:make")), variables)
+    assert len(set(Path("hashes").read_text().split())) == 2
+
+
+def test_a_sweep_with_no_valid_job_is_refused_and_leaves_nothing():
+    result = cli(
+        "train", "-m", "env=NoSuch-v0", "algo=sac", "seed=0,1", "hydra.sweep.dir=s", status=2
+    )
+    assert "NoSuch" in result.stderr and not Path("s").exists()

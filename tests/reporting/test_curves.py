@@ -12,7 +12,7 @@ from PIL import Image
 
 import rlrun
 from rlrun.cli import plot
-from rlrun.reporting.curves import estimate
+from rlrun.reporting.curves import estimate, group_runs
 
 
 def test_the_interquartile_mean_ignores_outliers():
@@ -57,3 +57,11 @@ def test_plot_shows_what_makes_two_algorithms_tasks_unequal():
         "sac action_repeat=2 obs.frame_stack=1",
         "td3 action_repeat=1 obs.frame_stack=2",
     ]
+
+
+def test_a_run_whose_rate_was_changed_is_no_seed_of_one_that_had_it_all_along():
+    changed = rlrun.resume(train(steps=80, runtime="inline"), steps=100, algo={"lr": 0.01})
+    steady = train(steps=80, runtime="inline", algo__lr=0.01, seed=1)
+    groups, _ = group_runs([changed.path, steady.path], "step", "eval/return")
+    labels = ["sac algo.lr=0.0003, then 0.01 from 80", "sac algo.lr=0.01"]
+    assert [group.label for group in groups] == labels

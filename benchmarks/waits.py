@@ -1,0 +1,125 @@
+"""What a user waits for, and the rates with images and memory, beside those of rlrun 0.1.0.
+
+Needs the `atari` extra, the project's git history, and an otherwise idle machine.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from gymnasium.envs.classic_control import PendulumEnv
+from results import record
+
+RELEASE, ROOT = "88d39f7", Path(__file__).resolve().parents[1]
+QUIET = "gif.enabled=false eval.every=0 eval.episodes=1 eval.max_steps=10 checkpoint.every=0"
+SMALL = "algo=sac preset=none algo.hidden=[64,64] algo.batch_size=64 algo.warmup_steps=50 steps=100"
+RATES = {
+    "pong": "env=ALE/Pong-v5 algo=ppo steps=10000",
+    "drq": "env=dmc/cartpole-balance algo=drq algo.warmup_steps=50 algo.updates_per_step=4 "
+    "actors.steps=10 steps=180",
+    "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=40000",
+}
+
+
+class Stamping(PendulumEnv):
+    """Notes when an actor first steps it."""
+
+    has_stepped = False
+
+    def step(self, action: Any) -> Any:
+        is_actors = multiprocessing.current_process().name.lower().startswith("actor")
+        if is_actors and not self.has_stepped:
+            self.has_stepped = True
+            with open("first-steps", "a") as file:
+                print(time.time(), file=file)
+        return super().step(action)
+
+
+class Trial:
+    """Commands of the rlrun in `source`, in a new folder, with a cache that is empty at first."""
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        caches = {"RLRUN_CACHE": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch"}
+        paths = {"PYTHONPATH": f"{source}{os.pathsep}{ROOT}/benchmarks"}
+        self.source, self.folder, self._variables = source, folder, os.environ | caches | paths
+
+    def start(self, settings: str) -> subprocess.Popen[str]:
+        command = [sys.executable, "-m", "rlrun", "train", *f"{QUIET} {settings}".split()]
+        return subprocess.Popen(
+            command, cwd=self.folder, env=self._variables, stdout=subprocess.PIPE, text=True
+        )
+
+    def seconds(self, settings: str) -> float:
+        started, process = time.perf_counter(), self.start(settings)
+        process.communicate()
+        assert process.returncode == 0
+        return time.perf_counter() - started
+
+
+def compiling(trial: Trial) -> dict[str, float]:
+    run = f"env=Pendulum-v1 {SMALL} compile=true"
+    cold, warm, other = (trial.seconds(f"{run} {more}") for more in ("", "", "algo.lr=1e-3"))
+    return {"cold": cold, "warm": warm, "another rate": other}
+
+
+def sweeping(trial: Trial) -> dict[str, float]:
+    """Each job has all the CPUs, so its turn comes when the one before is finished."""
+    run = f"env={__file__}:Stamping {SMALL} compile=true threads={os.cpu_count()}"
+    trial.seconds(run)
+    (stamps := trial.folder / "first-steps").unlink()
+    started, sweep, turns = time.time(), trial.start(f"{run} -m seed=range(300)"), []
+    assert sweep.stdout is not None
+    for line in sweep.stdout:
+        turns += [time.time()] * ("finished" in line)
+        if len(turns) == 6:
+            break
+    sweep.send_signal(signal.SIGTERM)
+    sweep.communicate()
+    first, *later = map(float, stamps.read_text().split())
+    delays = [step - turn for step, turn in zip(later[:5], turns, strict=False)]
+    return {"first job": first - started, "next job": median(delays)}
+
+
+def rate(name: str) -> Callable[[Trial], dict[str, float]]:
+    def measure(trial: Trial) -> dict[str, float]:
+        # As `auto` has it in a run of a real length.
+        trial.seconds(f"{RATES[name]} run_dir=run compile={trial.source == ROOT}")
+        rows = map(json.loads, (trial.folder / "run/metrics.jsonl").read_text().splitlines())
+        timed = [row for row in rows if row["updates"] and "train/value" in row]
+        first, last, count = timed[0], timed[-2], "updates" if name == "drq" else "step"
+        return {name: (last[count] - first[count]) / (last["seconds"] - first["seconds"])}
+
+    return measure
+
+
+def main() -> None:
+    parts = {"compiling": compiling, "sweeping": sweeping} | {name: rate(name) for name in RATES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-xC", scratch], input=archive, check=True)
+        for part in options.parts:
+            rows: dict[str, dict[str, list[float]]] = {}
+            for version, source in [("now", ROOT), ("0.1.0", Path(scratch))] * options.repeats:
+                trial = Trial(source, Path(tempfile.mkdtemp(dir=scratch)))
+                for name, value in parts[part](trial).items():
+                    rows.setdefault(name, {}).setdefault(version, []).append(round(value, 2))
+            for name, row in rows.items():
+                record("heavy" if part in RATES else "waits", name, row)
+
+
+if __name__ == "__main__":
+    main()
