@@ -97,7 +97,7 @@ def test_an_encoder_of_your_own_is_trained():
     ("settings", "spent", "remedy"),
     [
         (tiny(), {"update": 90, "waiting": 1}, "compile=true."),
-        (tiny("dqn", env=f"{TASKS}:Spot"), {"update": 9}, "a lower algo.batch_size"),
+        (tiny("dqn", env=f"{TASKS}:Spot"), {"sampling": 9}, "a lower algo.batch_size"),
         (tiny(), {"waiting": 9, "inference": 8, "environment": 1}, "more actors.envs"),
         (tiny(), {"evaluation": 2, "environment": 9}, "a larger eval.every"),
     ],
