@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 from rlrun.core.errors import InputError, RunError, Stopped
 
 if TYPE_CHECKING:
-    from rlrun.api import load_policy, resume, train
+    from rlrun import algos
+    from rlrun.agent import Agent
+    from rlrun.api import load_agent, load_policy, resume, train
     from rlrun.nets.normalizer import Normalizer
     from rlrun.policy.policy import Policy
     from rlrun.replay.standalone import Replay
+    from rlrun.training.callbacks import Callback
     from rlrun.training.launch import Run
 
 __version__ = "0.2.0"
 __all__ = [
+    "Agent",
+    "Callback",
     "InputError",
     "Normalizer",
     "Policy",
@@ -21,6 +26,8 @@ __all__ = [
     "Run",
     "RunError",
     "Stopped",
+    "algos",
+    "load_agent",
     "load_policy",
     "resume",
     "train",
@@ -31,6 +38,9 @@ _HOMES = {
     "train": "api",
     "resume": "api",
     "load_policy": "api",
+    "load_agent": "api",
+    "Agent": "agent",
+    "Callback": "training.callbacks",
     "Normalizer": "nets.normalizer",
     "Replay": "replay.standalone",
     "Policy": "policy.policy",
@@ -39,6 +49,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("algos", "parts"):
+        return importlib.import_module(f"rlrun.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'rlrun' has no attribute {name!r}")
     return getattr(importlib.import_module(f"rlrun.{_HOMES[name]}"), name)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rlrun import algos
+from rlrun.agent import Agent, read_agent
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
 from rlrun.core import streams
@@ -37,14 +39,20 @@ def train(**settings: Any) -> launch.Run:
 @_as_guest()
 def resume(run: PathLike, /, **changes: Any) -> launch.Run:
     """Carry a run on from its latest checkpoint, or from the one named. `steps` extends it."""
-    return launch.resume(run, merge(getattr(run, "_code", {}), _read(changes)))
+    return launch.resume(run, _read(changes), getattr(run, "_code", {}))
 
 
 @_as_guest()
 def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
-    """The policy of a run, checkpoint or file. Of a run: "latest", "best" or a saved step."""
+    """The policy of a run, checkpoint or file. Of a run: "latest", "best", a step or a name."""
     file = policy_file(run, None if policy is None else str(policy))
     return read_policy(file, getattr(run, "_code", {}))
+
+
+@_as_guest()
+def load_agent(run: PathLike, /) -> Agent:
+    """The whole algorithm, from a run's latest checkpoint or from the one named."""
+    return read_agent(Path(run), getattr(run, "_code", {}))
 
 
 def _read(settings: Tree) -> Tree:

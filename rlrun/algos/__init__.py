@@ -1,4 +1,4 @@
-"""The algorithms: finding one by its name, and building it."""
+"""The built-in algorithms, for subclasses; and finding and building any by its name."""
 
 from typing import Any
 
@@ -6,18 +6,31 @@ import torch
 from torch import nn
 
 from rlrun.algos.base import Algorithm
-from rlrun.algos.dqn import DQN
-from rlrun.algos.drq import DrQ
-from rlrun.algos.ppo import PPO
-from rlrun.algos.sac import SAC
-from rlrun.algos.td3 import TD3
+from rlrun.algos.dqn import DQN, DQNConfig
+from rlrun.algos.drq import DrQ, DrQConfig
+from rlrun.algos.ppo import PPO, PPOConfig
+from rlrun.algos.sac import SAC, SACConfig
+from rlrun.algos.td3 import TD3, TD3Config
+from rlrun.config.fields import keys
 from rlrun.config.schema import AlgoConfig, Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.config.validation import parse
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.core.spec import Spec
-from rlrun.core.trees import Tree
+from rlrun.core.trees import Tree, to_tree
 
+__all__ = [
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "DQNConfig",
+    "DrQ",
+    "DrQConfig",
+    "PPOConfig",
+    "SACConfig",
+    "TD3Config",
+]
 BUILT_IN: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": TD3, "drq": DrQ, "dqn": DQN, "ppo": PPO}
 
 
@@ -41,6 +54,19 @@ def find(name: str) -> Any:
     if not (isinstance(found, type) and issubclass(found, nn.Module) and hasattr(found, "update")):
         raise InputError(f"{name} must be a torch.nn.Module with an update method.")
     return found
+
+
+def family_of(name: str) -> tuple[str | None, Tree]:
+    """The built-in algorithm whose presets it gets, and its own defaults, which beat those."""
+    if name in BUILT_IN:
+        return name, {}
+    found = find(name)
+    bases = (key for base in found.__mro__ for key, kind in BUILT_IN.items() if kind is base)
+    if (family := next(bases, None)) is None:
+        return None, {}
+    ours, own = keys(BUILT_IN[family].Config), keys(found.Config)
+    redeclared = [k for k in ours.keys() & own.keys() if own[k] != ours[k]]
+    return family, {f"algo.{key}": to_tree(own[key].default) for key in redeclared}
 
 
 def build(config: AlgoConfig, spec: Spec, seed: int) -> Algorithm:
@@ -72,8 +98,11 @@ def takes_bytes(config: AlgoConfig) -> bool:
 
 def check_actions(name: str, spec: Spec) -> None:
     action, serves = spec.action, getattr(find(name), "actions", None)
-    if serves and serves != {"Box": "continuous", "Discrete": "discrete"}.get(action.space):
-        others = {"Box": "sac, td3 or ppo", "Discrete": "dqn or ppo"}.get(action.space, "ppo")
+    is_one_choice = [part.space for part in action.pieces] == ["Discrete"]
+    kind = "continuous" if action.continuous else "discrete" if is_one_choice else None
+    is_mixed = 0 < action.floats < action.size
+    if serves != "any" and (is_mixed or serves not in (None, kind)):
+        others = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", None: "ppo"}[kind]
         raise InputError(f"{name} cannot serve {action.space} actions. Use algo={others}.")
     if serves == "continuous" and not action.bounded:
         raise InputError(

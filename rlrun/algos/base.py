@@ -1,5 +1,6 @@
 """What the rest of rlrun asks of an algorithm. A user's may be any module that offers the same."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -7,7 +8,8 @@ from torch import Tensor, nn
 
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import AlgoConfig, OffPolicyConfig
-from rlrun.core.batches import Rollout
+from rlrun.core.batches import Observation, Rollout
+from rlrun.nets.layers import Critics
 from rlrun.nets.noise import Noise
 
 
@@ -21,7 +23,8 @@ class Algorithm(nn.Module):
 
     # Its base says whether the algorithm is on-policy, and `has_memory` whether it remembers.
     Config: ClassVar[type[AlgoConfig]]
-    actions: ClassVar[Literal["continuous", "discrete"] | None] = None  # None serves any.
+    # None serves any but a mixture of continuous and discrete parts.
+    actions: ClassVar[Literal["continuous", "discrete", "any"] | None] = None
     for_images: ClassVar[bool] = False  # `rlrun check` suggests it only for those.
     actor: Any
 
@@ -33,6 +36,14 @@ class Algorithm(nn.Module):
         """
         raise NotImplementedError
 
+    def state_value(self, observation: Observation) -> Tensor:
+        """For `load_agent`: the return that it expects from each observation."""
+        raise NotImplementedError
+
+    def action_value(self, observation: Observation, action: Tensor) -> Tensor:
+        """The same, after taking this action."""
+        raise NotImplementedError
+
     def inherit(self) -> None:
         """`init_from` has given it trained weights, which will play the warm-up."""
 
@@ -41,13 +52,34 @@ class Algorithm(nn.Module):
         raise NotImplementedError
 
 
+ActivationName = Literal["relu", "tanh", "elu", "silu", "gelu"]
+
+
 @dataclass(frozen=True)
-class QLearningConfig(OffPolicyConfig):
+class BuiltInConfig(AlgoConfig):
+    """What all built-in algorithms obey. A user's own would take these keys and ignore them."""
+
+    activation: ActivationName = setting("relu", "relu, tanh, elu, silu or gelu", Role.SHAPING)
+    anneal_lr: bool = setting(False, "Lower the learning rate linearly to zero", Role.RESUMABLE)
+    lr_schedule: Literal["constant", "linear", "cosine"] | None = setting(
+        None,
+        "constant, or linear or cosine to zero; as anneal_lr has it by default",
+        Role.RESUMABLE,
+    )
+
+    def lr_scale(self, progress: Tensor) -> Tensor:
+        """With no branch, so that all schedules share one compiled library."""
+        schedule = self.lr_schedule or ("linear" if self.anneal_lr else "constant")
+        wave = (1 - (math.pi * progress).cos()) / 2
+        return 1 - progress * (schedule == "linear") - wave * (schedule == "cosine")
+
+
+@dataclass(frozen=True)
+class QLearningConfig(BuiltInConfig, OffPolicyConfig):
     """What the built-in off-policy algorithms share."""
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
-    anneal_lr: bool = setting(False, "Lower the learning rate to zero over the run", Role.RESUMABLE)
 
 
 @dataclass(frozen=True)
@@ -59,3 +91,17 @@ class CriticsConfig(QLearningConfig):
         2, "Critics, of which the lowest value counts", Role.SHAPING, at_least=1, at_most=1024
     )
     tau: float = setting(0.005, "Rate at which target networks follow", above=0, at_most=1)
+
+
+class ActorAndCritics(Algorithm):
+    """Continuous actions, judged by the lowest of several critics on the actor's features."""
+
+    actions = "continuous"
+    critics: Critics
+
+    def state_value(self, observation: Observation) -> Tensor:
+        action, _ = self.actor(observation, None, None)
+        return self.action_value(observation, action)
+
+    def action_value(self, observation: Observation, action: Tensor) -> Tensor:
+        return self.critics(self.actor.encoder(observation), action).amin(0)

@@ -42,7 +42,7 @@ class QNetwork(nn.Module):
         self.dueling, self.heads = config.dueling, spec.reward_size if config.heads else 1
         self.encoder = Encoder(spec, config)
         outputs = self.heads * (spec.action.counts[0] + config.dueling)
-        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config.residual)
+        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config)
 
     def forward(self, observation: Observation) -> Tensor:
         """Values [batch, heads, actions]."""
@@ -90,9 +90,8 @@ class DQN(Algorithm):
         config = self.config
         values = pick(self.actor.values(batch.observation), batch.action)
         target = self.target(batch)
-        losses = functional.huber_loss(values, target, reduction="none").sum(-1)
-        loss = (batch.weight * losses).mean()
-        self.optimizer.step(loss, lr_scale=1 - progress * config.anneal_lr)
+        loss = self.loss(batch, values, target)
+        self.optimizer.step(loss, config.lr_scale(progress))
 
         due = self.optimizer.steps % config.target_every == 0
         polyak_update(self.target_values, self.actor.values, due * config.tau)
@@ -104,6 +103,17 @@ class DQN(Algorithm):
             "epsilon": self.actor.epsilon,
             "priority": (values - target).abs().sum(-1),
         }
+
+    def loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """Both are [batch, heads]."""
+        losses = functional.huber_loss(values, target, reduction="none").sum(-1)
+        return (batch.weight * losses).mean()
+
+    def state_value(self, observation: Observation) -> Tensor:
+        return masked(self.actor.values(observation).sum(1), observation.get(MASK)).amax(-1)
+
+    def action_value(self, observation: Observation, action: Tensor) -> Tensor:
+        return pick(self.actor.values(observation), action).sum(-1)
 
     @torch.no_grad()
     def target(self, batch: Batch) -> Tensor:

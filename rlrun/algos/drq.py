@@ -68,6 +68,6 @@ class DrQ(TD3):
         std = self.actor.noise_std if fixed is None else fixed
         return self.smoothed(self.actor.head(features), std, noise)
 
-    def policy_value(self, features: Tensor, noise: Noise) -> Tensor:
-        action = self.smoothed(self.actor.head(features), self.actor.noise_std, noise)
+    def policy_value(self, features: Tensor, action: Tensor, noise: Noise) -> Tensor:
+        action = self.smoothed(action, self.actor.noise_std, noise)
         return self.critics(features, action).amin(0)

@@ -6,29 +6,30 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import Algorithm
+from rlrun.algos.base import ActivationName, Algorithm, BuiltInConfig
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
 from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import MASK, Spec
-from rlrun.nets.distributions import Choices, Gaussian
+from rlrun.nets.distributions import Choices, Distribution, Gaussian, Joint
 from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import initialize_orthogonally, mlp
+from rlrun.nets.layers import ACTIVATIONS, initialize_orthogonally, mlp
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 from rlrun.nets.recurrent import Memory
 
 
 @dataclass(frozen=True)
-class PPOConfig(OnPolicyConfig):
+class PPOConfig(BuiltInConfig, OnPolicyConfig):
+    activation: ActivationName = setting("tanh", "relu, tanh, elu, silu or gelu")
     gae_lambda: float = setting(0.95, "GAE's trade of bias for variance", at_least=0, at_most=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1", above=0)
     entropy_bonus: float = setting(0.0, "Weight of the policy's entropy", at_least=0)
     value_weight: float = setting(0.5, "Weight of the value loss", at_least=0)
     max_grad_norm: float = setting(0.5, "Limit of the gradient's norm", above=0)
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
-    anneal_lr: bool = setting(True, "Lower the learning rate to zero over the run", Role.RESUMABLE)
+    anneal_lr: bool = setting(True, "Lower the learning rate linearly to zero")
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
     recurrent: bool | Literal["gru", "lstm"] = setting(
         False, "Memory: gru (or true), or lstm", Role.SHAPING
@@ -71,17 +72,21 @@ class ActorCritic(nn.Module):
         kind = "gru" if config.recurrent is True else config.recurrent or None
         self.memory = Memory(kind, self.encoder.size, config.memory_size)
         self.carry_size = self.memory.carry_size
-        outputs = spec.action.size if spec.action.continuous else sum(spec.action.counts)
-        inputs = self.memory.size
-        self.policy = initialize_orthogonally(mlp(inputs, config.hidden, outputs, nn.Tanh), 0.01)
-        self.value = initialize_orthogonally(mlp(inputs, config.hidden, 1, nn.Tanh), 1.0)
-        if spec.action.continuous:
-            self.log_std = nn.Parameter(torch.full((outputs,), config.log_std))
+        floats, activation = spec.action.floats, ACTIVATIONS[config.activation]
+        inputs, outputs = self.memory.size, floats + sum(spec.action.counts)
+        self.policy = initialize_orthogonally(mlp(inputs, config.hidden, outputs, activation), 0.01)
+        self.value = initialize_orthogonally(mlp(inputs, config.hidden, 1, activation), 1.0)
+        if floats:
+            self.log_std = nn.Parameter(torch.full((floats,), config.log_std))
 
-    def distribution(self, features: Tensor, observation: Observation) -> Gaussian | Choices:
+    def distribution(self, features: Tensor, observation: Observation) -> Distribution:
+        outputs, floats = self.policy(features), self.action.floats
         if self.action.continuous:
-            return Gaussian(self.policy(features), self.log_std)
-        return Choices(self.policy(features), self.action.counts, observation.get(MASK))
+            return Gaussian(outputs, self.log_std)
+        if not floats:
+            return Choices(outputs, self.action.counts, observation.get(MASK))
+        choices = Choices(outputs[..., floats:], self.action.counts, observation.get(MASK))
+        return Joint(Gaussian(outputs[..., :floats], self.log_std), choices)
 
     def forward(
         self, observation: Observation, noise: Noise | None, carry: Tensor
@@ -91,15 +96,17 @@ class ActorCritic(nn.Module):
 
     def unroll(
         self, observation: Observation, carry: Tensor, first: Tensor
-    ) -> tuple[Gaussian | Choices, Tensor, Tensor]:
+    ) -> tuple[Distribution, Tensor, Tensor]:
         """The policy, the values and the carries along sequences [batch, steps, ...]."""
-        encoded = self.encoder({name: part.flatten(0, 1) for name, part in observation.items()})
+        encode = self.encoder if torch.is_grad_enabled() else self.encoder.in_pieces
+        encoded = encode({name: part.flatten(0, 1) for name, part in observation.items()})
         features, carries = self.memory.unroll(encoded.unflatten(0, first.shape), carry, first)
         return self.distribution(features, observation), self.value(features).squeeze(-1), carries
 
 
 class PPO(Algorithm):
     Config = PPOConfig
+    actions = "any"
 
     def __init__(self, config: PPOConfig, spec: Spec) -> None:
         super().__init__()
@@ -143,11 +150,11 @@ class PPO(Algorithm):
 
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         ratio = log_ratio.exp()
-        policy_loss = -clipped_surrogate(ratio, advantage, config.clip)
-        value_loss = (values - batch.value_target).square().mean()
+        policy_loss = self.policy_loss(batch, policy, ratio, advantage)
+        value_loss = self.value_loss(batch, values)
         entropy = policy.entropy().mean()
-        loss = policy_loss + config.value_weight * value_loss - config.entropy_bonus * entropy
-        self.optimizer.step(loss, lr_scale=1 - progress * config.anneal_lr)
+        loss = policy_loss + config.value_weight * value_loss + self.entropy_loss(entropy)
+        self.optimizer.step(loss, config.lr_scale(progress))
         return {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
@@ -156,3 +163,22 @@ class PPO(Algorithm):
             "kl": (ratio - 1 - log_ratio).mean(),
             "clipped": ((ratio - 1).abs() > config.clip).float().mean(),
         }
+
+    def policy_loss(
+        self, batch: Minibatch, policy: Distribution, ratio: Tensor, advantage: Tensor
+    ) -> Tensor:
+        return -clipped_surrogate(ratio, advantage, self.config.clip)
+
+    def value_loss(self, batch: Minibatch, values: Tensor) -> Tensor:
+        return (values - batch.value_target).square().mean()
+
+    def entropy_loss(self, entropy: Tensor) -> Tensor:
+        return -self.config.entropy_bonus * entropy
+
+    def state_value(self, observation: Observation) -> Tensor:
+        """In scaled rewards, and with an empty memory."""
+        encoded = self.actor.encoder(observation)
+        features, _ = self.actor.memory(
+            encoded, encoded.new_zeros(len(encoded), self.actor.carry_size)
+        )
+        return self.actor.value(features).squeeze(-1)

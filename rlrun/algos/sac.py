@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import Algorithm, CriticsConfig
+from rlrun.algos.base import ActorAndCritics, CriticsConfig
 from rlrun.config.fields import setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import Spec
@@ -31,7 +31,7 @@ class ActorNetwork(nn.Module):
         super().__init__()
         self.encoder = Encoder(spec, config)
         outputs = 2 * spec.action.size
-        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config.residual)
+        self.head = feed_forward(self.encoder.size, config.hidden, outputs, config)
 
     def distribution(self, features: Tensor) -> Gaussian:
         mean, log_std = self.head(features).chunk(2, dim=-1)
@@ -49,9 +49,8 @@ class Temperature(nn.Module):
         self.log_value = nn.Parameter(torch.tensor(math.log(max(initial, 1e-30))))
 
 
-class SAC(Algorithm):
+class SAC(ActorAndCritics):
     Config = SACConfig
-    actions = "continuous"
 
     def __init__(self, config: SACConfig, spec: Spec) -> None:
         super().__init__()
@@ -60,7 +59,7 @@ class SAC(Algorithm):
         self.actor = ActorNetwork(config, spec)
         inputs = self.actor.encoder.size + spec.action.size
         hidden = config.critic_hidden or config.hidden
-        self.critics = Critics(config.critics, inputs, hidden, config.residual)
+        self.critics = Critics(config.critics, inputs, hidden, config)
         self.target_critics = frozen_copy(self.critics)
         self.temperature = Temperature(config.temperature)
         lr, decay = config.lr, config.weight_decay
@@ -71,23 +70,24 @@ class SAC(Algorithm):
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         temperature = self.temperature.log_value.detach().exp()
-        lr_scale = 1 - progress * self.config.anneal_lr
+        lr_scale = self.config.lr_scale(progress)
         features = self.actor.encoder(batch.observation)
 
         values = self.critics(features, batch.action)
-        errors = values - self.target(batch, temperature, noise)
-        critic_loss = 0.5 * (batch.weight * errors.square()).mean(-1).sum()
+        target = self.target(batch, temperature, noise)
+        critic_loss = self.critic_loss(batch, values, target)
         self.critic_optimizer.step(critic_loss, lr_scale)
 
         features = features.detach()
         action, log_prob = self.actor.distribution(features).squashed_sample(noise)
-        actor_loss = (temperature * log_prob - self.critics(features, action).amin(0)).mean()
+        actor_loss = self.actor_loss(
+            batch, action, log_prob, self.critics(features, action).amin(0)
+        )
         self.actor_optimizer.step(actor_loss, lr_scale)
 
         entropy = -log_prob.detach().mean()
         if self.config.learn_temperature:
-            excess = entropy - self.target_entropy
-            self.temperature_optimizer.step(self.temperature.log_value * excess)
+            self.temperature_optimizer.step(self.temperature_loss(entropy))
 
         polyak_update(self.target_critics, self.critics, self.config.tau)
         return {
@@ -96,8 +96,19 @@ class SAC(Algorithm):
             "value": values.mean(),
             "entropy": entropy,
             "temperature": temperature,
-            "priority": errors.abs().mean(0),
+            "priority": (values - target).abs().mean(0),
         }
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` are [critics, batch]."""
+        return 0.5 * (batch.weight * (values - target).square()).mean(-1).sum()
+
+    def actor_loss(self, batch: Batch, action: Tensor, log_prob: Tensor, value: Tensor) -> Tensor:
+        """Of an action that the actor has sampled, and the lowest critic's value of it."""
+        return (self.temperature.log_value.detach().exp() * log_prob - value).mean()
+
+    def temperature_loss(self, entropy: Tensor) -> Tensor:
+        return self.temperature.log_value * (entropy - self.target_entropy)
 
     @torch.no_grad()
     def target(self, batch: Batch, temperature: Tensor, noise: Noise) -> Tensor:

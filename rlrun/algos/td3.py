@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import Algorithm, CriticsConfig
+from rlrun.algos.base import ActorAndCritics, CriticsConfig
 from rlrun.config.fields import Role, setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import Spec
@@ -36,7 +36,7 @@ class ActorNetwork(nn.Module):
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__()
         self.encoder = Encoder(spec, config)
-        layers = feed_forward(self.encoder.size, config.hidden, spec.action.size, config.residual)
+        layers = feed_forward(self.encoder.size, config.hidden, spec.action.size, config)
         self.head = layers.append(nn.Tanh())
         self.register_buffer("noise_std", torch.tensor(config.noise_std))
         # Ornstein-Uhlenbeck noise remembers its last value, which is the carry.
@@ -55,9 +55,8 @@ class ActorNetwork(nn.Module):
         return (action + offset).clamp(-1, 1), carry
 
 
-class TD3(Algorithm):
+class TD3(ActorAndCritics):
     Config = TD3Config
-    actions = "continuous"
     has_target_actor = True
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
@@ -66,7 +65,7 @@ class TD3(Algorithm):
         self.actor = ActorNetwork(config, spec)
         inputs = self.actor.encoder.size + spec.action.size
         hidden = config.critic_hidden or config.hidden
-        self.critics = Critics(config.critics, inputs, hidden, config.residual)
+        self.critics = Critics(config.critics, inputs, hidden, config)
         if self.has_target_actor:
             self.target_head = frozen_copy(self.actor.head)
         self.target_critics = frozen_copy(self.critics)
@@ -76,17 +75,17 @@ class TD3(Algorithm):
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         self.actor.noise_std.fill_(self.exploration(progress))
-        lr_scale = 1 - progress * self.config.anneal_lr
+        lr_scale = self.config.lr_scale(progress)
         features = self.actor.encoder(batch.observation)
 
-        values = self.critics(features, batch.action)
-        errors = values - self.target(batch, noise)
-        critic_loss = (batch.weight * errors.square()).mean(-1).sum()
+        values, target = self.critics(features, batch.action), self.target(batch, noise)
+        critic_loss = self.critic_loss(batch, values, target)
         self.critic_optimizer.step(critic_loss, lr_scale)
 
         # A compiled update cannot skip work, so a delayed step is computed and not applied.
         due = self.critic_optimizer.steps % self.config.policy_delay == 0
-        actor_loss = -self.policy_value(features.detach(), noise).mean()
+        action = self.actor.head(features := features.detach())
+        actor_loss = self.actor_loss(batch, action, self.policy_value(features, action, noise))
         self.actor_optimizer.step(actor_loss, lr_scale, when=due)
 
         polyak_update(self.target_critics, self.critics, due * self.config.tau)
@@ -96,8 +95,15 @@ class TD3(Algorithm):
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "value": values.mean(),
-            "priority": errors.abs().mean(0),
+            "priority": (values - target).abs().mean(0),
         }
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
+        """`values` are [critics, batch]."""
+        return (batch.weight * (values - target).square()).mean(-1).sum()
+
+    def actor_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
+        return -value.mean()
 
     @torch.no_grad()
     def target(self, batch: Batch, noise: Noise) -> Tensor:
@@ -111,9 +117,8 @@ class TD3(Algorithm):
     def target_action(self, features: Tensor, noise: Noise) -> Tensor:
         return self.smoothed(self.target_head(features), self.config.target_noise, noise)
 
-    def policy_value(self, features: Tensor, noise: Noise) -> Tensor:
-        inputs = torch.cat([features, self.actor.head(features)], dim=-1)
-        return self.critics.members[0](inputs)
+    def policy_value(self, features: Tensor, action: Tensor, noise: Noise) -> Tensor:
+        return self.critics.members[0](torch.cat([features, action], dim=-1)).squeeze(-1)
 
     def smoothed(self, action: Tensor, std: Tensor | float, noise: Noise) -> Tensor:
         """`action` with clipped noise, kept in range. Its gradient passes through unchanged."""

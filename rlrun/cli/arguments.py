@@ -12,7 +12,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree, to_tree
 from rlrun.store.folder import CHECKPOINTS
 
-WHICH_POLICY = "Of a run: latest (the default), best or a checkpoint's step"
+WHICH_POLICY = "Of a run: latest (the default), best, a checkpoint's step or a saved name"
 
 
 def split(arguments: list[str], schema: type, several: bool = False) -> tuple[list[str], Tree]:

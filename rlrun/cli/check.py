@@ -8,9 +8,10 @@ from rlrun import algos
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
 from rlrun.config.schema import Config
+from rlrun.core.actions import ActionSpec
 from rlrun.core.errors import InputError
 from rlrun.core.machine import free_memory
-from rlrun.core.spec import ActionSpec, Spec
+from rlrun.core.spec import Spec
 from rlrun.envs import diagnosis
 from rlrun.envs.cautions import SEVERAL
 from rlrun.envs.probe import probe_actions
@@ -78,6 +79,8 @@ def _fits(name: str, spec: Spec) -> bool:
 
 
 def _describe(action: ActionSpec) -> str:
+    if action.parts:
+        return "; ".join(f"{part.name}: {_describe(part)}" for part in action.parts)
     if not action.continuous:
         return f"{action.space} with {list(action.counts)} options, from {min(action.low):g}"
     box = f"Box {action.dtype} {action.shape}, from {min(action.low):g} to {max(action.high):g}"

@@ -8,9 +8,9 @@ from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.core.spec import Spec
-from rlrun.envs.batch import Rows, join
+from rlrun.envs.batch import join
 from rlrun.replay.standalone import save_episodes
+from rlrun.store.experience import as_environment_has
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,13 @@ def run(arguments: list[str]) -> None:
     options = parse(Options, settings)
     # Now, since an environment may change the working folder.
     target = options.save and Path(options.save).expanduser().absolute()
-    with playing(path, options, options.episodes, options.envs) as (evaluator, task, weights):
+    with playing(path, options, options.episodes, options.envs) as (evaluator, task, (_, weights)):
         file = target and output_path(target)
         evaluator.rows = [] if file else None
         scores = evaluator.evaluate(weights, options.seed, options.sample)
     report_cuts(scores, task)
     if file and evaluator.rows:
-        _save(evaluator.rows, task.spec, file)
+        rows = as_environment_has(join(evaluator.rows)[1], task.spec)
+        save_episodes(file, rows, tuple(leaf.name for leaf in task.spec.leaves))
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {file}")
     print(json.dumps(scores.summary()))
-
-
-def _save(rows: list[Rows], spec: Spec, path: Path) -> None:
-    """With actions and rewards as the environment has them."""
-    _, columns = join(rows)
-    actions = columns["action"] if spec.action.continuous else columns["action"].clip(0)
-    columns["action"] = spec.action.to_array(actions)
-    reward = columns["reward"].astype("float32")
-    columns["reward"] = reward if spec.reward_size > 1 else reward[:, 0]
-    save_episodes(path, columns, tuple(leaf.name for leaf in spec.leaves))

@@ -9,16 +9,16 @@ from typing import Any
 
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
+from rlrun.config.recipes import TARGET
 from rlrun.core import machine, usercode
-from rlrun.core.errors import InputError, RunError
+from rlrun.core.errors import InputError, RunError, suggest
 from rlrun.core.process_state import preserved
-from rlrun.core.spec import Arrays
 from rlrun.envs.probe import probe
-from rlrun.envs.task import Task
+from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import to_arrays
 from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
-from rlrun.workers.evaluator import Evaluator, Scores
+from rlrun.workers.evaluator import Evaluator, Reel, Scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,16 +31,21 @@ class PlayOptions:
     )
     env: str | None = setting(None, "Another environment with the same spaces", Role.CODE)
     env_args: dict[str, Any] = setting({}, "Changes to the environment's arguments")
+    variant: str | None = setting(None, "One of the run's eval.variants", Role.TEXT)
 
 
 @contextmanager
 def playing(
     run: str, options: PlayOptions, episodes: int, envs: int | None = None, render: bool = False
-) -> Iterator[tuple[Evaluator, Task, Arrays]]:
+) -> Iterator[tuple[Evaluator, Task, Reel]]:
     policy = read_policy(policy_file(run, options.policy))
-    config = policy.config
-    if not options.env:
-        usercode.announce(config.env)
+    if options.variant and options.variant not in (variants := policy.config.eval.variants):
+        advice = suggest(options.variant, variants) if variants else "It has none."
+        raise InputError(f"The run has no variant {options.variant}. {advice}")
+    config = for_evaluation(policy.config, options.variant)
+    usercode.announce(
+        None if options.env else config.env, *(each[TARGET] for each in config.wrappers)
+    )
     config = dataclasses.replace(
         config,
         env=options.env or config.env,
@@ -62,7 +67,7 @@ def playing(
         closing(Evaluator(None, task, episodes, render)) as evaluator,
     ):
         try:
-            yield evaluator, task, to_arrays(policy.network)
+            yield evaluator, task, (policy.step, to_arrays(policy.network))
         except (InputError, RunError, OSError):
             raise
         except (Exception, SystemExit):

@@ -7,8 +7,10 @@ from typing import Literal
 from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.reporting.curves import draw, find_runs, group_runs
-from rlrun.store.folder import short_name
+from rlrun.reporting.curves import find_runs, group_runs, highest
+from rlrun.reporting.figure import draw
+from rlrun.reporting.labels import rounded
+from rlrun.reporting.sinks import as_text
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,10 @@ class Options:
     x: Literal["steps", "seconds", "updates"] = setting("steps", "steps, seconds or updates")
     y: str = setting("eval/return", "Any key of metrics.jsonl")
     csv: str | None = setting(None, "Also write the final table to this file", Role.TEXT)
+    top: int | None = setting(
+        None, "Draw only so many of the highest, for each environment", at_least=1
+    )
+    title: str | None = setting(None, "The figure's title", Role.TEXT)
 
 
 USAGE = f"RUN_OR_SWEEP... [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
@@ -27,19 +33,21 @@ def run(arguments: list[str]) -> None:
     options = parse(Options, settings)
     groups, empty = group_runs(find_runs(paths), options.x.replace("steps", "step"), options.y)
     out = output_path(options.out, ".png", ".svg", ".pdf")
-    draw(groups, options.x, options.y, out)
+    draw(highest(groups, options.top), options.x, options.y, options.title, out)
     reach = [f"least {options.x}", f"most {options.x}"]
-    table = [["env", "settings", "runs", *reach, "iqm", "low", "high"]]
+    head = ["env", "settings", "runs", *reach, "iqm", "low", "high"]
+    shown, exact = [head], [head]
     for group in groups:
-        ends = [curve[0, -1] for curve in group.curves]
-        numbers = [f"{min(ends):.0f}", f"{max(ends):.0f}", *(f"{y:.6g}" for y in group.final())]
-        table.append([short_name(group.env), group.label, str(len(ends)), *numbers])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
+        ends, names = [curve[0, -1] for curve in group.curves], [group.env, group.label]
+        counts, final = [str(len(ends)), f"{min(ends):.0f}", f"{max(ends):.0f}"], group.final()
+        shown.append([*names, *counts, *(rounded(float(y)) for y in final)])
+        exact.append([*map(as_text, names), *counts, *(f"{y:.6g}" for y in final)])
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    for row in shown:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     if options.csv:
         with output_path(options.csv).open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(table)
+            csv.writer(file).writerows(exact)
     for folder in empty:
         print(f"Left out, with no {options.y} yet: {folder}")
     print(f"Wrote {out}")

@@ -1,5 +1,6 @@
 """Record a policy in real time, as a GIF or an MP4."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,11 @@ from rlrun.cli.arguments import beside, list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
+from rlrun.core import storage
+from rlrun.core.errors import InputError
 from rlrun.reporting.video import FORMATS
+from rlrun.store.folder import CHECKPOINTS, CONFIG, POLICY
+from rlrun.workers.evaluator import Film, Reel
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class Options(PlayOptions):
     episodes: int = setting(1, "Episodes to record", at_least=1)
     width: int = setting(320, "Width in pixels", at_least=16, at_most=4096)
     seconds: float | None = setting(None, "Stop after this much video", above=0)
+    caption: bool | None = setting(None, "Show the step and the return; with progress, by default")
+    progress: bool = setting(
+        False, "Play each of the run's saved policies, which share the seconds"
+    )
 
 
 USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
@@ -28,8 +37,30 @@ def run(arguments: list[str]) -> None:
     options = parse(Options, settings)
     # Now, since an environment may change the working folder.
     target = Path(options.out or beside(path, "render.gif")).expanduser().absolute()
-    with playing(path, options, options.episodes, render=True) as (evaluator, task, weights):
-        out = output_path(target, *FORMATS)
-        played = (options.seed, options.sample)
-        report_cuts(evaluator.record(weights, out, options.width, options.seconds, *played), task)
-    print(f"Wrote {out}")
+    reels = _saved_policies(Path(path), options) if options.progress else []
+    with playing(path, options, options.episodes, render=True) as (evaluator, task, latest):
+        out, seconds = output_path(target, *FORMATS), options.seconds
+        film = Film(
+            options.width, bool(reels) if options.caption is None else options.caption, seconds
+        )
+        if reels and seconds:
+            film = film._replace(seconds=None, seconds_each=seconds / len(reels) / options.episodes)
+        scores = evaluator.record(reels or [latest], out, film, options.seed, options.sample)
+        report_cuts(scores, task)
+    print(
+        f"Wrote {out}" + f", of the steps {', '.join(f'{step}' for step, _ in reels)}" * bool(reels)
+    )
+
+
+def _saved_policies(run: Path, options: Options) -> list[Reel]:
+    """Those of its checkpoints, its best and latest, and those that callbacks saved."""
+    if options.policy or not (run / CONFIG).is_file():
+        raise InputError("progress=true takes a run's folder, and no policy=.")
+    found = {}
+    for file in [*run.glob("[!.]*.safetensors"), *run.glob(f"{CHECKPOINTS}/[!.]*/{POLICY}")]:
+        with suppress(InputError):  # A replay, say.
+            weights, header = storage.read(file, "policy")
+            found[header["step"]] = weights
+    if len(found) < 2:
+        raise InputError(f"{run} has only one saved policy. Train with a higher checkpoint.keep.")
+    return sorted(found.items(), key=lambda reel: reel[0])

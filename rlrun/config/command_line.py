@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -17,7 +18,7 @@ from rlrun.config.compose import Algorithms, Composer
 from rlrun.config.overrides import for_draft, is_swept, key_of, translate
 from rlrun.config.request import Request
 from rlrun.config.sources import PRIMARY, find_file, hydra_in
-from rlrun.config.sweeps import Sweep, check_size, register_launcher
+from rlrun.config.sweeps import Sweep, check_size, checking_first_jobs_only, register_launcher
 from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree
 
@@ -98,7 +99,9 @@ class CommandLine:
             if (sweeper := composed.hydra.sweeper)._target_.endswith(".BasicSweeper"):
                 listed = {key: f"{key}={value}" for key, value in (sweeper.params or {}).items()}
                 check_size((listed | {key_of(text): text for text in overrides}).values())
-            hydra.multirun(self.request.primary, sweep, list(self.request.overrides))
+            is_ours = composed.hydra.launcher._target_.endswith(".SideBySide")
+            with checking_first_jobs_only() if is_ours else nullcontext():
+                hydra.multirun(self.request.primary, sweep, list(self.request.overrides))
 
 
 def _find_files(folder: Path | None, name: str | None) -> Request:

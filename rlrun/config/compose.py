@@ -19,13 +19,13 @@ from omegaconf import Container, DictConfig, OmegaConf, open_dict, read_write
 from rlrun.config.compare import is_among
 from rlrun.config.fields import keys
 from rlrun.config.overrides import for_draft, is_choice, is_mapping, key_of, quoted
+from rlrun.config.recipes import objects_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schema import AlgoConfig, Config, OnPolicyConfig
 from rlrun.config.sources import BUILT_IN, exists, hydra_in, literal
 from rlrun.config.validation import parse
 from rlrun.core.errors import InputError, summarize
 from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
-from rlrun.core.usercode import Reference
 
 # A run keeps its own log and files, and stays in the folder that it was started in.
 _REFUSED = ("job.chdir", "output_subdir", "callbacks", "job_logging.handlers", "verbose")
@@ -35,6 +35,8 @@ class Algorithms(NamedTuple):
     """What composing must be told, since it knows no algorithm."""
 
     schema_of: Callable[[str], type[AlgoConfig]]
+    # The built-in algorithm that it is or derives from, and the defaults that it sets otherwise.
+    family_of: Callable[[str], tuple[str | None, Tree]]
     choose: Callable[[Config], str]  # What `algo=auto` stands for.
 
 
@@ -51,8 +53,7 @@ class Composer:
         self._request, self._algorithms, self._kept = request, algorithms, kept or {}
         self.overrides = for_draft(request.overrides)
         self._typed = {key_of(text) for text in request.overrides if not is_mapping(text)}
-        given = flatten(request.settings).items()
-        self._code = {key: code for key, code in given if isinstance(code, Reference)}
+        self._code = objects_in(request.settings)
         python = literal(to_tree(request.settings))
         ConfigStore.instance().store("settings", python, "python", "_global_")
         self._store([algorithms.schema_of(name) for name in BUILT_IN], [])
@@ -65,13 +66,14 @@ class Composer:
             self._check_mandatory()
         with env_override(variables):
             name = self._choose_algorithm(draft)
-            schema = self._algorithms.schema_of(self._code.get("algo.name", name))
-            files = _layers(draft, name, schema)
+            schema = self._algorithms.schema_of(name := self._code.get("algo.name", name))
+            family, own_defaults = self._algorithms.family_of(name)
+            files, self._kept = _layers(draft, family, schema), own_defaults | self._kept
             while True:  # Only the full config can tell whether the algorithm has memory.
                 self._store([schema], files)
                 composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
                 config = parse(Config, self._resolve(composed), algo=schema)
-                if files == (files := _layers(composed, name, schema, config.algo.has_memory)):
+                if files == (files := _layers(composed, family, schema, config.algo.has_memory)):
                     break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
         notices = [f"Using the preset {' and '.join(used)}; preset=none turns it off."] * bool(used)
@@ -185,9 +187,11 @@ def _text(composed: DictConfig, key: str) -> str:
     return str(keys(Config)[key].default if value is None else value)
 
 
-def _layers(composed: DictConfig, algo: str, schema: type, has_memory: bool = False) -> list[str]:
+def _layers(
+    composed: DictConfig, algo: str | None, schema: type, has_memory: bool = False
+) -> list[str]:
     """The algorithm's own defaults, then the presets for the environment's family and itself."""
-    built_in = [algo] if algo in BUILT_IN else []
+    built_in = [algo] if algo else []
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
     own += [f"{name}-memory" for name in built_in if has_memory]
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")

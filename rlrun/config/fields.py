@@ -17,6 +17,7 @@ class Role(enum.Flag):
     TEXT = enum.auto()  # On the command line it is taken as typed, not read by Hydra's grammar.
     PATH = enum.auto()  # Text, which is made absolute.
     CODE = enum.auto()  # Text, which may name a user's class; in Python, the class itself.
+    RECIPES = enum.auto()  # A list of such classes, each with its arguments; see recipes.py.
     RESUMABLE = enum.auto()  # `resume` may change it.
     ARITHMETIC = enum.auto()  # It changes the bits, so what `auto` chose stays chosen.
     INCIDENTAL = enum.auto()  # Runs that differ only in it are one experiment.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hydra.core.utils import env_override
 
 from rlrun.config.fields import Role, named
+from rlrun.config.recipes import as_recipes
 from rlrun.config.schema import Config
 from rlrun.config.sources import PRIMARY
 from rlrun.config.validation import canonical, check_storable
@@ -40,8 +41,12 @@ class Request:
                     f"Every worker builds its own {key.removesuffix('.name')}: give a name, "
                     f"a class or a factory, not an instance of {type(code).__name__}."
                 )
-        for key in ("env_args", "vars"):
+        for key in tree.keys() & named(Config, Role.RECIPES):
+            tree[key] = list(as_recipes(key, tree[key]))
+        for key in ("env_args", "reset_options", "vars", *named(Config, Role.RECIPES)):
             check_storable(key, tree.get(key))
+        for key in ("env_args", "variants") if isinstance(tree.get("eval"), Mapping) else ():
+            check_storable(f"eval.{key}", tree["eval"].get(key))
         return cls(("+python=settings",), settings=tree)
 
 

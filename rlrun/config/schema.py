@@ -118,6 +118,14 @@ class ObsConfig:
 
 @dataclass(frozen=True)
 class EvalConfig:
+    enabled: bool = setting(True, "Evaluate at all")
+    env: str | None = setting(
+        None, "Another environment, for evaluations and GIFs", _TASK | Role.CODE
+    )
+    env_args: Tree = setting({}, "Other arguments over env_args, for the same", _TASK)
+    variants: dict[str, Tree] = setting(
+        {}, "Further evaluations by name, each with arguments over those", _TASK
+    )
     every: int = setting(10_000, "Steps between evaluations; 0 for the end only", at_least=0)
     episodes: int = setting(10, "Episodes in an evaluation", at_least=1, at_most=1_000_000)
     envs: int = setting(
@@ -129,6 +137,10 @@ class EvalConfig:
         0.0, "Chance of a random action in evaluations and videos", _TASK, at_least=0, at_most=1
     )
     max_steps: int = setting(10_000, "Steps at which an endless episode is cut", _TASK, at_least=1)
+
+    @property
+    def has_target(self) -> bool:
+        return self.stop_at is not None or self.stop_at_success is not None
 
 
 @dataclass(frozen=True)
@@ -144,6 +156,17 @@ class GifConfig:
     every: int = setting(100_000, "Steps between GIFs; 0 for the end only", at_least=0)
     width: int = setting(320, "Width in pixels", at_least=16, at_most=4096)
     seconds: float = setting(10.0, "Longest GIF", above=0)
+    episodes: int = setting(
+        1, "Episodes in a GIF, which share its seconds", at_least=1, at_most=1000
+    )
+    caption: bool = setting(False, "Show the step and the return below the picture")
+
+
+@dataclass(frozen=True)
+class LogConfig:
+    info: dict[str, Literal["last", "sum", "mean", "max", "min"]] = setting(
+        {}, "How a number in info is reduced over an episode: last, sum, mean, max or min"
+    )
 
 
 @dataclass(frozen=True)
@@ -154,6 +177,10 @@ class Config:
         _TASK | Role.CODE | Role.RESUMABLE,
     )
     env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)
+    wrappers: tuple[Tree, ...] = setting(
+        (), "Applied in order, each as {_target_:NAME,ARGUMENT:VALUE}", _TASK | Role.RECIPES
+    )
+    reset_options: Tree = setting({}, "The options of every reset", _TASK)
     env_folder: str | None = setting(
         None, "Where the module of a module:NAME is", Role.PATH | Role.PLAYING | _HOW_RUN
     )
@@ -208,6 +235,12 @@ class Config:
         "auto", "Compile the update: auto, true or false", _ARITHMETIC
     )
     max_restarts: int = setting(20, "Workers that one command may restart", _HOW_RUN, at_least=0)
+    callbacks: tuple[Tree, ...] = setting(
+        (), "Your own, each as FILE.py:NAME", Role.RECIPES | Role.RESUMABLE
+    )
+    trackers: tuple[Literal["tensorboard", "csv", "wandb", "mlflow"], ...] = setting(
+        ("tensorboard",), "Any of tensorboard, csv, wandb and mlflow", _HOW_RUN
+    )
     algo: AlgoConfig = section(AlgoConfig, Role.PLAYING)
     actors: ActorsConfig = section(ActorsConfig)
     replay: ReplayConfig = section(ReplayConfig)
@@ -215,4 +248,5 @@ class Config:
     eval: EvalConfig = section(EvalConfig, _HOW_RUN)
     checkpoint: CheckpointConfig = section(CheckpointConfig, _HOW_RUN)
     gif: GifConfig = section(GifConfig, _HOW_RUN)
+    log: LogConfig = section(LogConfig, Role.PLAYING | Role.INCIDENTAL)
     vars: Tree = setting({}, "Values of your own, for ${vars.NAME} in other settings", _HOW_RUN)

@@ -4,7 +4,8 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.overrides import is_swept, key_of, quoted
@@ -94,6 +96,17 @@ class SideBySide(Launcher):
             JobReturn(overrides, status=statuses[isinstance(end, Exception)], _return_value=end)
             for overrides, end in zip(job_overrides, ends, strict=True)
         ]
+
+
+@contextmanager
+def checking_first_jobs_only() -> Iterator[None]:
+    """Hydra would compose every job before any starts. Our launcher composes each at its turn."""
+    check = Sweeper.validate_batch_is_legal
+    setattr(Sweeper, check.__name__, lambda self, jobs: check(self, jobs[:2]))
+    try:
+        yield
+    finally:
+        setattr(Sweeper, check.__name__, check)
 
 
 def register_launcher() -> None:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlrun.config.fields import Key, Role, keys
+from rlrun.config.recipes import TARGET, as_recipes
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest
 from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
@@ -74,7 +75,10 @@ def check_storable(key: str, value: Any) -> None:
 def _read(name: str, value: Any, hint: Any, key: Key) -> Any:
     if Role.CODE in key.roles and (callable(value) or isinstance(value, usercode.Reference)):
         return usercode.refer_to(value)
-    if hint == Tree:
+    if Role.RECIPES in key.roles:
+        check_storable(name, recipes := as_recipes(name, value))
+        return tuple(to_tree(recipe) | {TARGET: recipe[TARGET]} for recipe in recipes)
+    if typing.get_origin(hint) is dict:
         check_storable(name, value)
     value = _convert(name, to_tree(value), hint)
     for number in value if isinstance(value, tuple) else (value,):
@@ -110,5 +114,7 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
                 return _adapter(hint).validate_python(float(value))
     wanted = dict.fromkeys(text.removeprefix("Input should be ") for text in reasons)
     expected = " or ".join(text.partition(", unable")[0] for text in wanted)
-    expected = expected.replace("a valid tuple", "a list such as [64,64]")
+    expected = expected.replace(
+        "a valid tuple", f"a list such as {'[csv]' if key == 'trackers' else '[64,64]'}"
+    )
     raise InputError(f"{key}={value} is not valid: it should be {expected}.")

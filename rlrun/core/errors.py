@@ -31,6 +31,10 @@ class Stopped(KeyboardInterrupt):
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.signal_number).name}"
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"The run was {self}."]
+
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence with the choice nearest to a misspelt word, or with all of a few choices."""

@@ -50,6 +50,23 @@ def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
     return arrays
 
 
+def _settings_of_4(settings: Tree) -> Tree:
+    added: Tree = {"wrappers": [], "reset_options": {}, "callbacks": [], "log": {"info": {}}}
+    added |= {"eval": {"enabled": True, "env": None, "env_args": {}, "variants": {}}}
+    added |= {"trackers": ["tensorboard"], "gif": {"episodes": 1, "caption": False}}
+    # A user's algorithm has these only if it derives from ours, whose defaults they are.
+    if (name := settings["algo"]["name"]) in ("sac", "td3", "ddpg", "drq", "dqn", "ppo"):
+        added["algo"] = {"activation": "tanh" if name == "ppo" else "relu", "lr_schedule": None}
+    return merge(settings, added)
+
+
+def _defaults_of_4(settings: Tree) -> list[str]:
+    """A subclass of a built-in algorithm got none of its presets."""
+    tuned = ("algo.", "actors.", "replay.", "obs.", "eval.", "steps")
+    is_users = not settings["algo"]["name"].isidentifier()
+    return [k for k in flatten(settings) if is_users and k.startswith(tuned) and k != "algo.name"]
+
+
 def _defaults_of_2(settings: Tree) -> list[str]:
     return ["action_repeat", "reward_clip", "obs.atari", "obs.frame_stack", "eval.max_steps"]
 
@@ -71,6 +88,7 @@ def _defaults_of_3(settings: Tree) -> list[str]:
 _MIGRATIONS = [
     Migration(_settings_of_2, _state_of_2, _defaults_of_2),
     Migration(_settings_of_3, _state_of_3, _defaults_of_3),
+    Migration(_settings_of_4, lambda arrays, _: arrays, _defaults_of_4),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -8,8 +8,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rlrun.core.trees import differences, to_tree
+from rlrun.core.actions import ActionSpec
+from rlrun.core.trees import differences, to_tree, tupled
+from rlrun.core.values import as_array
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"
@@ -17,16 +20,6 @@ MASK_KEYS = (MASK, "action_masks")  # Under which environments give it.
 PIXELS = "pixels"
 ACHIEVED_GOAL = "observation/achieved_goal"
 DESIRED_GOAL = "observation/desired_goal"
-
-# A range this wide stands for "no limit", as dm_control's ±1e10 does.
-_BOUNDLESS_WIDTH = 1e9
-
-
-def as_array(value: Any) -> Any:
-    """A tensor, wherever it lies and whatever it tracks, as numpy's. Anything else as it is."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
 def first_false(flags: np.ndarray) -> int:
@@ -137,100 +130,6 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class ActionSpec:
-    """Algorithms act with a flat vector: values in [-1, 1], or one index from 0 for each choice."""
-
-    space: Literal["Box", "Discrete", "MultiDiscrete", "MultiBinary"]
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-
-    @cached_property
-    def continuous(self) -> bool:
-        return self.space == "Box"
-
-    @property
-    def size(self) -> int:
-        return len(self.low)
-
-    @cached_property
-    def counts(self) -> tuple[int, ...]:
-        """How many options each discrete choice has."""
-        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
-
-    @property
-    def bounded(self) -> bool:
-        return bool((np.subtract(self.high, self.low) < _BOUNDLESS_WIDTH).all())
-
-    @cached_property
-    def blank(self) -> np.ndarray:
-        """What stands for "no action" in the row that opens an episode."""
-        return np.zeros(self.size, "float32") if self.continuous else np.full(self.size, -1)
-
-    @cached_property
-    def compact_dtype(self) -> np.dtype:
-        """The smallest that holds an algorithm's actions exactly."""
-        return self.blank.dtype if self.continuous else np.min_scalar_type(max(self.counts))
-
-    @cached_property
-    def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Centre, half-range, low and high. A boundless dimension is only clipped."""
-        low, high = np.array(self.low, "float64"), np.array(self.high, "float64")
-        centre, half = np.clip(0.0, low, high), np.ones(self.size)
-        bounded = high / 2 - low / 2 < _BOUNDLESS_WIDTH / 2
-        half[bounded] = (high[bounded] - low[bounded]) / 2
-        centre[bounded] = low[bounded] + half[bounded]
-        return centre, half, low, high
-
-    def to_array(self, actions: np.ndarray) -> np.ndarray:
-        """Actions [batch, size] of an algorithm, as the environment's [batch, *shape]."""
-        centre, half, low, high = self.scaling
-        if self.continuous:
-            values = np.minimum(np.maximum(centre + half * actions, low), high)
-            values = values if self.dtype.startswith("float") else values.round()
-        else:
-            values = actions + low
-        return values.astype(self.dtype).reshape(-1, *self.shape)
-
-    def decode(self, actions: np.ndarray) -> list[Any]:
-        """The same, each ready for a single environment's `step`."""
-        if self.space == "Discrete":
-            return (actions + int(self.low[0]) if self.low[0] else actions).ravel().tolist()
-        values = self.to_array(actions)
-        return [values[index, ...] for index in range(len(values))]
-
-    def read_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """One flag for each option of each choice. With no mask, every option is allowed."""
-        options = sum(self.counts)
-        if mask is None:
-            return np.ones((*batch, options), bool)
-        parts = mask if isinstance(mask, tuple) else (mask,)
-        flat = [np.reshape(as_array(part), (*batch, -1)) for part in parts]
-        flags = np.concatenate(flat, axis=-1).astype(bool)
-        if flags.shape[-1] != options:
-            raise ValueError(f"action mask has {flags.shape[-1]} flags, for {options} options")
-        # A choice with no option left, as at a game's end, would give infinite targets.
-        has_option = np.logical_or.reduceat(flags, np.cumsum((0, *self.counts[:-1])), axis=-1)
-        return flags | np.repeat(~has_option, self.counts, axis=-1)
-
-    def encode(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `decode`, for a batch of the environment's actions."""
-        centre, half, low, _ = self.scaling
-        flat = actions.reshape(len(actions), self.size)
-        encoded = (flat - centre) / np.where(half > 0, half, 1) if self.continuous else flat - low
-        return np.asarray(encoded, self.blank.dtype)
-
-    def sample(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
-        """Uniformly random actions, among those that a mask [count, options] allows."""
-        if self.continuous:
-            return rng.uniform(-1, 1, (count, self.size)).astype("float32")
-        scores = rng.random((count, sum(self.counts))) + (0 if mask is None else mask)
-        choices = np.split(scores, np.cumsum(self.counts)[:-1], axis=1)
-        return np.stack([choice.argmax(axis=1) for choice in choices], axis=1)
-
-
-@dataclass(frozen=True)
 class Spec:
     """All that a network must know of its task."""
 
@@ -253,8 +152,35 @@ class Spec:
         """The length of the "vector" that networks are given."""
         frame = sum(leaf.size for leaf in self.of_kind("continuous", "binary"))
         frame += sum(sum(leaf.counts) for leaf in self.of_kind("categorical"))
-        action = self.action.size if self.action.continuous else sum(self.action.counts)
+        action = self.action.floats + sum(self.action.counts)
         return frame * self.frame_stack + action * self.prev_actions
+
+    @property
+    def part_sizes(self) -> dict[str, int]:
+        """The width of each of the `parts`."""
+        return {
+            name: part.shape[1]
+            for name, part in self.parts({"vector": torch.zeros(1, self.vector_size)}).items()
+        }
+
+    def parts(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Its "vector" as [batch, size] for each key of a Dict, such as "arm/angles"."""
+        continuous, others = (
+            self.of_kind("continuous"),
+            self.of_kind("categorical") + self.of_kind("binary"),
+        )
+        found, start = {}, 0
+        # Continuous leaves are stacked together, and any other by itself.
+        for group in filter(None, [continuous, *zip(others)]):
+            sizes = [sum(leaf.counts) or leaf.size for leaf in group]
+            end = start + sum(sizes) * self.frame_stack
+            frames, start = (
+                observation["vector"][:, start:end].unflatten(1, (self.frame_stack, -1)),
+                end,
+            )
+            for leaf, part in zip(group, frames.split(sizes, dim=2), strict=True):
+                found[leaf.name.removeprefix("observation/")] = part.flatten(1)
+        return found
 
     @property
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
@@ -292,9 +218,6 @@ class Spec:
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Spec":
-        def tupled(values: dict[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
-
         leaves = tuple(Leaf(**tupled(leaf)) for leaf in tree["leaves"])
-        parts: dict[str, Any] = {"leaves": leaves, "action": ActionSpec(**tupled(tree["action"]))}
+        parts: dict[str, Any] = {"leaves": leaves, "action": ActionSpec.from_tree(tree["action"])}
         return cls(**tree | parts)

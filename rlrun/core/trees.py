@@ -21,6 +21,17 @@ def to_tree(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def tupled(tree: Tree) -> Tree:
+    """For a frozen dataclass, whose tuples `to_tree` made lists."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in tree.items()}
+
+
+def with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: with_tuples(item) for key, item in value.items()}
+    return tuple(map(with_tuples, value)) if isinstance(value, list) else value
+
+
 def flatten(tree: Mapping[str, Any], prefix: str = "", separator: str = ".") -> Tree:
     flat: Tree = {}
     for key, value in tree.items():
@@ -43,12 +54,18 @@ def nest(flat: Mapping[str, Any], separator: str = ".") -> Tree:
 
 
 def merge(*layers: Mapping[str, Any]) -> Tree:
-    """Later layers win."""
+    """Later layers win. A mapping whose keys are places, such as "0", merges into a list."""
     merged: Tree = {}
     for layer in layers:
         for key, value in layer.items():
-            both_nested = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
-            merged[key] = merge(merged[key], value) if both_nested else value
+            earlier = merged.get(key)
+            if isinstance(value, Mapping) and isinstance(earlier, Mapping):
+                value = merge(earlier, value)
+            elif isinstance(value, Mapping) and isinstance(earlier, list | tuple):
+                by_place = {str(place): item for place, item in enumerate(earlier)}
+                if value and value.keys() <= by_place.keys():
+                    value = list(merge(by_place, value).values())
+            merged[key] = value
     return merged
 
 

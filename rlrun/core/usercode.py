@@ -31,6 +31,19 @@ class Reference(str):
         return self
 
 
+class Instance(Reference):
+    """An object that stays in this process. Its name leads to nothing that could build another."""
+
+    @classmethod
+    def of(cls, target: Any) -> "Instance":
+        instance = cls(f"{IN_MEMORY}{type(target).__name__}()")
+        instance.target = target
+        return instance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 def _receive(pickled: bytes, name: str) -> Reference:
     return refer_to(cloudpickle.loads(pickled), name)
 
@@ -104,8 +117,8 @@ def load(reference: str) -> Any:
     if reference.startswith(IN_MEMORY):
         raise InputError(
             f"This run's {reference.removeprefix(IN_MEMORY)} was a Python object, which no file "
-            "supplies. Pass it to rlrun.train or rlrun.resume again. An environment can also be "
-            "put in a file, and named by env=FILE.py:NAME."
+            "supplies. Pass it to rlrun.train or rlrun.resume again. It can also be put in a "
+            "file, and named as in env=FILE.py:NAME."
         )
     if not is_code(reference):
         raise InputError(f"{reference} should have the form FILE.py:NAME or module:NAME.")

@@ -1,4 +1,4 @@
-"""A user's nested values as JSON that reads back exactly, with their types. Nothing is pickled."""
+"""A user's values: as arrays, and as JSON that reads back exactly. Nothing is pickled."""
 
 import base64
 from collections import deque
@@ -11,6 +11,13 @@ import torch
 from rlrun.core.errors import RunError
 
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
+
+
+def as_array(value: Any) -> Any:
+    """A tensor, wherever it lies and whatever it tracks, as numpy's. Anything else as it is."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
 def freeze(value: Any, name: str) -> Any:

@@ -13,7 +13,8 @@ from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import seed_globals
 from rlrun.core.spec import MASK, MASK_KEYS, Arrays, first_false
 from rlrun.envs import simulators
-from rlrun.envs.layers import LastingState, mask_method
+from rlrun.envs.info import Reductions
+from rlrun.envs.layers import LastingState, call_method, mask_method, reset
 from rlrun.envs.task import Task
 
 Episode = dict[str, float]
@@ -69,6 +70,7 @@ class EnvBatch(ABC):
         self._t, self._started = np.zeros(count, "int32"), np.zeros(count)
         self._returns = np.zeros((count, spec.reward_size))
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
+        self._reductions = Reductions(config.log.info, count)
         self._masked = bool(spec.mask)
         self._mask_methods = [mask_method(member) for member in members if spec.mask]
         self._checked = [leaf for leaf in spec.leaves if leaf.is_float or leaf.counts]
@@ -101,13 +103,17 @@ class EnvBatch(ABC):
             simulators.close(member)
             self._watch.beat()
 
+    def call(self, member: int, name: str, args: Any, kwargs: Any) -> None:
+        with self._watch:
+            call_method(self.members[member], name, args, kwargs)
+
     def abandon(self) -> None:
         """Leave every copy idle, wherever its episode is."""
         self.idle, self.finished = list(range(self.count)), []
 
     def summary(self, copy: int) -> Episode:
         """The episode so far: return, length, duration, and the numbers in `info`."""
-        reported = self._numbers(copy)
+        reported = self._reductions.over(self._numbers(copy), copy)
         if "is_success" in reported:
             reported["success"] = reported.pop("is_success")
         return reported | {
@@ -138,7 +144,7 @@ class EnvBatch(ABC):
     def _reset_member(self, member: int, seed: int) -> tuple[Any, Any]:
         seed_globals(seed)
         with self._watch.starting() if member in self._fresh else self._watch:
-            observation, info = self.members[member].reset(seed=seed)
+            observation, info = reset(self.members[member], seed, self._config.reset_options)
         self._fresh.discard(member)
         return observation, as_info(info)
 
@@ -152,6 +158,7 @@ class EnvBatch(ABC):
 
     def _opened(self, copies: np.ndarray, leaves: Arrays) -> Rows:
         self._t[copies], self._returns[copies], self._started[copies] = 0, 0, (now := time.time())
+        self._reductions.clear(copies)
         self._check(copies, leaves)
         blanks = {name: values[: len(copies)] for name, values in self._opening.items()}
         return Rows(copies, leaves | blanks, True, now)

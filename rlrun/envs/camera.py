@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from rlrun.core.errors import InputError
-from rlrun.core.spec import as_array
+from rlrun.core.values import as_array
 from rlrun.envs import gl
 from rlrun.envs.control_suite import ControlTask
 

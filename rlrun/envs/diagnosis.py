@@ -16,6 +16,7 @@ from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Rows, join
 from rlrun.envs.camera import Camera
 from rlrun.envs.cautions import is_blank
+from rlrun.envs.layers import reset
 from rlrun.envs.opening import around
 from rlrun.envs.probe import trying
 from rlrun.envs.task import Task
@@ -117,7 +118,8 @@ def rendering(task: Task) -> str:
 def misfits(task: Task) -> list[str]:
     """Why a first observation is outside its space, which gymnasium's checker does not say."""
     with trying(task.config) as simulator:
-        observation, space = simulator.reset(seed=0)[0], simulators.spaces_of(simulator)[0]
+        observation = reset(simulator, 0, task.config.reset_options)[0]
+        space = simulators.spaces_of(simulator)[0]
     found = []
     for leaf in task.spec.of_kind("continuous"):
         value, part = leaf.find(observation), leaf.find(space)

@@ -1,14 +1,16 @@
 """What an environment or any of its wrappers may offer besides `reset` and `step`."""
 
+import copy
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from rlrun.core.errors import RunError
-from rlrun.core.spec import as_array
-from rlrun.core.values import freeze, thaw
+from rlrun.core.trees import Tree
+from rlrun.core.values import as_array, freeze, thaw
 
 
 def layers(simulator: Any) -> Iterator[Any]:
@@ -19,6 +21,36 @@ def layers(simulator: Any) -> Iterator[Any]:
     for inner in members:
         if hasattr(inner, "step") and inner is not simulator:
             yield from layers(inner)
+
+
+def reset(simulator: Any, seed: int, options: Tree) -> Any:
+    """Some environments take no `options`, and some change those that they are given."""
+    return simulator.reset(seed=seed, **{"options": copy.deepcopy(options)} if options else {})
+
+
+def call_method(simulator: Any, name: str, args: Any, kwargs: Tree) -> None:
+    """That of the outermost layer which has it; or else of each member of gymnasium's vectors."""
+    inner = getattr(simulator, "unwrapped", simulator)
+    for layer in layers(simulator):
+        if hasattr(layer, name):
+            return getattr(layer, name)(*args, **kwargs)
+        if layer is inner and isinstance(inner, SyncVectorEnv | AsyncVectorEnv):
+            inner.call(name, *args, **kwargs)
+            return None
+    raise RunError(f"The environment has no method {name}, which a callback calls.")
+
+
+def methods_of(simulator: Any) -> dict[str, Any] | None:
+    """The signature of each that `call_method` could reach, if it has one. None if unknowable."""
+    found: dict[str, Any] = {}
+    for layer in layers(simulator):
+        if isinstance(layer, AsyncVectorEnv) or hasattr(type(layer), "__getattr__"):
+            return None
+        for name in dir(layer):  # Statically, for a property may do anything.
+            if name not in found and not name.startswith("__"):
+                is_plain = inspect.isfunction(inspect.getattr_static(layer, name, None))
+                found[name] = inspect.signature(getattr(layer, name)) if is_plain else None
+    return found
 
 
 def mask_method(simulator: Any) -> Callable[[], Any] | None:

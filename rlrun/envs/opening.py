@@ -14,12 +14,19 @@ from rlrun.envs.task import Task
 from rlrun.envs.vector import Vector
 
 
-def index_of(config: Config, role: Literal["evaluator", "recorder", "hindsight"]) -> int:
-    """Its first number for `env_index_arg`. Before them come the actors', by ring."""
+def index_of(
+    config: Config, role: Literal["evaluator", "recorder", "hindsight"], variant: int = 0
+) -> int:
+    """Its first number for `env_index_arg`. Before them come the actors', by ring.
+
+    The evaluators of `eval.variants` count from 1, and come last.
+    """
     if config.env_exclusive:
         return 0
     evaluator = config.actors.count * config.actors.envs
-    recorder = evaluator + min(config.eval.envs, config.eval.episodes)
+    recorder = evaluator + (each := min(config.eval.envs, config.eval.episodes))
+    if variant:
+        return recorder + 2 + each * (variant - 1)
     return {"evaluator": evaluator, "recorder": recorder, "hindsight": recorder + 1}[role]
 
 

@@ -12,13 +12,16 @@ from gymnasium.vector import AutoresetMode
 
 from rlrun.config.schema import Config, OnPolicyConfig
 from rlrun.core import usercode
+from rlrun.core.actions import ActionSpec
 from rlrun.core.errors import InputError, RunError, summarize
 from rlrun.core.process_state import preserved
 from rlrun.core.seeds import Stream, derive, generator, seed_globals
-from rlrun.core.spec import MASK, MASK_KEYS, PIXELS, ActionSpec, Arrays, Leaf, Spec, as_array
+from rlrun.core.spec import MASK, MASK_KEYS, PIXELS, Arrays, Leaf, Spec
+from rlrun.core.values import as_array
 from rlrun.envs import cautions, gl, pool, registry, simulators, spaces
 from rlrun.envs.batch import as_info
-from rlrun.envs.layers import mask_method
+from rlrun.envs.control_suite import ControlTask
+from rlrun.envs.layers import mask_method, methods_of, reset
 from rlrun.envs.opening import around
 from rlrun.envs.task import Task
 from rlrun.envs.vector import Vector
@@ -34,6 +37,7 @@ class Probe(NamedTuple):
     row: Arrays  # A real one, as columns.
     notices: list[str]
     copies: int | None  # Of a batched simulator.
+    methods: dict[str, Any] | None  # For callbacks to call; see `methods_of`.
 
 
 @contextmanager
@@ -80,7 +84,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
         leaves, notices = _leaves(config, simulator)
         notices += _check_vector(config, simulator) if is_vector else []
-        info = _first_reset(config.env, simulator, seed)
+        info = _first_reset(config, simulator, seed)
         if not action.continuous and (known is None or known.mask):
             leaves = _with_mask(leaves, action, simulator, info, known)
         prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
@@ -99,6 +103,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         for lasting in envs.lasting:
             lasting.read()  # To refuse now what could not be stored later.
         notices += cautions.cautions(config, spec, envs, row, sockets)
+        methods = methods_of(simulator) if config.callbacks else None
     if spec.mask and config.action_repeat > 1:
         raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
     if config.reward_weights and len(config.reward_weights) != spec.reward_size:
@@ -106,7 +111,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
             f"reward_weights has {len(config.reward_weights)} values, "
             f"and the reward has {spec.reward_size}."
         )
-    return Probe(spec, row, notices, envs.count if is_vector else None)
+    return Probe(spec, row, notices, envs.count if is_vector else None, methods)
 
 
 def _with_mask(
@@ -150,6 +155,11 @@ def _check_vector(config: Config, simulator: Any) -> list[str]:
             f"{name} resets its copies itself, so max_episode_steps cannot end their episodes. "
             "Give the simulator its own limit, or AutoresetMode.DISABLED."
         )
+    if config.reset_options and mode is not AutoresetMode.DISABLED:
+        raise InputError(
+            f"{name} resets its copies itself, so reset_options would reach only their first "
+            "episodes. Use env_args, or AutoresetMode.DISABLED."
+        )
     undeclared = f"{name} declares no autoreset_mode, and is taken to reset in the next step."
     return [] if mode else [undeclared]
 
@@ -170,13 +180,15 @@ def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]
     return leaves, [f"{name} is text, and is left out." for name in texts]
 
 
-def _first_reset(name: str, simulator: Any, seed: int) -> Mapping[Any, Any]:
-    inner = getattr(simulator, "unwrapped", simulator)
+def _first_reset(config: Config, simulator: Any, seed: int) -> Mapping[Any, Any]:
+    name, inner = config.env, getattr(simulator, "unwrapped", simulator)
+    if config.reset_options and isinstance(inner, ControlTask):
+        raise InputError("dm_control's tasks take no reset_options. Use env_args.")
     try:
         inspect.signature(inner.reset).bind_partial(seed=seed)
     except TypeError:
         raise InputError(_OLD_API.format(name, "reset takes no seed")) from None
-    result = simulator.reset(seed=seed)
+    result = reset(simulator, seed, config.reset_options)
     if not (
         isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
     ):

@@ -21,7 +21,8 @@ from rlrun.core import usercode
 from rlrun.core.errors import InputError, summarize
 from rlrun.core.machine import cpu_allowance
 from rlrun.core.process_state import as_if_imported_anew
-from rlrun.envs import atari, gl, pool, registry
+from rlrun.core.trees import with_tuples
+from rlrun.envs import atari, gl, pool, registry, wrapping
 from rlrun.envs.control_suite import ControlTask
 
 _CONTROL_SUITE = "dmc/"
@@ -40,10 +41,10 @@ def build(config: Config, render: bool = False, copies: int = 1, index: int = 0)
         try:
             simulator = _construct(config, render, copies)
         except TypeError as error:  # Settings have only lists, and some constructors need tuples.
-            with_tuples = dataclasses.replace(config, env_args=_with_tuples(config.env_args))
-            if "list" not in str(error) or with_tuples.env_args == config.env_args:
+            tupled = dataclasses.replace(config, env_args=with_tuples(config.env_args))
+            if "list" not in str(error) or tupled.env_args == config.env_args:
                 raise
-            simulator = _construct(with_tuples, render, copies)
+            simulator = _construct(tupled, render, copies)
     if hasattr(simulator, "step_wait") and not is_vector(simulator):
         raise InputError(
             f"{config.env} is a VecEnv of Stable-Baselines3's kind. Give one environment and set "
@@ -54,7 +55,11 @@ def build(config: Config, render: bool = False, copies: int = 1, index: int = 0)
     for part in (*own, "reset", "step"):
         if getattr(simulator, part, None) is None:
             raise InputError(f"{config.env} is not a gymnasium environment: it has no {part}.")
-    return simulator
+    try:
+        return wrapping.wrap(simulator, config)
+    except InputError:
+        close(simulator)
+        raise
 
 
 @contextmanager
@@ -154,12 +159,6 @@ def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
         return gym.make(unchecked, **arguments)
 
 
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_tuples(item) for key, item in value.items()}
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
-
-
 def _limit(config: Config) -> dict[str, Any]:
     return {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
 
@@ -168,9 +167,12 @@ def _takes_vector(config: Config, registered: EnvSpec, render: bool) -> bool:
     """A video comes from the single environment, where an id has both."""
     if (asked := config.actors.vectorize) == "auto":  # Only where it is known to be the same task.
         is_plain = config.action_repeat == 1 and not (config.obs.pixels or config.max_episode_steps)
+        is_plain &= not (config.wrappers or config.reset_options)
         asked = is_plain and config.obs.atari and config.env_args.keys() <= atari.COMMON_ARGUMENTS
     is_offered = asked and registered.vector_entry_point
-    return not registered.entry_point or bool(is_offered and (config.obs.pixels or not render))
+    return not registered.entry_point or bool(
+        is_offered and (config.obs.pixels or config.wrappers or not render)
+    )
 
 
 def _check_draws(registered: EnvSpec) -> None:

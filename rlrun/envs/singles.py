@@ -2,15 +2,17 @@
 
 import functools
 import math
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.spec import MASK, PIXELS, Arrays, as_array
+from rlrun.core.spec import MASK, PIXELS, Arrays
+from rlrun.core.values import as_array
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.camera import Camera
+from rlrun.envs.info import as_number, entries
 from rlrun.envs.task import Task
 
 
@@ -61,7 +63,7 @@ class Singles(EnvBatch):
                 beat()
                 totals[place] = reward if isinstance(reward, float) else self._parts(copy, reward)
                 if info := info if type(info) is dict else as_info(info):
-                    self._infos[copy].update(info)
+                    self._note(copy, info)
                 if terminated or truncated:
                     endings[place] = bool(terminated)
                 if type(seen) is np.ndarray and seen.dtype is dtype and seen.shape == shape:
@@ -83,13 +85,19 @@ class Singles(EnvBatch):
             seen, reward, terminated, truncated, info = self.members[copy].step(action)
             self._watch.beat()
             total = total + (reward if isinstance(reward, float) else self._parts(copy, reward))
-            self._infos[copy].update(as_info(info))
+            self._note(copy, as_info(info))
             if terminated or truncated:
                 break
-        return seen, total, terminated, truncated, info
+        return seen, total, terminated, truncated, {}  # Masks rule out repeats.
+
+    def _note(self, copy: int, info: Mapping[Any, Any]) -> None:
+        self._infos[copy].update(info)
+        for name, value, _ in entries(info) if self._reductions.rules else ():
+            if name in self._reductions.rules and math.isfinite(number := as_number(value)):
+                self._reductions.add(name, copy, number)
 
     def _numbers(self, copy: int) -> Episode:
-        numbers = ((str(key), _as_number(value)) for key, value in self._infos[copy].items())
+        numbers = ((name, as_number(value)) for name, value, _ in entries(self._infos[copy]))
         return {key: number for key, number in numbers if math.isfinite(number)}
 
     def _blank_leaves(self, count: int) -> Arrays:
@@ -121,13 +129,3 @@ class Singles(EnvBatch):
                 leaves[leaf.name][place] = leaf.read(observation, beside)
         except ValueError as error:
             raise self._fault(copy, str(error), ahead) from None
-
-
-def _as_number(value: Any) -> float:
-    """NaN for whatever is not one, since nothing in `info` may end a run."""
-    with suppress(Exception):
-        if getattr(value, "shape", ()) == () and not isinstance(
-            value, str | bytes | np.timedelta64 | np.complexfloating
-        ):
-            return float(as_array(value))
-    return math.nan

@@ -1,13 +1,16 @@
 """The boundary at which gymnasium spaces become specs. Nothing past it sees a space."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rlrun.core.actions import ActionSpec
 from rlrun.core.errors import InputError
-from rlrun.core.spec import ActionSpec, Leaf
+from rlrun.core.spec import Leaf
+from rlrun.core.values import freeze
 
 _SMALLEST_IMAGE, _SMALLEST_GREY = 8, 32  # A smaller table of fractions is more likely a table.
 Path = tuple[str | int, ...]
@@ -17,7 +20,7 @@ def observation_leaves(space: Any) -> tuple[tuple[Leaf, ...], list[str]]:
     """The arrays in an observation, and the names of the text fields that are left out."""
     leaves, texts = [], []
     for path, part in _parts(space, ()):
-        name = "/".join(["observation", *(str(key).replace("/", "|") for key in path)])
+        name = _name("observation", path)
         if isinstance(part, spaces.Text) or getattr(part, "dtype", None) == np.dtype(str):
             texts.append(name)
         elif (leaf := _leaf(name, path, part)).size:
@@ -28,6 +31,33 @@ def observation_leaves(space: Any) -> tuple[tuple[Leaf, ...], list[str]]:
 
 
 def action_spec(space: Any, bounds: tuple[float, float] | None = None) -> ActionSpec:
+    found = [_plain_action(path, part, bounds) for path, part in _parts(space, ())]
+    if bounds is not None and not any(part.floats for part in found):
+        raise InputError(f"action_bounds is for Box actions, and these are {space}. Remove it.")
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return found[0]
+    parts = sorted(found, key=lambda part: not part.floats)
+    low, high = (sum((getattr(part, end) for part in parts), ()) for end in ("low", "high"))
+    if not low or len({part.name for part in parts}) < len(parts):
+        raise InputError(f"The action space {space} is empty, or has two keys of one name.")
+    layout = json.dumps(freeze(_numbered(space, map(parts.index, found)), "The action space"))
+    kind: Any = "Dict" if isinstance(space, spaces.Dict) else "Tuple"
+    return ActionSpec(kind, (), "float32", low, high, tuple(parts), layout)
+
+
+def _numbered(space: Any, numbers: Iterator[int]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _numbered(child, numbers) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple([_numbered(child, numbers) for child in space])
+    return next(numbers)
+
+
+def _name(root: str, path: Path) -> str:
+    return "/".join([root, *(str(key).replace("/", "|") for key in path)])
+
+
+def _plain_action(path: Path, space: Any, bounds: tuple[float, float] | None) -> ActionSpec:
     kind: Any
     if isinstance(space, spaces.Box):
         kind, low, high = "Box", space.low, space.high
@@ -38,15 +68,14 @@ def action_spec(space: Any, bounds: tuple[float, float] | None = None) -> Action
     elif isinstance(space, spaces.MultiBinary):
         kind, low, high = "MultiBinary", np.zeros(space.shape), np.ones(space.shape)
     else:
-        raise _unsupported("action", space, "Box, Discrete, MultiDiscrete or MultiBinary")
-    if bounds is not None:
-        if kind != "Box":
-            raise InputError(f"action_bounds is for Box actions, and these are {space}. Remove it.")
+        raise _unsupported("action", space)
+    if bounds is not None and kind == "Box":
         low = np.maximum(low, bounds[0]).astype(space.dtype)
         high = np.minimum(high, bounds[1]).astype(space.dtype)
         if (low > high).any() or bounds[0] >= bounds[1]:
             raise InputError(f"action_bounds={list(bounds)} leaves nothing of {space}.")
-    return ActionSpec(kind, space.shape or (), _dtype(space), _flat(low), _flat(high))
+    ends = _flat(low), _flat(high)
+    return ActionSpec(kind, space.shape or (), _dtype(space), *ends, name=_name("action", path))
 
 
 def _parts(space: Any, path: Path) -> Iterator[tuple[Path, Any]]:
@@ -63,8 +92,7 @@ def _leaf(name: str, path: Path, space: Any) -> Leaf:
         counts, starts = _flat(_counts(space)), _flat(space.start)
         return Leaf(name, "categorical", space.shape or (), _dtype(space), path, counts, starts)
     if not isinstance(space, spaces.Box | spaces.MultiBinary):
-        allowed = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
-        raise _unsupported("observation", space, allowed)
+        raise _unsupported("observation", space)
     if isinstance(space, spaces.MultiBinary) or space.dtype == bool:
         return Leaf(name, "binary", space.shape, _dtype(space), path)
     if _is_image(space):
@@ -99,7 +127,8 @@ def _dtype(space: Any) -> str:
     return str(np.dtype(space.dtype).name)
 
 
-def _unsupported(role: str, space: Any, allowed: str) -> InputError:
+def _unsupported(role: str, space: Any) -> InputError:
+    allowed = "Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
     if type(space).__module__.startswith("gym."):
         return InputError(f"The {role} space comes from the old gym package. Use gymnasium.spaces.")
     return InputError(f"rlrun cannot serve the {role} space {space}. Use {allowed}.")

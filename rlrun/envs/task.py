@@ -1,9 +1,10 @@
 """A run's settings with its spec."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlrun.config.schema import Config
 from rlrun.core.spec import Spec
+from rlrun.core.trees import merge
 
 
 @dataclass(frozen=True)
@@ -12,3 +13,10 @@ class Task:
 
     config: Config
     spec: Spec
+
+
+def for_evaluation(config: Config, variant: str | None = None) -> Config:
+    """With the environment that evaluations and videos play, or one of its `eval.variants`."""
+    own = config.eval
+    arguments = merge(config.env_args, own.env_args, own.variants[variant] if variant else {})
+    return replace(config, env=own.env or config.env, env_args=arguments)

@@ -2,22 +2,32 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.spec import MASK, Arrays, as_array
+from rlrun.core.spec import MASK, Arrays
+from rlrun.core.values import as_array
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
+from rlrun.envs.info import entries
 from rlrun.envs.task import Task
 
 _FINAL = "final_obs"
-_NOT_LOGGED = ("_", _FINAL, "env_id", "elapsed_step")  # Keys of `info` that are not the task's.
+_NOT_LOGGED = (
+    "_",
+    _FINAL,
+    "final_info/",
+    "players/",
+    "env_id",
+    "elapsed_step",
+)  # Keys of `info` that are not the task's.
 _DECLARE = 'Declare its mode, as in metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}.'
 
 
@@ -69,7 +79,9 @@ class Vector(EnvBatch):
     def native(self, actions: np.ndarray) -> Any:
         """In the simulator's terms, and as a tensor if it observes tensors."""
         array = self._spec.action.to_array(actions)
-        return torch.from_numpy(array).to(self._device) if self._device else array
+        if self._device:
+            return tree_map(lambda part: torch.from_numpy(part).to(self._device), array)
+        return array
 
     def _after_late_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
         """Copies that ended in the call before have spent this one on their reset."""
@@ -111,8 +123,9 @@ class Vector(EnvBatch):
         return [rows, self._open(ended, leaves, info, is_noted=not has_own_info)]
 
     def _reset_some(self, ended: np.ndarray, before: Arrays) -> Rows:
+        options = deepcopy(self._config.reset_options) | {"reset_mask": ended.copy()}
         with self._watch:
-            observation, info = self.simulator.reset(options={"reset_mask": ended.copy()})
+            observation, info = self.simulator.reset(options=options)
         leaves = self._read(observation, info := as_info(info))
         observed = (name for name in leaves if name != MASK)
         if all((leaves[name][~ended] != before[name][~ended]).any() for name in observed):
@@ -125,7 +138,7 @@ class Vector(EnvBatch):
     def _open(self, opening: np.ndarray, leaves: Arrays, info: Any, is_noted: bool = False) -> Rows:
         for values in self._info.values():
             values[opening] = np.nan
-        self._note({} if is_noted else info, opening)
+        self._note({} if is_noted else info, opening, is_step=False)
         copies = np.flatnonzero(opening)
         return self._opened(copies, _select(leaves, copies))
 
@@ -175,16 +188,19 @@ class Vector(EnvBatch):
             raise RunError(f"The environment's {name} has shape {array.shape}; {wanted}.")
         return array.reshape(self.count, *shape)
 
-    def _note(self, info: Any, copies: np.ndarray | bool) -> None:
+    def _note(self, info: Any, copies: np.ndarray | bool, is_step: bool = True) -> None:
         """Keep the numbers in `info` for these copies. The key "_NAME" says which have NAME."""
-        for name, value in info.items():
-            value = as_array(value)
+        for name, value, has_it in entries(info):
+            value, is_ours = as_array(value), name.startswith(_NOT_LOGGED) or "/_" in name
             is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
-            if is_column and value.dtype.kind in "biuf" and not str(name).startswith(_NOT_LOGGED):
+            if is_column and value.dtype.kind in "biuf" and not is_ours:
                 if name not in self._info:
                     self._info[name] = np.full(self.count, np.nan)
-                has_it = as_array(info.get(f"_{name}", True))
-                np.copyto(self._info[name], value, where=np.logical_and(copies, has_it))
+                given = np.logical_and(copies, as_array(has_it))
+                np.copyto(self._info[name], value, where=given)
+                if is_step and name in self._reductions.rules:
+                    counted = np.flatnonzero(given & np.isfinite(value))
+                    self._reductions.add(name, counted, value[counted])
 
     def _numbers(self, copy: int) -> Episode:
         numbers = ((str(name), float(values[copy])) for name, values in self._info.items())

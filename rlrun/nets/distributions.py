@@ -69,6 +69,26 @@ class Choices:
         return [part.log_softmax(-1) for part in self.logits.split(self.counts, -1)]
 
 
+class Joint:
+    """Continuous values and then choices, independent of each other. All are given as floats."""
+
+    def __init__(self, gaussian: Gaussian, choices: Choices) -> None:
+        self.gaussian, self.choices, self._floats = gaussian, choices, gaussian.mean.shape[-1]
+
+    def sample(self, noise: Noise | None) -> Tensor:
+        return torch.cat([self.gaussian.sample(noise), self.choices.sample(noise).float()], dim=-1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        values, indices = action[..., : self._floats], action[..., self._floats :].long()
+        return self.gaussian.log_prob(values) + self.choices.log_prob(indices)
+
+    def entropy(self) -> Tensor:
+        return self.gaussian.entropy() + self.choices.entropy()
+
+
+Distribution = Gaussian | Choices | Joint
+
+
 def pick(values: Tensor, index: Tensor) -> Tensor:
     """`values[..., index]` row by row. Unlike `gather`, its gradient needs no scatter."""
     options = torch.arange(values.shape[-1], device=values.device)

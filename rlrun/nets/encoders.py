@@ -11,6 +11,7 @@ from rlrun.nets.features import scaled
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8
+_IMAGES_IN_A_PIECE = 32
 
 
 class Encoder(nn.Module):
@@ -40,6 +41,15 @@ class Encoder(nn.Module):
         if "vector" in observation:
             parts.append(observation["vector"])
         return torch.cat(parts, dim=-1)
+
+    def in_pieces(self, observation: Observation) -> Tensor:
+        """The same, for many images at once: a few at a time stay in the cache."""
+        if not self._images:
+            return self(observation)
+        pieces = zip(
+            *(part.split(_IMAGES_IN_A_PIECE) for part in observation.values()), strict=True
+        )
+        return torch.cat([self(dict(zip(observation, piece, strict=True))) for piece in pieces])
 
     def _pixels(self, name: str, image: Tensor) -> Tensor:
         """With channels last, the convolutions' gradients take half the time."""

@@ -41,8 +41,8 @@ class Features(nn.Module):
         size = sum(leaf.size for leaf in self._continuous)
         self.normalizer = Normalizer(size, config.clip) if config.normalize and size else None
         self.categories = nn.ModuleList(OneHot(x.counts, x.starts) for x in self._categorical)
-        one_hot_actions = spec.prev_actions and not spec.action.continuous
-        self.past_actions = OneHot(spec.action.counts) if one_hot_actions else nn.Identity()
+        self._floats, has_choices = spec.action.floats, spec.prev_actions and spec.action.counts
+        self.past_choices = OneHot(spec.action.counts) if has_choices else None
 
     def forward(self, raw: dict[str, Tensor], keeps_bytes: bool = False) -> Observation:
         """`raw` holds each field of `Spec.depths` as [batch, depth, *shape], oldest first.
@@ -58,8 +58,10 @@ class Features(nn.Module):
             pairs = zip(self._categorical, self.categories, strict=True)
             parts += [one_hot(_rows(raw[leaf.name])) for leaf, one_hot in pairs]
         parts += [_rows(raw[leaf.name]).float() for leaf in self._binary]
-        if "action" in raw:
-            parts.append(self.past_actions(raw["action"]).clamp(-1, 1))
+        if "action" in raw and self._floats:
+            parts.append(raw["action"][..., : self._floats].clamp(-1, 1))
+        if self.past_choices:
+            parts.append(self.past_choices(raw["action"][..., self._floats :]))
         observation = {
             leaf.name: _image(leaf, raw[leaf.name], keeps_bytes) for leaf in self._images
         }
@@ -94,4 +96,4 @@ def _image(leaf: Leaf, frames: Tensor, keeps_bytes: bool) -> Tensor:
 
 
 def scaled(image: Tensor, brightest: float) -> Tensor:
-    return image.float() / brightest - 0.5
+    return (image / brightest).float().sub_(0.5)

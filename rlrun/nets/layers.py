@@ -3,16 +3,30 @@
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 Module = TypeVar("Module", bound=nn.Module)
+Activation = Callable[[], nn.Module]
+ACTIVATIONS: dict[str, Activation] = {
+    kind.__name__.lower(): kind for kind in (nn.ReLU, nn.Tanh, nn.ELU, nn.SiLU, nn.GELU)
+}
+
+
+class Design(Protocol):
+    """The settings that all of an algorithm's networks share."""
+
+    @property
+    def activation(self) -> str: ...
+
+    @property
+    def residual(self) -> bool: ...
 
 
 def mlp(
-    inputs: int, hidden: Sequence[int], outputs: int, activation: Callable[[], nn.Module] = nn.ReLU
+    inputs: int, hidden: Sequence[int], outputs: int, activation: Activation = nn.ReLU
 ) -> nn.Sequential:
     widths = [inputs, *hidden]
     layers = [(nn.Linear(a, b), activation()) for a, b in itertools.pairwise(widths)]
@@ -20,38 +34,39 @@ def mlp(
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, width: int, inner: int) -> None:
+    def __init__(self, width: int, inner: int, activation: Activation) -> None:
         super().__init__()
-        self.branch = nn.Sequential(nn.LayerNorm(width), *mlp(width, [inner], width))
+        self.branch = nn.Sequential(nn.LayerNorm(width), *mlp(width, [inner], width, activation))
 
     def forward(self, values: Tensor) -> Tensor:
         return values + self.branch(values)
 
 
-def residual_mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
+def residual_mlp(
+    inputs: int, hidden: Sequence[int], outputs: int, activation: Activation
+) -> nn.Sequential:
     """A block for each inner width in `hidden`, around a stream a quarter as wide as the first.
 
     After SimBa (Lee et al., 2024): pre-layer-norm residual blocks and a final layer norm.
     """
     width = max(1, hidden[0] // 4)
-    blocks = [ResidualBlock(width, inner) for inner in hidden]
+    blocks = [ResidualBlock(width, inner, activation) for inner in hidden]
     return nn.Sequential(
         nn.Linear(inputs, width), *blocks, nn.LayerNorm(width), nn.Linear(width, outputs)
     )
 
 
-def feed_forward(inputs: int, hidden: Sequence[int], outputs: int, residual: bool) -> nn.Sequential:
-    return (residual_mlp if residual and hidden else mlp)(inputs, hidden, outputs)
+def feed_forward(inputs: int, hidden: Sequence[int], outputs: int, design: Design) -> nn.Sequential:
+    build = residual_mlp if design.residual and hidden else mlp
+    return build(inputs, hidden, outputs, ACTIVATIONS[design.activation])
 
 
 class Critics(nn.Module):
     """Independent action-value networks, whose values are stacked as [count, batch]."""
 
-    def __init__(self, count: int, inputs: int, hidden: Sequence[int], residual: bool) -> None:
+    def __init__(self, count: int, inputs: int, hidden: Sequence[int], design: Design) -> None:
         super().__init__()
-        self.members = nn.ModuleList(
-            feed_forward(inputs, hidden, 1, residual) for _ in range(count)
-        )
+        self.members = nn.ModuleList(feed_forward(inputs, hidden, 1, design) for _ in range(count))
 
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         inputs = torch.cat([features, action], dim=-1)

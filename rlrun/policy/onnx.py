@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.core.actions import ActionSpec
 from rlrun.core.errors import InputError, RunError
 from rlrun.core.spec import Arrays, Leaf
 from rlrun.core.storage import replacing
@@ -29,12 +30,11 @@ class _Deployed(nn.Module):
     def __init__(self, network: PolicyNetwork, remembers: bool) -> None:
         super().__init__()
         self.network, self.action, self.remembers = network, network.spec.action, remembers
-        self.centre, self.half_range, self.low, self.high = map(torch.tensor, self.action.scaling)
+        self.scalings = [[*map(torch.tensor, piece.scaling)] for piece in self.action.pieces]
         self.depths = {k: depth for k, depth in network.spec.depths.items() if k != "action"}
         self.past_size = network.spec.prev_actions * self.action.size
-        self.offset = (
-            0 if self.action.continuous else 1
-        )  # So that a carry of zeros means no action.
+        # So that a carry of zeros means no action.
+        self.offset = -torch.tensor(self.action.blank, dtype=torch.float32)
 
     def forward(self, inputs: list[Tensor]) -> Any:
         pairs = zip(self.depths.items(), inputs, strict=False)
@@ -48,13 +48,16 @@ class _Deployed(nn.Module):
         if self.past_size:
             latest = [past[:, self.action.size :], actions.float() + self.offset]
             carry = torch.cat([carry, *latest] if size else latest, dim=1)
-        if self.action.continuous:
-            values = (self.centre + self.half_range * actions).maximum(self.low).minimum(self.high)
-            values = values if self.action.dtype.startswith("float") else values.round()
-        else:
-            values = actions + self.low
-        values = values.to(getattr(torch, self.action.dtype)).reshape(-1, *self.action.shape)
-        return (values, carry) if self.remembers else values
+        outputs = []
+        for (piece, own), scaling in zip(self.action.split(actions), self.scalings, strict=True):
+            centre, half_range, low, high = scaling
+            if piece.continuous:
+                values = (centre + half_range * own).maximum(low).minimum(high)
+                values = values if piece.dtype.startswith("float") else values.round()
+            else:
+                values = own + low
+            outputs.append(values.to(getattr(torch, piece.dtype)).reshape(-1, *piece.shape))
+        return (*outputs, carry) if self.remembers else tuple(outputs)
 
 
 def export(policy: Policy, path: Path) -> list[str]:
@@ -73,7 +76,7 @@ def export(policy: Policy, path: Path) -> list[str]:
     deployed = _Deployed(policy.network, remembers).eval()
     blank = np.zeros((_CHECKED_OBSERVATIONS, carry.shape[1] + deployed.past_size), "float32")
     memory = {"carry": blank} if remembers else {}
-    inputs = steps[0] | memory
+    inputs, pieces = steps[0] | memory, policy.spec.action.pieces
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
@@ -81,7 +84,7 @@ def export(policy: Policy, path: Path) -> list[str]:
                 deployed,
                 ([torch.from_numpy(values[:2]) for values in inputs.values()],),
                 input_names=list(inputs),
-                output_names=["action", "next_carry"][: 1 + remembers],
+                output_names=[piece.name for piece in pieces] + ["next_carry"] * remembers,
                 dynamic_shapes=([{0: "batch"}] * len(inputs),),
             )
     finally:
@@ -91,29 +94,31 @@ def export(policy: Policy, path: Path) -> list[str]:
         program.save(scratch, external_data=False)
         session, exported = onnxruntime.InferenceSession(scratch), []
         for observations in steps:
-            actions, *carried = session.run(None, observations | memory)
-            memory = dict(zip(memory, carried, strict=True))
-            exported.append(actions)
-        _compare(policy, expected, np.stack(exported, axis=1))
+            outputs = session.run(None, observations | memory)
+            memory = dict(zip(memory, outputs[len(pieces) :], strict=True))
+            exported.append(outputs)
+        for place, piece in enumerate(pieces):
+            ours = np.stack([columns[piece.name] for columns in expected], axis=1)
+            _compare(piece, ours, np.stack([outputs[place] for outputs in exported], axis=1))
     ports = {"in ": session.get_inputs(), "out": session.get_outputs()}
     return [f"{side} {p.name}: {p.type} {p.shape}" for side in ports for p in ports[side]]
 
 
-def _play(policy: Policy, steps: list[Arrays]) -> tuple[np.ndarray, np.ndarray]:
-    """The policy's own actions [batch, steps, ...], and the carry that they leave."""
+def _play(policy: Policy, steps: list[Arrays]) -> tuple[list[Arrays], np.ndarray]:
+    """The policy's own actions at each step, and the carry that they leave."""
     action, player, taken = policy.spec.action, Player(policy.network, _CHECKED_OBSERVATIONS), []
     past = player.seen.get("action", np.zeros((_CHECKED_OBSERVATIONS, 1, action.size)))
     past[...] = action.blank
     for observations in steps:
         for name, values in observations.items():
             player.seen[name][...] = values.reshape(player.seen[name].shape)
-        taken.append(action.to_array(actions := player.act(None)))
+        taken.append(action.to_columns(actions := player.act(None)))
         past[...] = np.concatenate([past[:, 1:], actions[:, None]], axis=1)
-    return np.stack(taken, axis=1), player.carry
+    return taken, player.carry
 
 
-def _compare(policy: Policy, expected: np.ndarray, exported: np.ndarray) -> None:
-    action, shape = policy.spec.action, (*expected.shape[:2], -1)
+def _compare(action: ActionSpec, expected: np.ndarray, exported: np.ndarray) -> None:
+    shape = (*expected.shape[:2], -1)
     close = np.isclose(
         exported.reshape(shape), expected.reshape(shape), rtol=1e-6, atol=1e-3 * action.scaling[1]
     )

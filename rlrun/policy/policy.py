@@ -7,13 +7,15 @@ import numpy as np
 
 from rlrun import algos
 from rlrun.config.fields import Role, select
+from rlrun.config.recipes import with_objects
 from rlrun.config.schema import Config
 from rlrun.core import storage, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
-from rlrun.core.spec import MASK, PIXELS, Arrays, Spec
-from rlrun.core.trees import Tree, merge, nest, to_tree
+from rlrun.core.spec import Arrays, Spec
+from rlrun.core.trees import Tree, nest, to_tree
 from rlrun.envs.batch import Rows
+from rlrun.policy.inputs import read_batch, read_one
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
 
@@ -26,7 +28,7 @@ class Policy:
     def __init__(self, config: Config, network: PolicyNetwork, step: int = 0) -> None:
         self.config, self.network, self.spec, self.step = config, network, network.spec, step
         self._player = Player(network, 1)
-        self._leaves = [leaf for leaf in self.spec.leaves if leaf.kind != "recorded"]
+        self._batch: tuple[Player, np.ndarray] | None = None  # With its last actions.
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -44,25 +46,47 @@ class Policy:
         `mask` is the action mask, unless the observation holds it.
         `pixels` is the frame, if trained with obs.pixels=both.
         """
-        columns, spec = {"action": self._action}, self.spec
-        if mask is not None and not spec.mask:
-            raise InputError("This policy was trained without an action mask.")
-        try:
-            if mask is None and spec.mask and spec.mask.path:
-                mask = spec.mask.find(observation)
-            beside = {MASK: spec.mask and spec.action.read_mask(mask), PIXELS: pixels}
-            for leaf in self._leaves:
-                columns[leaf.name] = leaf.read(observation, beside)[None]
-                if misfit := leaf.first_misfit(columns[leaf.name]):
-                    raise ValueError(f"{leaf.name} is not finite" if leaf.is_float else misfit[1])
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            wanted = ", ".join(f"{leaf.name} {leaf.shape}" for leaf in self.spec.leaves)
-            raise InputError(
-                f"This policy takes {wanted}. The input does not fit: {error}."
-            ) from None
+        columns = read_one(self.spec, observation, mask, pixels) | {"action": self._action}
         self._player.see(Rows(_ONLY, columns, self._opens, 0.0))
         self._opens, self._action = False, self._player.act(self._rng if sample else None)
-        return spec.action.decode(self._action)[0]
+        return self.spec.action.decode(self._action)[0]
+
+    def act_batch(
+        self,
+        observations: Any,
+        masks: Any = None,
+        *,
+        pixels: Any = None,
+        sample: bool = False,
+        starts: Any = None,
+    ) -> Any:
+        """Stacked actions, for a list of observations or for stacked ones.
+
+        A policy that remembers takes each row for an episode that goes on from the call before.
+        It needs `starts`: a flag for each row, or for all, that says where one begins instead.
+        """
+        spec, columns = self.spec, read_batch(self.spec, observations, masks, pixels)
+        count = len(next(iter(columns.values())))
+        if starts is None and (
+            self.config.algo.has_memory or max(spec.depths.values()) > 1 or spec.prev_actions
+        ):
+            raise InputError("This policy remembers, so pass starts=: which rows begin an episode.")
+        if np.shape(opens := np.asarray(True if starts is None else starts, bool)) not in (
+            (),
+            (count,),
+        ):
+            raise InputError(f"starts should be one flag, or {count}.")
+        if not self._batch or len(self._batch[1]) != count:
+            if not opens.all():
+                raise InputError("Every row must start an episode, in a batch of a new size.")
+            self._batch = Player(self.network, count), np.tile(spec.action.blank, (count, 1))
+        (player, previous), opens = self._batch, np.broadcast_to(opens, count)
+        previous[opens] = spec.action.blank
+        rows = Rows(np.arange(count), columns | {"action": previous}, False, 0.0)
+        player.see(rows.select(~opens, 0))
+        player.see(rows.select(opens, 0)._replace(opens=True))
+        previous[...] = player.act(self._rng if sample else None)
+        return spec.action.to_array(previous)
 
 
 def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> bytes:
@@ -75,7 +99,7 @@ def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> byt
 def read_policy(path: Path, code: Tree | None = None) -> Policy:
     """`code` has the objects that were given for its settings."""
     weights, header = storage.read(path, "policy")
-    settings = merge(header["config"], code or {})
+    settings = with_objects(header["config"], code or {})
     usercode.announce(settings["algo"]["name"], settings["algo"]["encoder"])
     config = algos.to_config(settings)
     network = PolicyNetwork(config, Spec.from_tree(header["spec"]))

@@ -207,9 +207,14 @@ class Replay:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "Replay":
-        """A saved replay, in shared memory again. `options` override those it was created with."""
-        arrays, header = storage.read(Path(path), "replay")
-        chunk = Chunk.from_arrays(arrays, header)
+        """A saved replay, or a run's, in shared memory. `options` override those that it had."""
+        if Path(path).is_dir():
+            from rlrun.store.experience import as_saved_replay
+
+            chunk, header = as_saved_replay(Path(path))
+        else:
+            arrays, header = storage.read(Path(path), "replay")
+            chunk = Chunk.from_arrays(arrays, header)
         saved = {k: v for k, v in header["options"].items() if k not in ("beta", "load")}
         replay = cls(**saved | options)
         fields = {name: field for name, field in chunk.fields.items() if name not in BOOKKEEPING}

@@ -1,5 +1,6 @@
 """Learning curves: finding runs, grouping them, and summing up each group over its seeds."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,16 +13,13 @@ from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schema import Config
 from rlrun.core.errors import InputError, suggest
-from rlrun.core.trees import Tree, differences, flatten
-from rlrun.store.folder import CONFIG, METRICS, RunFolder, short_name
+from rlrun.core.trees import flatten
+from rlrun.reporting.labels import label, title
+from rlrun.store.folder import CONFIG, METRICS, RunFolder
 from rlrun.store.metrics import read_metrics
 
 _TASK = named(Config, Role.TASK)
 _INCIDENTAL = [key for key in named(Config, Role.INCIDENTAL) if key not in _TASK]
-# What is played, and what the agent sees of it.
-_CONDITIONS = [
-    key for key in named(Config, Role.TASK | Role.PLAYING) if not is_among(key, ["algo"])
-]
 _POINTS = 100
 _RESAMPLES = 2000
 
@@ -94,22 +92,23 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
         members[identity].append(_binned(np.array(points, "float64").T))
     if not members:
         raise InputError(f"No run has logged {y} yet. {suggest(y, logged)}")
-    labels = {identity: _label(own, settings.values()) for identity, own in settings.items()}
-    groups = [Group(settings[key]["env"], labels[key], curves) for key, curves in members.items()]
+    labels, titles = (
+        label(list(settings.values())),
+        title({own["env"] for own in settings.values()}),
+    )
+    groups = [
+        Group(titles[own["env"]], text, members[identity])
+        for (identity, own), text in zip(settings.items(), labels, strict=True)
+    ]
     return sorted(groups, key=lambda group: (group.env, group.label)), empty
 
 
-def _label(own: Tree, everyone: Iterable[Tree]) -> str:
-    """The algorithm, what differs among its runs on this environment, and unequal conditions."""
-    differing = {
-        key: own.get(key)
-        for other in everyone
-        if other["env"] == own["env"]
-        for key in differences(own, other)
-        if other["algo.name"] == own["algo.name"] or is_among(key, _CONDITIONS)
-    }
-    settings = (f"{key}={value}" for key, value in sorted(differing.items()))
-    return " ".join([short_name(own["algo.name"]), *settings])
+def highest(groups: list[Group], count: int | None) -> list[Group]:
+    """So many for each environment, by their final values, the highest first."""
+    if count is None:
+        return groups
+    ranked = sorted(groups, key=lambda group: (group.env, -group.final().centre))
+    return [g for _, own in itertools.groupby(ranked, lambda g: g.env) for g in list(own)[:count]]
 
 
 def _binned(points: np.ndarray) -> np.ndarray:
@@ -118,43 +117,3 @@ def _binned(points: np.ndarray) -> np.ndarray:
         return points
     bins = np.array_split(points, min(_POINTS, points.shape[1]), axis=1)
     return np.array([(part[0, -1], part[1].mean()) for part in bins]).T
-
-
-def draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
-    """A panel for each environment."""
-    import matplotlib
-
-    with matplotlib.rc_context({"text.parse_math": False}):  # Names are text, dollars and all.
-        _draw(groups, x_label, y_label, path)
-
-
-def _draw(groups: list[Group], x_label: str, y_label: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    envs = list(dict.fromkeys(group.env for group in groups))
-    labels = list(dict.fromkeys(group.label for group in groups))
-    columns = min(len(envs), 3)
-    rows = -(-len(envs) // columns)
-    figure = Figure(figsize=(max(6.4, 4.6 * columns), 3.8 * rows), dpi=110, layout="constrained")
-    for place, env in enumerate(envs, 1):
-        axes = figure.add_subplot(
-            rows, columns, place, title=short_name(env), xlabel=x_label, ylabel=y_label
-        )
-        for group in (group for group in groups if group.env == env):
-            xs, band = group.band()
-            colour = f"C{labels.index(group.label)}"
-            label = f"{group.label} (n={len(group.curves)})"
-            axes.plot(xs, band.centre, color=colour, label=label, marker="o" if len(xs) < 3 else "")
-            axes.fill_between(xs, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-        # Given outright, since it would leave out a label that begins with an underscore.
-        axes.legend(
-            axes.lines,
-            [str(line.get_label()) for line in axes.lines],
-            frameon=False,
-            fontsize="small",
-        )
-    figure.savefig(path)

@@ -1,10 +1,12 @@
 """GIFs and MP4s, streamed frame by frame so that their length costs no memory."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from rlrun.core.storage import replacing
 
@@ -18,6 +20,18 @@ FORMATS = {
     ".gif": ("gif", ["-vf", _PALETTE, "-loop", "0"]),
     ".mp4": ("libx264", ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]),
 }
+
+
+def captioned(picture: np.ndarray, text: str) -> np.ndarray:
+    """With a strip below it, so that the text hides nothing."""
+    width = picture.shape[1]
+    size = max(8, width // 24)
+    strip = Image.new("RGB", (width, 2 * size))
+    ImageDraw.Draw(strip).text((size // 2, size), text, "white", _font(size), anchor="lm")
+    return np.concatenate([picture, np.asarray(strip)])
+
+
+_font = functools.cache(ImageFont.load_default)
 
 
 def write_video(frames: Iterator[np.ndarray], fps: float, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,12 +15,22 @@ LONGEST_RECORD = 100_000
 _COLUMNS = ("heads", "episodes", "lengths", "digests", "carry")
 
 
+class Order(NamedTuple):
+    """A callback's `call_envs`."""
+
+    round: int  # Whose episodes are the first to follow it.
+    method: str
+    arguments: Any  # Positional and named, frozen.
+
+
 class Witness(NamedTuple):
     """Of one environment's record, or of a batched simulator's."""
 
     lasting: list[Any]  # What outlives episodes, as it was where the record begins.
     summary: dict[str, float]  # The return, length and `info` that it leads to.
     has_ended: bool  # The episode ends with the record, and the next has begun.
+    obeyed: int = 0  # How many of the callbacks' orders it had been given where the record begins.
+    order_ages: Sequence[int] = ()  # A vector's: how far into the record it was given each since.
 
 
 @dataclass(frozen=True)

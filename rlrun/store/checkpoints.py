@@ -17,13 +17,14 @@ import numpy as np
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
 from rlrun.core import storage
-from rlrun.core.errors import DamagedFileError
+from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import Tree, to_tree
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
 from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
+from rlrun.store.hook_state import HookState
 from rlrun.store.metrics import Row
 
 STATE = "state.safetensors"
@@ -47,6 +48,7 @@ class Progress:
     score: float | None = None
     best_score: float | None = None
     solved: bool = False  # An evaluation reached `eval.stop_at`.
+    stopped: bool = False  # By a callback.
     exact: bool = True
     restarts: int = 0
     loaded_steps: int = 0  # From `replay.load`.
@@ -80,6 +82,7 @@ class Checkpoint:
     pending: PendingEvaluation | None = None
     made_with: Tree = field(default_factory=dict)  # See provenance.py. Empty before version 3.
     changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values, by `resume`.
+    hooks: HookState = field(default_factory=HookState)
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
@@ -178,7 +181,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
     header |= {"actors": len(checkpoint.actors), "made_with": checkpoint.made_with}
-    header |= {"changes": checkpoint.changes}
+    header |= {"changes": checkpoint.changes, "hooks": checkpoint.hooks}
     if pending := checkpoint.pending:
         arrays |= storage.with_prefix("pending", pending.weights)
         header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
@@ -209,6 +212,7 @@ def load(path: Path) -> Checkpoint:
         pending=pending and PendingEvaluation(storage.under_prefix("pending", arrays), **pending),
         made_with=header.get("made_with", {}),
         changes=header.get("changes", []),
+        hooks=HookState.from_tree(header.get("hooks", {})),
         path=path,
         chunks=header["chunks"],
     )
@@ -231,6 +235,15 @@ def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
             " ".join([*problems, f"{folder.path} has no whole checkpoint.{way_on}"])
         )
     return None, []
+
+
+def newest_of(path: Path) -> Checkpoint:
+    """Of a run, or the checkpoint that the path names."""
+    folder, named = RunFolder.find(path)
+    checkpoint = load(named) if named else load_newest(folder)[0]
+    if checkpoint is None:
+        raise InputError(f"{path} has no checkpoint yet.")
+    return checkpoint
 
 
 def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:

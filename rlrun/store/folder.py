@@ -175,7 +175,7 @@ def short_name(reference: str) -> str:
 
 
 def policy_file(run: PathLike, which: str | None = None) -> Path:
-    """The policy of a run, a checkpoint or a file. `which` is latest, best or a saved step."""
+    """The policy of a run, a checkpoint or a file. `which` is latest, best, a step or a name."""
     path = Path(run).expanduser()
     if not path.exists():
         raise InputError(f"There is no run, checkpoint or policy file at {run}.")
@@ -185,8 +185,11 @@ def policy_file(run: PathLike, which: str | None = None) -> Path:
         return path
     names = {None: POLICY, "latest": POLICY, "best": BEST}
     file = path / names.get(which, f"{CHECKPOINTS}/{which}/{POLICY}")
+    file = file if file.is_file() or which in names else path / f"{which}.safetensors"
     if not file.is_file():
-        held = [name for name in ("latest", "best") if (path / names[name]).is_file()]
+        held = sorted(
+            "latest" if p.name == POLICY else p.stem for p in path.glob("[!.]*.safetensors")
+        )
         held += sorted((p.name for p in path.glob(f"{CHECKPOINTS}/*") if p.name.isdigit()), key=int)
         advice = f"Choose policy= from {', '.join(held)}." if held else "It is not a run folder."
         raise InputError(f"{run} holds no {which or 'saved'} policy. {advice}")

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rlrun.compile.library import compiler_version
-from rlrun.config.fields import Role, select
+from rlrun.config.recipes import code_in
 from rlrun.config.schema import Config
 from rlrun.core import machine, usercode
 from rlrun.core.fingerprint import fingerprint
@@ -23,13 +23,16 @@ _PACKAGES = (
 
 def describe(config: Config) -> Tree:
     """After the environment has been tried, which imports its code."""
-    code = {key: name for key, name in select(config, Role.CODE).items() if name}
+    code = code_in(config)
     sources = {}
     for key, name in code.items():
         if parts := usercode.split(name):
             sources[f"file of {key}"] = _hash(parts[0])
         elif isinstance(name, usercode.Reference) and ":" not in name:
-            sources[f"definition of {key}"] = fingerprint(name.target)
+            has_state = isinstance(name, usercode.Instance)
+            sources[f"definition of {key}"] = fingerprint(
+                type(name.target) if has_state else name.target
+            )
     named = {parts[0] for name in code.values() if (parts := usercode.split(name))}
     script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
     for file, relative in usercode.files_of(code.values(), config.env_folder).items():

@@ -48,18 +48,20 @@ class ActorSlot:
 
     def _spawn(self) -> Handle[Any]:
         run, spawn = self._run, self._run.supervisor.spawn
-        place, own = (run.actor_backend, f"Actor {self._index}"), (self._index, self._state)
+        backend, name = run.actor_backend, f"Actor {self._index}"
+        own = (self._index, self._state, run.state.hooks.orders_of(0, self._round))
         if self._is_remote:
-            return spawn(*place, RemoteActor, CodeBundle.pack(run.task), run.schedule, *own)
-        return spawn(*place, Actor, run.exchange, run.task, run.schedule, *own)
+            return spawn(backend, name, RemoteActor, CodeBundle.pack(run.task), run.schedule, *own)
+        return spawn(backend, name, Actor, run.exchange, run.task, run.schedule, *own)
 
     def _start_round(self) -> Future[Report]:
         # The warm-up does not wait for the compiler.
-        compiled = bool(self._run.is_compiled) and not self._run.schedule.is_warmup(self._round)
+        compiled = self._run.is_compiled and not self._run.schedule.is_warmup(self._round)
+        orders = self._run.state.hooks.orders_of(self._round, self._round + 1)
         if self._is_remote:
             weights = self._run.exchange.weights(self._run.schedule.version(self._round))
-            return self._worker.submit(RemoteActor.step, self._round, weights, compiled)
-        return self._worker.submit(Actor.step, self._round, compiled)
+            return self._worker.submit(RemoteActor.step, self._round, weights, compiled, orders)
+        return self._worker.submit(Actor.step, self._round, compiled, orders)
 
     def _receive(self, call: Future[Report]) -> None:
         self._call = None

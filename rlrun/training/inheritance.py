@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from rlrun.config.fields import Role, keys, select
-from rlrun.config.schema import OffPolicyConfig
+from rlrun.config.fields import Role, select
 from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.spec import Arrays, Spec
@@ -17,17 +16,9 @@ from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
-from rlrun.store.checkpoints import Checkpoint
-from rlrun.store.folder import RunFolder, policy_file, short_name
+from rlrun.store.experience import in_environments_terms, rows_of_run
+from rlrun.store.folder import policy_file, short_name
 from rlrun.training.plan import Plan
-
-
-def _newest_checkpoint(path: Path) -> Checkpoint:
-    folder, named = RunFolder.find(path)
-    checkpoint = checkpoints.load(named) if named else checkpoints.load_newest(folder)[0]
-    if checkpoint is None:
-        raise InputError(f"{path} has no checkpoint yet.")
-    return checkpoint
 
 
 def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
@@ -35,7 +26,7 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     weights, header = storage.read(policy_file(source), "policy")
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
     is_same = short_name(header["config"]["algo"]["name"]) == short_name(plan.config.algo.name)
-    saved = _newest_checkpoint(Path(source)) if has_state and is_same else None
+    saved = checkpoints.newest_of(Path(source)) if has_state and is_same else None
     if saved and saved.progress.step != header["step"]:  # The run is live, or was killed.
         if saved.progress.step:
             weights, header = storage.decode(saved.policy, Path(source), "policy")
@@ -45,6 +36,11 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     theirs, ours = header["config"]["algo"], to_tree(select(plan.config.algo, Role.SHAPING))
     differing = {key: theirs[key] for key in ours if theirs.get(key, ours[key]) != ours[key]}
     settings = "".join(f" algo.{k}={json.dumps(v).replace(' ', '')}" for k, v in differing.items())
+
+    if "activation" in differing:  # No shape would show it.
+        raise InputError(
+            f"init_from={source} was trained with algo.activation={theirs['activation']}."
+        )
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Adam's moments start afresh, and so do single numbers, such as exploration rates.
@@ -76,25 +72,19 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
 def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:
     """The rows of a saved replay or of a run, with actions as this run's algorithm writes them."""
     if path.is_dir():
-        checkpoint = _newest_checkpoint(path)
-        settings = RunFolder.find(path)[0].read_settings()["algo"]
-        # By its keys, so that the run's own code need not be at hand.
-        if not checkpoint.chunks or not settings.keys() >= keys(OffPolicyConfig).keys():
-            raise InputError(
-                f"{path} holds no experience, being new or on-policy. "
-                "`rlrun eval RUN save=FILE` records some."
-            )
-        chunk, theirs = Chunk.join(checkpoint.read_rows()), checkpoint.spec.action
+        chunk, checkpoint = rows_of_run(path)
+        if not (is_encoded := checkpoint.spec.action == spec.action):
+            chunk = in_environments_terms(chunk, checkpoint.spec)
     else:
-        chunk, theirs = Chunk.from_arrays(*storage.read(path, "replay")), None
-    fields = {name: spec.fields[name] for name in ("action", "reward")}
-    for name, ((size,), _) in fields.items():
+        chunk, is_encoded = Chunk.from_arrays(*storage.read(path, "replay")), False
+    sizes = {} if is_encoded else {piece.name: piece.size for piece in spec.action.pieces}
+    for name, size in (sizes | {"reward": spec.reward_size}).items():
         if name not in chunk.fields or math.prod(chunk.fields[name].shape) != size:
             raise InputError(f"The {name}s in {path} should have {size} values each.")
+    fields = {name: spec.fields[name] for name in ("action", "reward")}
     for rows in chunk.rows:
-        if theirs != spec.action:
-            taken = np.array(theirs.decode(rows["action"])) if theirs else rows["action"]
-            rows["action"] = spec.action.encode(taken)
+        if not is_encoded:
+            rows["action"] = spec.action.from_columns(rows)
         rows["reward"] = rows["reward"].reshape(len(rows["t"]), spec.reward_size).astype("float32")
         floats = (values for values in rows.values() if values.dtype.kind == "f")
         if not all(np.isfinite(values).all() for values in floats):

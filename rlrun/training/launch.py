@@ -11,25 +11,29 @@ from rlrun import algos
 from rlrun.backends import ray_cluster
 from rlrun.backends.supervisor import Backend
 from rlrun.config.compare import check_resumable, check_same, check_unedited
-from rlrun.config.fields import Role, named, select
+from rlrun.config.recipes import code_in, objects_in, with_objects
 from rlrun.config.request import Composition
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
 from rlrun.core import machine, storage, usercode
 from rlrun.core.errors import InputError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
-from rlrun.core.trees import Tree, differences, flatten, merge, nest
+from rlrun.core.trees import Tree, differences, merge
 from rlrun.reporting.console import Console
+from rlrun.reporting.sinks import SINKS
 from rlrun.store import checkpoints, provenance
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
 from rlrun.training.advice import account_for_time
-from rlrun.training.callbacks.checkpointing import Checkpointing
-from rlrun.training.callbacks.compilation import Compilation
-from rlrun.training.callbacks.evaluation import Evaluation
-from rlrun.training.callbacks.recording import Recording
-from rlrun.training.callbacks.trackers import ProgressLine, TensorBoard
+from rlrun.training.duties.checkpointing import Checkpointing
+from rlrun.training.duties.compilation import Compilation
+from rlrun.training.duties.evaluation import Evaluation
+from rlrun.training.duties.hooks import Hooks
+from rlrun.training.duties.progress import ProgressLine
+from rlrun.training.duties.recording import Recording
+from rlrun.training.duties.tensorboard import TensorBoard
+from rlrun.training.duties.tracking import Tracking
 from rlrun.training.loop import Loop
 from rlrun.training.plan import Plan, make_plan
 from rlrun.training.retuning import retune
@@ -60,7 +64,7 @@ def train(composition: Composition, admit: Callable[[Config], None] = lambda _: 
         admit(plan.config)
         if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
             with folder.locked():
-                stored = _read_config(folder, _objects(plan.config))
+                stored = _read_config(folder, objects_in(plan.config))
                 check_same(stored, plan.config, composition.config)
                 return _carry_on(folder, None, stored, stored)
         state, exchange = start_fresh(plan)
@@ -74,30 +78,23 @@ def train(composition: Composition, admit: Callable[[Config], None] = lambda _: 
 
 
 @machine.one_thread()
-def resume(run: PathLike, changes: Tree) -> Run:
+def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
+    """`given` are the objects that it was trained with, by their dotted keys."""
     folder, checkpoint = RunFolder.find(run)
     changes = dict(changes)
     with folder.locked():
         salvages = changes.pop("salvage", False)
         if not isinstance(salvages, bool):
             raise InputError(f"salvage={salvages} is not valid: it should be true or false.")
-        settings = merge(folder.read_settings(), changes)
-        usercode.announce(*map(flatten(settings).get, named(Config, Role.CODE)))
+        settings = merge(with_objects(folder.read_settings(), given or {}), changes)
+        usercode.announce(*code_in(settings).values())
         wanted = algos.to_config(settings)
-        stored = _read_config(folder, _objects(wanted))
+        stored = _read_config(folder, objects_in(wanted))
         return _carry_on(folder, checkpoint, stored, wanted, salvages)
 
 
-def _objects(config: Config) -> Tree:
-    code = select(config, Role.CODE).items()
-    return {key: name for key, name in code if isinstance(name, usercode.Reference)}
-
-
 def _read_config(folder: RunFolder, objects: Tree) -> Config:
-    """With each of these objects whose name it has."""
-    stored = flatten(settings := folder.read_settings())
-    same = {key: name for key, name in objects.items() if stored.get(key) == name}
-    return algos.to_config(merge(settings, nest(same)))
+    return algos.to_config(with_objects(folder.read_settings(), objects))
 
 
 def _carry_on(
@@ -131,8 +128,10 @@ def _carry_on(
 
 def _is_finished(state: Checkpoint, config: Config) -> bool:
     progress = state.progress
-    is_scored = progress.evaluated_step == progress.step and not state.pending
-    return progress.solved or (progress.round >= Schedule.of(config).rounds and is_scored)
+    is_scored = progress.evaluated_step == progress.step or not config.eval.enabled
+    is_at_end = progress.stopped or progress.round >= Schedule.of(config).rounds
+    is_over = progress.solved or (is_at_end and is_scored and not state.pending)
+    return is_over and not state.hooks.owed
 
 
 def _conduct(
@@ -159,30 +158,42 @@ def _conduct(
             folder.record_launch()
         for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):
             console.say(line)
+        hooks = Hooks(plan.callbacks, plan.methods)
+        is_awaited = hooks.any_has("on_evaluation") or bool(
+            plan.callbacks and config.eval.has_target
+        )
+        trackers = [Tracking(name) for name in dict.fromkeys(config.trackers) if name in SINKS]
+        board = [TensorBoard()] * ("tensorboard" in config.trackers)
         # In this order, a checkpoint holds what the others did at its step.
-        callbacks = [ProgressLine(), TensorBoard(), Evaluation()]
-        callbacks += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
-        run = Loop(plan.task, folder, state, exchange, console, stop_request, callbacks)
+        duties = [ProgressLine(), *board, *trackers, hooks, Evaluation(is_awaited)]
+        duties += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
+        run = Loop(plan.task, folder, state, exchange, console, stop_request, duties)
+        is_whole = False
         try:
             if not _is_finished(state, config):
                 checkpoints.save(folder, state, exchange.rings, config)  # Fresh, or with changes.
                 storage.write_bytes(folder.path / POLICY, state.policy)
                 with _cluster(config) as actor_backend:
                     run.train(actor_backend)
-            for callback in callbacks:
-                callback.on_end(run)
+            # Callbacks find the last GIF, and TensorBoard gets what they log.
+            for duty in reversed(duties):
+                duty.on_end(run)
+            is_whole = True
         except Stopped as stopped:
             console.say(f"The run was {stopped}. {_way_on(folder)}")
             raise
         except (RunError, OSError) as error:
             console.log(text := str(error).replace(str(folder.path), str(folder.location)))
             raise RunError(f"{text}\nThe last checkpoint is whole. {_way_on(folder)}") from None
+        finally:
+            for tracker in trackers:
+                tracker.finish(is_whole)
         progress, path = run.progress, folder.location
         console.say(account_for_time(progress.spent, run.task))
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
         console.say(f"{done}{score}: {path}")
-        return Run(path, progress.step, progress.score, progress.best_score, nest(_objects(config)))
+        return Run(path, progress.step, progress.score, progress.best_score, objects_in(config))
 
 
 def _way_on(folder: RunFolder) -> str:

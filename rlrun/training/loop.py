@@ -1,9 +1,9 @@
-"""The one loop of rounds. It walks the schedule; workers do the work, and callbacks the rest."""
+"""The one loop of rounds. It walks the schedule; workers do the work, and duties the rest."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +26,7 @@ from rlrun.store.checkpoints import Checkpoint, Progress
 from rlrun.store.folder import POLICY, RunFolder
 from rlrun.store.metrics import MetricsFile, Row
 from rlrun.training.actors import ActorSlot
-from rlrun.training.callbacks import Callback
+from rlrun.training.duties import Duty
 from rlrun.training.meter import Meter
 from rlrun.training.restarts import Restarts
 from rlrun.training.start import refill, restore_versions
@@ -37,7 +37,7 @@ from rlrun.workers.learner import Learner
 _SECONDS_BETWEEN_ROWS = 1.0
 
 
-class _Interrupted(Exception):
+class Interrupted(Exception):
     """Unwinds to where the run can be saved, and then ends it with `reason`."""
 
     def __init__(self, reason: BaseException) -> None:
@@ -46,7 +46,7 @@ class _Interrupted(Exception):
 
 @dataclass
 class Loop:
-    """Takes a run from `state` to its end. Callbacks get it as their `run`."""
+    """Takes a run from `state` to its end. Duties get it as their `run`."""
 
     task: Task
     folder: RunFolder
@@ -54,7 +54,7 @@ class Loop:
     exchange: Exchange
     console: Console
     stop_request: StopRequest
-    callbacks: Sequence[Callback]
+    duties: Sequence[Duty]
 
     def __post_init__(self) -> None:
         config = self.config
@@ -63,7 +63,7 @@ class Loop:
         self.supervisor = Supervisor(config.actors.timeout)
         self.restarts = Restarts(config.max_restarts, self.console)
         self.meter = Meter(self.progress)
-        self.is_compiled: bool | None = False  # None until that is known, which actors wait for.
+        self.is_compiled = False
         self._earlier_restarts = self.progress.restarts
 
     @property
@@ -80,7 +80,8 @@ class Loop:
 
     @property
     def is_ending(self) -> bool:
-        return self.progress.solved or self.progress.round >= self.schedule.rounds
+        progress = self.progress
+        return progress.solved or progress.stopped or progress.round >= self.schedule.rounds
 
     def train(self, actor_backend: Backend | None) -> None:
         self.actor_backend = actor_backend or self.backend
@@ -112,8 +113,8 @@ class Loop:
             self.state.pending.later_rows.append(row)
         else:
             self._metrics.write(row)
-        for callback in self.callbacks:
-            callback.on_metrics(self, row)
+        for duty in self.duties:
+            duty.on_metrics(self, row)
 
     def lose_exactness(self, cause: str) -> None:
         self.progress.exact = False
@@ -181,14 +182,22 @@ class Loop:
         self.progress.metrics_bytes = self._metrics.sync()
         self.progress.restarts = self._earlier_restarts + self.restarts.count
 
+    @contextmanager
+    def amending(self) -> Iterator[None]:
+        """To `log` once the run has ended. Its last checkpoint then takes in what has changed."""
+        with closing(MetricsFile(self.folder.path, self.progress.metrics_bytes)) as self._metrics:
+            yield
+            self.progress.metrics_bytes = self._metrics.sync()
+        checkpoints.save(self.folder, self.state, self.exchange.rings, self.config)
+
     def _run_rounds(self, cleanup: ExitStack) -> None:
         try:
             started = time.monotonic()
             self._start(cleanup)
             activity = "start-up"  # Actors are built during their first round.
             while True:
-                for callback in self.callbacks:
-                    callback.on_round(self)
+                for duty in self.duties:
+                    duty.on_round(self)
                 if self.is_ending:
                     return
                 with self.meter.timing(activity):
@@ -197,10 +206,10 @@ class Loop:
                     self.supervisor.note_start(time.monotonic() - started)
                 self._take_turn(reports)
                 activity = "waiting"
-        except _Interrupted as interruption:
-            for callback in self.callbacks:
-                callback.on_interrupt(self, interruption.reason)
-            if not self.progress.solved:
+        except Interrupted as interruption:
+            for duty in self.duties:
+                duty.on_interrupt(self, interruption.reason)
+            if self.state.hooks.owed or not self.progress.solved:
                 raise interruption.reason from None
 
     def _start(self, cleanup: ExitStack) -> None:
@@ -219,9 +228,9 @@ class Loop:
             cleanup.callback(self.stop_actors)
             for index in range(self.config.actors.count):
                 self._actors.append(ActorSlot(self, index))
-            for callback in self.callbacks:
-                callback.on_start(self, cleanup)
-            for actor in self._actors:  # So that they close while the callbacks' workers do.
+            for duty in self.duties:
+                duty.on_start(self, cleanup)
+            for actor in self._actors:  # So that they close while the duties' workers do.
                 cleanup.callback(actor.dismiss)
 
     def _show_waiting_rows(self) -> None:
@@ -241,7 +250,7 @@ class Loop:
         reports = []
         for actor in self._actors:
             if isinstance(report := actor.reports.popleft(), RunError):
-                raise _Interrupted(report)
+                raise Interrupted(report)
             reports.append(report)
         return reports
 
@@ -263,17 +272,18 @@ class Loop:
                 self.console.say_once(notice)
             if report.loss:
                 self.lose_exactness(report.loss)
+        for duty in self.duties:
+            duty.on_episodes(self, [each for report in reports for each in report.episodes])
 
     def _wait_until(self, condition: Callable[[], bool], interruptible: bool = True) -> None:
         last_allowed = min(self.progress.round + self.config.actors.lag, self.schedule.rounds - 1)
-        if self.is_compiled is None:
-            last_allowed = min(last_allowed, self.schedule.warmup_rounds - 1)
+        last_allowed = int(min(last_allowed, *(duty.last_round(self) for duty in self.duties)))
         while True:
             if not (signal_number := self.stop_request.signal_number):
                 for actor in self._actors:
                     actor.advance(last_allowed)
             elif interruptible:
-                raise _Interrupted(Stopped(signal_number))
+                raise Interrupted(Stopped(signal_number))
             self._log_rates(_SECONDS_BETWEEN_ROWS)
             if condition():
                 return

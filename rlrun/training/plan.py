@@ -2,6 +2,7 @@
 
 import importlib.util
 import pickle
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from rlrun.algos.base import Algorithm
 from rlrun.compile.library import compiler
 from rlrun.config.compose import Algorithms, compose
 from rlrun.config.fields import Role, keys, select
+from rlrun.config.recipes import code_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
@@ -23,15 +25,17 @@ from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import flatten
 from rlrun.envs.probe import probe, probe_actions, with_registration
-from rlrun.envs.task import Task
+from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.store.folder import RunFolder, short_name
+from rlrun.training.callbacks import Callback, build_callbacks
 from rlrun.training.goals import check_hindsight
 from rlrun.training.limits import check_memory
 
 ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
+    family_of=algos.family_of,
     choose=lambda config: "sac" if probe_actions(config).continuous else "ppo",
 )
 _UPDATES_WORTH_COMPILING = 500
@@ -47,6 +51,8 @@ class Plan:
     row: Arrays  # A real one, as columns, for estimates of size.
     is_vector: bool
     notices: list[str]
+    callbacks: dict[str, Callback]
+    methods: dict[str, Any] | None  # The environment's.
 
     @property
     def config(self) -> Config:
@@ -70,14 +76,15 @@ def compose_run(request: Request) -> Composition:
 def make_plan(config: Config, known: Spec | None = None) -> Plan:
     """Try the environment, build the algorithm, and settle every `auto`. `probe` has `known`."""
     config = with_registration(config)
-    code = [name for name in select(config, Role.CODE).values() if name]
+    code = list(code_in(config).values())
     code += [f"{config.env_package}:"] if config.env_package else []
     folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
     config = replace(config, env_folder=next(folders, None))
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
-    spec, row, notices, copies = probe(config, known=known)
+    spec, row, notices, copies, methods = probe(config, known=known)
+    config = _with_evaluations_tried(config, spec)
     _check_copies(config, copies)
     check_memory(config, spec, bool(copies))
     if config.env_exclusive:
@@ -113,7 +120,29 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     is_users = any(usercode.is_code(name or "") for name in select(config.algo, Role.CODE).values())
     if is_users and (problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem):
         notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
-    return Plan(Task(config, spec), algorithm, row, bool(copies), notices)
+    return Plan(
+        Task(config, spec), algorithm, row, bool(copies), notices, build_callbacks(config), methods
+    )
+
+
+def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
+    settings = config.eval
+    if settings.has_target and not settings.enabled:
+        raise InputError("eval.stop_at and eval.stop_at_success need eval.enabled.")
+    if settings.env:
+        settings = replace(settings, env=with_registration(for_evaluation(config)).env)
+        config = replace(config, eval=settings)
+    for variant in [None] * bool(settings.env or settings.env_args) + [*settings.variants]:
+        key = "eval.env, with eval.env_args" if variant is None else f"eval.variants.{variant}"
+        if variant is not None and not re.fullmatch(r"[\w.-]+", variant):
+            raise InputError(f"{key} needs a name of letters, digits, dots and dashes.")
+        try:
+            found = probe(for_evaluation(config, variant), known=spec).spec
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from error
+        if differences := spec.differences(found):
+            raise InputError(f"{key} does not fit the training environment: {differences}.")
+    return config
 
 
 def _pays(config: Config) -> bool:
@@ -186,5 +215,8 @@ def _check_combinations(config: Config) -> None:
         raise InputError(f"A class or factory cannot be sent to the workers: {error}.") from None
     if config.runtime == "ray" and not importlib.util.find_spec("ray"):
         raise InputError("runtime=ray needs Ray. Install rlrun's ray extra.")
+    for tracker in {"wandb", "mlflow"}.intersection(config.trackers):
+        if not importlib.util.find_spec(tracker):
+            raise InputError(f"The tracker {tracker} is missing. Install rlrun's {tracker} extra.")
     if config.ray_address and config.runtime != "ray":
         raise InputError("ray_address needs runtime=ray.")

@@ -70,6 +70,7 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
     if Schedule.of(wanted).rounds < progress.round:
         raise InputError(f"steps={wanted.steps} is behind this run, which is at {progress.step}.")
     progress.solved &= not {"steps", "eval.stop_at", "eval.stop_at_success"} & changed.keys()
+    progress.stopped &= not {"steps", "callbacks"} & changed.keys()
     if "steps" in changed:
         notices.append(f"The run now ends at {wanted.steps:,} steps; its schedules stretch to fit.")
     if others := [key for key in changed if key not in ("steps", "run_dir")]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
-from rlrun.store.actor_state import LONGEST_RECORD, ActorState
+from rlrun.store.actor_state import LONGEST_RECORD, ActorState, Order
 from rlrun.workers.episodes import Episodes
 from rlrun.workers.exchange import Link
 
@@ -38,7 +39,10 @@ class Report(NamedTuple):
 
 
 class Actor:
-    """Plays `actors.envs` environments, a round at a time, from `state` on."""
+    """Plays `actors.envs` environments, a round at a time, from `state` on.
+
+    `orders` are those of the rounds before. Each later one comes with its round.
+    """
 
     def __init__(
         self,
@@ -48,6 +52,7 @@ class Actor:
         schedule: Schedule,
         index: int,
         state: ActorState,
+        orders: Sequence[Order] = (),
     ) -> None:
         self._link, self._schedule, self._index = link, schedule, index
         self._config, self._spec = config, spec = task.config, task.spec
@@ -59,7 +64,7 @@ class Actor:
             self._envs = open_batch(task, seeds, heartbeat, first_index=self._rings[0])
         except InputError as error:  # It could be built alone.
             raise InputError(f"{error} {SEVERAL}") from None
-        self._episodes = Episodes(task, self._envs, self._rings, state)
+        self._episodes = Episodes(task, self._envs, self._rings, state, orders)
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
         self._is_compiled = False
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
@@ -72,7 +77,7 @@ class Actor:
             self.close()
             raise
 
-    def step(self, round_: int, compiled: bool = False) -> Report:
+    def step(self, round_: int, compiled: bool = False, orders: Sequence[Order] = ()) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows."""
         if compiled and not self._is_compiled:
             self._compile()
@@ -80,6 +85,7 @@ class Actor:
         self._player.load(self._link.weights(self._schedule.version(round_)))
         taken: list[np.ndarray] = []
         try:
+            self._episodes.take(orders)
             inference = self._collect(round_, taken)
             notices = self._reset_if_due() if envs.is_vector else []
         except RunError as error:

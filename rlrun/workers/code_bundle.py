@@ -1,10 +1,10 @@
 """A task packed with the user's source files, for a machine that does not have them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlrun import algos
-from rlrun.config.fields import Role, select
+from rlrun.config.recipes import code_in
 from rlrun.core import usercode
 from rlrun.core.spec import Spec
 from rlrun.core.trees import Tree, merge, nest, to_tree
@@ -21,7 +21,7 @@ class CodeBundle:
     @classmethod
     def pack(cls, task: Task) -> "CodeBundle":
         """With the files that the settings name, and all that they imported from their folders."""
-        config, code = task.config, select(task.config, Role.CODE)
+        code = code_in(config := replace(task.config, callbacks=()))
         files = usercode.files_of(code.values(), config.env_folder)
         sources = {str(file): file.read_bytes() for file in files}
         # Only an object that no file supplies travels itself.

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
-from rlrun.reporting.video import HIGHEST_FPS, write_video
+from rlrun.reporting.video import HIGHEST_FPS, captioned, write_video
 
 
 class Scores(NamedTuple):
@@ -39,7 +39,21 @@ class Scores(NamedTuple):
         }
         if any("success" in episode for episode in self.episodes):
             summary["success_rate"] = float(np.mean([e.get("success", 0) for e in self.episodes]))
+        for name in dict.fromkeys(name for episode in self.episodes for name in episode):
+            if name not in (*summary, "return", "length", "duration", "success"):
+                values = [episode[name] for episode in self.episodes if name in episode]
+                summary[f"mean_{name}"] = float(np.mean(values))
         return summary
+
+
+class Film(NamedTuple):
+    width: int
+    caption: bool
+    seconds: float | None = None  # In all,
+    seconds_each: float | None = None  # and of an episode.
+
+
+Reel = tuple[int, Arrays]  # A step of training, and its weights.
 
 
 class Evaluator:
@@ -63,35 +77,48 @@ class Evaluator:
         self.rows: list[Rows] | None = None
 
     def evaluate(self, weights: Arrays, seed: int, sample: bool = False) -> Scores:
-        for _ in self._play(weights, seed, sample, self._envs.count):
-            pass
+        self._player.load(weights)
+        self._played, at_once = Scores([], 0, self._notices), self._envs.count
+        for first in range(0, self._episodes, at_once):
+            rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None
+            for _ in self._play_wave(range(first, min(first + at_once, self._episodes)), seed, rng):
+                pass
         return self._played
 
     def record(
-        self,
-        weights: Arrays,
-        path: Path,
-        width: int,
-        seconds: float | None,
-        seed: int,
-        sample: bool = False,
+        self, reels: Sequence[Reel], path: Path, film: Film, seed: int, sample: bool = False
     ) -> Scores:
         """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
-        config, simulator = self._task.config, self._envs.simulator
-        rate = (getattr(simulator, "metadata", {}).get("render_fps") or 30) / config.action_repeat
-        fps = min(rate, HIGHEST_FPS)
-        camera = Camera(simulator, width, view=config.obs.camera)
+        config, envs = self._task.config, self._envs
+        rate = getattr(envs.simulator, "metadata", {}).get("render_fps") or 30
+        fps = min(rate := rate / config.action_repeat, HIGHEST_FPS)
+        camera = Camera(envs.simulator, film.width, view=config.obs.camera)
         blanks: list[bool] = []
 
-        def frame() -> np.ndarray:
-            with self._heartbeat if blanks else self._heartbeat.starting():
-                picture = camera.frame()
-            blanks.append(is_blank(picture))
-            return picture
+        def frames(step: int, number: int) -> Iterator[np.ndarray]:
+            rng = generator(seed, Stream.EVALUATION, 2, number) if sample else None
+            for n, so_far in enumerate(self._play_wave(range(number, number + 1), seed, rng)):
+                if (n * fps) // rate > ((n - 1) * fps) // rate or (film.caption and 0 in so_far):
+                    with self._heartbeat if blanks else self._heartbeat.starting():
+                        picture = camera.frame()
+                    blanks.append(is_blank(picture))
+                    if film.caption:
+                        earned = (so_far.get(0) or envs.summary(0))["return"]
+                        which = f"   episode {number + 1}" * (self._episodes > 1)
+                        picture = captioned(picture, f"step {step:,}{which}   return {earned:,.1f}")
+                    yield picture
 
-        steps = enumerate(self._play(weights, seed, sample, 1))
-        frames = (frame() for n, _ in steps if (n * fps) // rate > ((n - 1) * fps) // rate)
-        write_video(itertools.islice(frames, seconds and math.ceil(seconds * fps)), fps, path)  # type: ignore[arg-type]
+        def all_frames() -> Iterator[np.ndarray]:
+            for step, weights in reels:
+                self._player.load(weights)
+                for number in range(self._episodes):
+                    yield from within(film.seconds_each, frames(step, number))
+
+        def within(seconds: float | None, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+            return itertools.islice(frames, math.ceil(seconds * fps)) if seconds else frames
+
+        self._played = Scores([], 0, self._notices)
+        write_video(within(film.seconds, all_frames()), fps, path)
         return self._played._replace(notices=("Every frame of the video is blank.",) * all(blanks))
 
     def close(self) -> None:
@@ -120,19 +147,13 @@ class Evaluator:
         self._notices = (f"Evaluation plays one episode at a time (eval.envs=1). {cause}",)
         return self._open(1, render, first_index)
 
-    def _play(self, weights: Arrays, seed: int, sample: bool, at_once: int) -> Iterator[None]:
-        """Yields at each state reached."""
-        self._player.load(weights)
-        self._played = Scores([], 0, self._notices)
-        for first in range(0, self._episodes, at_once):
-            rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None
-            numbers = range(first, min(first + at_once, self._episodes))
-            yield from self._play_wave(numbers, seed, rng)
-
     def _play_wave(
         self, numbers: range, seed: int, rng: np.random.Generator | None
-    ) -> Iterator[None]:
-        """Each copy's first episode counts, however long, and none that a vector goes on to."""
+    ) -> Iterator[dict[int, Episode]]:
+        """Each copy's first episode counts, however long, and none that a vector goes on to.
+
+        At each state reached, it yields the episodes that have ended, by copy.
+        """
         envs, ended = self._envs, dict[int, Episode]()
         envs.abandon()
         for lasting, state in zip(envs.lasting, self._initial, strict=True):
@@ -148,7 +169,7 @@ class Evaluator:
                 if copy in seeds:
                     ended.setdefault(copy, episode)
             envs.finished.clear()
-            yield
+            yield ended
             if len(ended) == len(seeds) or steps == self._task.config.eval.max_steps:
                 break
             for rows in pieces:

@@ -7,7 +7,7 @@ from rlrun.config.schedule import Schedule
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.spec import Arrays
 from rlrun.replay.rings import Window
-from rlrun.store.actor_state import ActorState
+from rlrun.store.actor_state import ActorState, Order
 from rlrun.workers.actor import Actor, Report
 from rlrun.workers.code_bundle import CodeBundle
 
@@ -20,14 +20,15 @@ class RemoteActor:
         schedule: Schedule,
         index: int,
         state: ActorState,
+        orders: list[Order],
     ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         task = bundle.unpack(Path(self._folder.name))
-        self._actor = Actor(heartbeat, self, task, schedule, index, state)
+        self._actor = Actor(heartbeat, self, task, schedule, index, state, orders)
 
-    def step(self, round_: int, weights: Arrays, compiled: bool) -> Report:
+    def step(self, round_: int, weights: Arrays, compiled: bool, orders: list[Order]) -> Report:
         self._weights = weights
-        return self._actor.step(round_, compiled)._replace(rows=self._rows)
+        return self._actor.step(round_, compiled, orders)._replace(rows=self._rows)
 
     def weights(self, version: int) -> Arrays:
         return self._weights

@@ -97,6 +97,7 @@ ELEMENTWISE = {
     "huber": lambda x, y: F.huber_loss(x, y, "none", 0.6),
 }
 WHOLE = {
+    "gelu": lambda x, y: F.gelu(3 * x) + x.sin() * y.cos(),
     "double": lambda x, y: (x.double().exp() * 1e-9 + 1).log().mul(1e9).float(),
     "whole": lambda x, y: ((9 * x).long() % 4) * (x > 0) - (3 * y).int() + (9 * y).long() % -3,
     "compared": lambda x, y: ((3 * x).long() < 0.5).float() + (3 * x).long() / 2,

@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+import hooks
 import numpy as np
 import pytest
 from helpers import (
@@ -12,7 +13,9 @@ from PIL import Image
 
 import rlrun
 from rlrun.cli import plot
+from rlrun.cli import plot as plot_command
 from rlrun.reporting.curves import estimate, group_runs
+from rlrun.reporting.labels import label, rounded, title
 
 
 def test_the_interquartile_mean_ignores_outliers():
@@ -65,3 +68,32 @@ def test_a_run_whose_rate_was_changed_is_no_seed_of_one_that_had_it_all_along():
     groups, _ = group_runs([changed.path, steady.path], "step", "eval/return")
     labels = ["sac algo.lr=0.0003, then 0.01 from 80", "sac algo.lr=0.01"]
     assert [group.label for group in groups] == labels
+
+
+def test_labels_and_titles_are_short_and_still_tell_runs_apart():
+    rates = [0.000312345, 0.00123456, 0.00123499]
+    runs = [{"env": "e", "algo.name": "sac", "algo.lr": lr} for lr in rates]
+    assert label(runs[:2]) == ["sac algo.lr=0.000312", "sac algo.lr=0.00123"]
+    assert len(set(label(runs))) == 3
+    assert [*map(rounded, (-1234.5, 99.96, 2e-5))] == ["-1230", "100", "2e-05"]
+    envs = {"/a/arm.py:make": "arm", "lab.maze:make_env": "maze", "/a/b.py:Walk": "Walk"}
+    assert title(set(envs)) == envs
+
+
+def test_top_and_title_and_a_legend_that_covers_no_curve(monkeypatch):
+    from matplotlib.figure import Figure
+
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, _: figures.append(figure))
+    for pay in (1, 3, 2):
+        train(env=hooks.Levels, env_args={"pay": pay}, steps=20, runtime="inline")
+    plot_command.run(["outputs", "top=2", "title=Pay, in $"])
+    (figure,), draw = figures, Figure.draw_without_rendering
+    draw(figure)
+    curves, legend = figure.axes[0], figure.axes[1].get_legend()
+    assert curves.get_title() == "Pay, in $"
+    assert [text.get_text() for text in legend.texts] == [
+        f"sac env_args.pay={n} (n=1)" for n in (3, 2)
+    ]
+    box = legend.get_window_extent()
+    assert not box.overlaps(curves.get_tightbbox()) and figure.bbox.contains(*box.min)

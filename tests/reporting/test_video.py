@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import hooks
 import numpy as np
 import pytest
 from helpers import (
@@ -18,6 +19,7 @@ from moviepy import VideoFileClip
 from PIL import Image, ImageSequence
 
 from rlrun.cli import render
+from rlrun.workers import evaluator
 
 
 def frames_of(path):
@@ -87,3 +89,16 @@ def test_with_no_back_end_training_finishes_with_one_warning():
         "MUJOCO_GL": "disable"
     }
     assert cli("train", *overrides(settings), env=variables).stdout.count("apt-get install") == 1
+
+
+def test_several_captioned_episodes_and_a_runs_progress(monkeypatch, capsys):
+    gif = {"enabled": True, "episodes": 2, "caption": True, "width": 240}
+    saving = {"checkpoint__every": 20, "checkpoint__keep": 9}
+    run = train(env=hooks.Levels, steps=40, gif=gif, eval__env_args={"pay": 2}, **saving)
+    with Image.open(run.path / "gifs/Levels_40.gif") as recorded:
+        assert (recorded.n_frames, recorded.size) == (16, (240, 120 + 20))
+    captions = []
+    monkeypatch.setattr(evaluator, "captioned", lambda frame, text: captions.append(text) or frame)
+    render.run([str(run.path), "progress=true"])
+    expected = [f"step {step}   return {2 * t:.1f}" for step in (0, 20, 40) for t in range(8)]
+    assert captions == expected and "of the steps 0, 20, 40" in capsys.readouterr().out

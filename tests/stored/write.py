@@ -37,6 +37,10 @@ RUNS = {
     "ppo-lstm": TINY
     | {"env": "CartPole-v1", "algo": "ppo", "algo.prev_actions": 2}
     | {"algo.recurrent": "lstm", "algo.memory_size": 4},
+    "td3-wrapped": OFF_POLICY
+    | {"env": "Pendulum-v1", "algo": "td3", "algo.activation": "elu", "algo.lr_schedule": "cosine"}
+    | {"wrappers": ["gymnasium.wrappers.TimeAwareObservation"], "reset_options.x_init": 1.0}
+    | {"eval.variants": {"heavy": {"g": 15.0}}, "callbacks": ["rlrun:Callback"]},
 }
 
 

@@ -93,3 +93,14 @@ INLINE float log1p_of(float x) {
   const float sum = 1 + x;
   return log_of(sum) + ((sum > 0) & (sum < 1e7f) ? (x - (sum - 1)) / sum : 0);
 }
+
+template <class T> INLINE T normal_pdf_of(T x) { return T(0.3989422804014327) * exp_of(-x * x / 2); }
+INLINE double normal_cdf_of(double x) { return __builtin_erfc(-x * 0.7071067811865476) / 2; }
+
+// Within 1e-7, by formula 26.2.17 of Abramowitz and Stegun.
+INLINE float normal_cdf_of(float x) {
+  const float t = 1 / (1 + 0.2316419f * abs_of(x));
+  const float high = 1.781477937f + t * (-1.821255978f + t * 1.330274429f);
+  const float tail = normal_pdf_of(x) * t * (0.319381530f + t * (-0.356563782f + t * high));
+  return x < 0 ? tail : 1 - tail;
+}

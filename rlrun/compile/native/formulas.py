@@ -12,6 +12,9 @@ _FORMULAS = {
     **dict.fromkeys(("clone", "_to_copy"), "{self}"),
     **{name: f"{{self}} {sign} {{other}}" for name, sign in COMPARISONS.items()},
     **{name: f"{name}_of({{self}})" for name in ("exp", "expm1", "log", "log1p", "tanh", "sqrt")},
+    **{name: f"__builtin_{name}({{self}})" for name in ("sin", "cos")},
+    "gelu": "{self} * normal_cdf_of({self})",
+    "gelu_backward": "{grad_output} * (normal_cdf_of({self}) + {self} * normal_pdf_of({self}))",
     **dict.fromkeys(("zeros_like", "new_zeros", "zeros", "zero"), "0"),
     **dict.fromkeys(("ones_like", "new_ones", "ones"), "1"),
     **dict.fromkeys(("full_like", "new_full", "full"), "{fill_value}"),
@@ -74,7 +77,7 @@ _POWERS |= {-power: f"1 / ({formula})" for power, formula in _POWERS.items()}
 def formula_for(name: str, arguments: dict[str, Any]) -> str | None:
     """None if there is none for these arguments."""
     match name, arguments:
-        case _, {"rounding_mode": str()} | {"reduction": 1 | 2}:
+        case _, {"rounding_mode": str()} | {"reduction": 1 | 2} | {"approximate": "tanh"}:
             return None
         case "add" | "sub" | "rsub", {"alpha": 1}:
             return _FORMULAS[name].replace("{alpha} * ", "")

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from rlrun.config.schedule import is_due
 from rlrun.store import checkpoints
-from rlrun.training.callbacks import Callback
+from rlrun.training.duties import Duty
 from rlrun.training.loop import Loop
 
 
-class Checkpointing(Callback):
+class Checkpointing(Duty):
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
-        self._saved, self._was_pending = replace(run.progress), bool(run.state.pending)
+        self._saved, self._moment = replace(run.progress), _moment(run)
 
     def on_round(self, run: Loop) -> None:
         settings, now, saved = run.config.checkpoint, run.progress, self._saved
@@ -24,12 +24,17 @@ class Checkpointing(Callback):
         self._save(run)
 
     def _save(self, run: Loop) -> None:
-        now, saved, is_pending = run.progress, self._saved, bool(run.state.pending)
-        is_same = (now.step, now.evaluated_step) == (saved.step, saved.evaluated_step)
-        if run.is_provisional or (is_same and is_pending == self._was_pending):
+        if run.is_provisional or _moment(run) == self._moment:
             return
         with run.meter.timing("checkpoints"):
             run.complete_state()
             checkpoints.save(run.folder, run.state, run.exchange.rings, run.config)
-        self._saved, self._was_pending = replace(now), is_pending
-        run.console.log(f"Saved checkpoints/{now.step}")
+        self._saved, self._moment = replace(run.progress), _moment(run)
+        run.console.log(f"Saved checkpoints/{run.progress.step}")
+
+
+def _moment(run: Loop) -> tuple[int, ...]:
+    """It changes with anything that a checkpoint should hold."""
+    progress, state = run.progress, run.state
+    within_step = (progress.evaluated_step, bool(state.pending), len(state.hooks.owed))
+    return progress.step, progress.stopped, *within_step

@@ -8,12 +8,13 @@ from rlrun.backends.handles import Handle
 from rlrun.backends.processes import ProcessHandle
 from rlrun.config.schedule import is_due
 from rlrun.envs.opening import index_of
-from rlrun.training.callbacks import Callback
+from rlrun.envs.task import Task, for_evaluation
+from rlrun.training.duties import Duty
 from rlrun.training.loop import Loop
-from rlrun.workers.evaluator import Evaluator, Scores
+from rlrun.workers.evaluator import Evaluator, Film, Scores
 
 
-class Recording(Callback):
+class Recording(Duty):
     _recorder: Handle[Evaluator] | None = None  # While a GIF is being recorded.
 
     def on_round(self, run: Loop) -> None:
@@ -37,19 +38,24 @@ class Recording(Callback):
     def _start(self, run: Loop) -> None:
         gif, path = run.config.gif, run.folder.gif(run.config, run.progress.step)
         humble = functools.partial(ProcessHandle, niceness=19)
-        arguments = (run.task, 1, True, index_of(run.config, "recorder"))
+        task = Task(for_evaluation(run.config), run.task.spec)
+        arguments = (task, gif.episodes, True, index_of(run.config, "recorder"))
         self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, *arguments)
-        call = self._recorder.submit(
-            Evaluator.record, run.weights, path, gif.width, gif.seconds, run.config.seed
+        film, step = (
+            Film(gif.width, gif.caption, None, gif.seconds / gif.episodes),
+            run.progress.step,
         )
-        call.add_done_callback(functools.partial(self._report, run, path))
+        call = self._recorder.submit(
+            Evaluator.record, [(step, run.weights)], path, film, run.config.seed
+        )
+        call.add_done_callback(functools.partial(self._report, run, path, step))
 
     def _finish(self, run: Loop) -> None:
         while self._recorder:
             run.stop_request.raise_if_made()
             run.supervisor.wait()
 
-    def _report(self, run: Loop, path: Path, call: Future[Scores]) -> None:
+    def _report(self, run: Loop, path: Path, step: int, call: Future[Scores]) -> None:
         self.close()
         if call.cancelled():
             return
@@ -60,3 +66,5 @@ class Recording(Callback):
             run.console.say_once(f"No GIF was recorded. {cause}")
         else:
             run.console.say(" ".join([f"Recorded {path.resolve()}", *call.result().notices]))
+            for duty in run.duties:
+                duty.on_gif(run, path, step)

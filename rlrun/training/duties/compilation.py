@@ -1,22 +1,30 @@
 """Having the learner compile its update during the warm-up, or saying why it runs without."""
 
+import math
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 
 from rlrun.compile.library import compiler
-from rlrun.training.callbacks import Callback
+from rlrun.training.duties import Duty
 from rlrun.training.loop import Loop
 from rlrun.workers.learner import Learner
 
 _SECONDS_BETWEEN_LINES = 2
 
 
-class Compilation(Callback):
+class Compilation(Duty):
+    _is_under_way = False
+
+    def last_round(self, run: Loop) -> float:
+        """After the warm-up, actors must know whether they too run compiled."""
+        return run.schedule.warmup_rounds - 1 if self._is_under_way else math.inf
+
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
+        run.is_compiled = False
         if not run.config.compile:
             return
-        run.is_compiled = None
+        self._is_under_way = True
         builds = run.result(run.learner.submit(Learner.begin_compiling))
         if isinstance(builds, str):
             return self._give_up(run, builds)
@@ -24,7 +32,7 @@ class Compilation(Callback):
             run.console.say("Compiling the update. The result is cached for later runs.")
 
     def on_round(self, run: Loop) -> None:
-        if run.is_compiled is not None:
+        if not self._is_under_way:
             return
         if run.schedule.is_before_updates(run.progress.round) and not run.is_ending:
             return
@@ -36,13 +44,13 @@ class Compilation(Callback):
             left = run.result(learner.submit(Learner.finish_compiling))
         if isinstance(left, str):
             return self._give_up(run, left)
-        run.is_compiled = True
+        run.is_compiled, self._is_under_way = True, False
         if left:
             counts = ", ".join(f"{count} × {name}" for name, count in Counter(left).items())
             run.console.log(f"The compiled update leaves these to torch: {counts}.")
 
     def _give_up(self, run: Loop, problem: str) -> None:
-        run.is_compiled = False
+        self._is_under_way = False
         run.console.say(f"The update runs uncompiled, because compiling it failed: {problem}")
         if run.progress.updates:  # The fault may pass, so the next launch tries again.
             run.lose_exactness("It ran compiled until now.")

@@ -1,0 +1,96 @@
+"""A trained algorithm, whole, for looking into."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlrun import algos
+from rlrun.config.schema import OnPolicyConfig
+from rlrun.core.batches import Observation
+from rlrun.core.errors import InputError
+from rlrun.core.process_state import torch_defaults
+from rlrun.core.spec import Arrays
+from rlrun.core.storage import under_prefix
+from rlrun.core.trees import Tree
+from rlrun.core.values import as_array
+from rlrun.policy.inputs import is_batch, read_batch, read_one
+from rlrun.policy.network import load_arrays
+from rlrun.policy.policy import Policy, read_policy
+from rlrun.store import checkpoints
+from rlrun.store.folder import POLICY
+
+
+class Agent:
+    """Any other attribute is the `algorithm`'s, as `agent.critics` is.
+
+    `value` and `q` take one raw observation, for a float, or a batch, for an array. Each is seen as
+    the first of an episode.
+    """
+
+    def __init__(self, algorithm: Any, policy: Policy, reward_scale: float) -> None:
+        self.algorithm, self.policy, self._reward_scale = algorithm, policy, reward_scale
+
+    def value(self, observation: Any, mask: Any = None) -> Any:
+        """The return that it expects from here."""
+        return self._judge("state_value", observation, mask)
+
+    def q(self, observation: Any, action: Any) -> Any:
+        """The return that it expects after this action, which is in the environment's terms."""
+        spec, many = self.policy.spec.action, is_batch(self.policy.spec, observation)
+        try:
+            given = spec.unnested(action) if spec.parts else [action]
+            columns = {
+                piece.name: np.asarray(as_array(values), float).reshape(
+                    -1 if many else 1, piece.size
+                )
+                for piece, values in zip(spec.pieces, given, strict=True)
+            }
+            encoded = spec.from_columns(columns)
+            choices = encoded[:, spec.floats :]
+            if not np.isfinite(encoded).all() or ((choices < 0) | (choices >= spec.counts)).any():
+                raise ValueError("it is not in the space")
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"The action {action!r:.80} does not fit: {error}.") from None
+        return self._judge("action_value", observation, None, torch.from_numpy(encoded))
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "algorithm":  # It is being copied.
+            raise AttributeError(name)
+        return getattr(self.algorithm, name)
+
+    @torch_defaults()
+    def _judge(self, method: str, given: Any, mask: Any, *action: torch.Tensor) -> Any:
+        many = is_batch(spec := self.policy.spec, given)
+        observation = self._features((read_batch if many else read_one)(spec, given, mask))
+        if action and len(action[0]) != (count := len(next(iter(observation.values())))):
+            raise InputError(f"There are {len(action[0])} actions for {count} observations.")
+        try:
+            with torch.no_grad():
+                values = getattr(self.algorithm, method, _missing)(observation, *action)
+        except NotImplementedError:
+            raise InputError(f"{self.policy.config.algo.name} has no {method} method.") from None
+        values = values.numpy() / self._reward_scale
+        return values if many else float(values[0])
+
+    def _features(self, columns: Arrays) -> Observation:
+        spec, count = self.policy.spec, len(next(iter(columns.values())))
+        columns = columns | {"action": np.tile(spec.action.blank, (count, 1))}
+        stacks = {k: columns[k][:, None].repeat(depth, axis=1) for k, depth in spec.depths.items()}
+        return self.policy.network.features({k: torch.from_numpy(v) for k, v in stacks.items()})
+
+
+def _missing(*_: Any) -> Any:
+    raise NotImplementedError
+
+
+def read_agent(run: Path, code: Tree) -> Agent:
+    checkpoint = checkpoints.newest_of(run)
+    assert checkpoint.path is not None
+    policy = read_policy(checkpoint.path / POLICY, code)
+    algorithm = algos.build(config := policy.config.algo, policy.spec, 0).eval()
+    load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
+    is_scaled = isinstance(config, OnPolicyConfig) and config.scale_rewards
+    scale = checkpoint.learner.get("feed/returns.scale", 1.0) if is_scaled else 1.0
+    return Agent(algorithm, policy, float(scale))

@@ -1,0 +1,68 @@
+"""The user's code that settings name: alone, or in lists of {_target_: NAME, ARGUMENT: ...}."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rlrun.config.fields import Role, named, select
+from rlrun.config.schema import Config
+from rlrun.core import usercode
+from rlrun.core.errors import InputError
+from rlrun.core.trees import Tree, flatten, merge, nest
+
+TARGET = "_target_"
+
+
+def code_in(settings: Config | Tree) -> Tree:
+    """Each name of code under its dotted key, such as env or wrappers.0._target_."""
+    both = Role.CODE | Role.RECIPES
+    values = select(settings, both) if isinstance(settings, Config) else flatten(settings)
+    found = {key: values[key] for key in named(Config, Role.CODE) if values.get(key)}
+    for key in named(Config, Role.RECIPES):
+        listed = values.get(key)
+        for place, recipe in enumerate(listed if isinstance(listed, list | tuple) else ()):
+            if isinstance(recipe, Mapping) and TARGET in recipe:
+                found[f"{key}.{place}.{TARGET}"] = recipe[TARGET]
+    return found
+
+
+def objects_in(settings: Config | Tree) -> Tree:
+    """Those that were given in person."""
+    return {
+        k: name for k, name in code_in(settings).items() if isinstance(name, usercode.Reference)
+    }
+
+
+def with_objects(settings: Tree, objects: Tree) -> Tree:
+    """Stored settings, with each of these objects whose name they have."""
+    names = code_in(settings)
+    return merge(settings, nest({k: each for k, each in objects.items() if names.get(k) == each}))
+
+
+def as_recipes(key: str, value: Any) -> tuple[Tree, ...]:
+    """Each may also be a bare name or class, and a callback may be an instance."""
+    if isinstance(value, str) or not isinstance(value, Sequence | None):
+        raise InputError(f"{key} should be a list, as in {key}=[FILE.py:NAME].")
+    recipes = [dict(each) if isinstance(each, Mapping) else {TARGET: each} for each in value or ()]
+    for recipe in recipes:
+        target = recipe.get(TARGET)
+        if isinstance(target, usercode.Reference):
+            continue
+        if isinstance(target, str):
+            module, _, name = target.rpartition(".")  # As Hydra has it.
+            is_dotted = module and not usercode.is_code(target)
+            recipe[TARGET] = usercode.locate(f"{module}:{name}" if is_dotted else target)
+        elif key == "callbacks" and hasattr(target, "on_episodes") and not isinstance(target, type):
+            recipe[TARGET] = usercode.Instance.of(target)
+        elif callable(target):
+            recipe[TARGET] = usercode.refer_to(target)
+        else:
+            given = f"an instance of {type(target).__name__}" if target is not None else recipe
+            raise InputError(
+                f"Each of {key} should be FILE.py:NAME, a class, or {{{TARGET}:NAME,...}} with "
+                f"its arguments, not {given}."
+            )
+    return tuple(recipes)
+
+
+def arguments_of(recipe: Tree) -> Tree:
+    return {name: value for name, value in recipe.items() if name != TARGET}

@@ -1,0 +1,68 @@
+"""Short names that still tell runs apart."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlrun.config.compare import is_among
+from rlrun.config.fields import Role, named
+from rlrun.config.recipes import TARGET, arguments_of
+from rlrun.config.schema import Config
+from rlrun.core.trees import Tree, differences
+from rlrun.store.folder import short_name
+
+# What is played, and what the agent sees of it.
+_CONDITIONS = [
+    key for key in named(Config, Role.TASK | Role.PLAYING) if not is_among(key, ["algo"])
+]
+_FACTORY = re.compile(r"(make|create|build|get|new|load|factory|env|lambda)(_?(env\w*|fn))?", re.I)
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    near = float(f"{value:.{digits}g}")
+    return f"{near:.0f}" if 1e3 <= abs(near) < 1e9 and near.is_integer() else f"{near:.{digits}g}"
+
+
+def title(envs: set[str]) -> dict[str, str]:
+    """A factory with a name such as make goes by its file. Namesakes go by all that they have."""
+    titles = {}
+    for env in envs:
+        home, name = env.rpartition(":")[0], short_name(env)
+        source = Path(home).stem if home.endswith(".py") else home.rpartition(".")[2]
+        titles[env] = (source or "environment") if _FACTORY.fullmatch(name) else name
+    used = list(titles.values())
+    return {env: text if used.count(text) == 1 else env for env, text in titles.items()}
+
+
+def label(everyone: list[Tree]) -> list[str]:
+    """With three digits, or as many as it takes."""
+    for digits in range(3, 18):
+        labels = [_label(own, everyone, digits) for own in everyone]
+        if len({(own["env"], text) for own, text in zip(everyone, labels, strict=True)}) == len(
+            labels
+        ):
+            return labels
+    return [_label(own, everyone, 3) for own in everyone]
+
+
+def _label(own: Tree, everyone: list[Tree], digits: int) -> str:
+    """The algorithm, what differs among its runs on this environment, and unequal conditions."""
+    differing = {
+        key: own.get(key)
+        for other in everyone
+        if other["env"] == own["env"]
+        for key in differences(own, other)
+        if other["algo.name"] == own["algo.name"] or is_among(key, _CONDITIONS)
+    }
+    settings = (f"{key}={_spelt(value, digits)}" for key, value in sorted(differing.items()))
+    return " ".join([short_name(own["algo.name"]), *settings])
+
+
+def _spelt(value: Any, digits: int) -> str:
+    if isinstance(value, Mapping) and TARGET in value:
+        given = ", ".join(f"{k}={_spelt(v, digits)}" for k, v in arguments_of(dict(value)).items())
+        return short_name(value[TARGET]) + f"({given})" * bool(given)
+    if isinstance(value, list):
+        return f"[{', '.join(_spelt(item, digits) for item in value)}]"
+    return rounded(value, digits) if isinstance(value, float) else str(value)

@@ -1,0 +1,53 @@
+"""The rows of a run's replay, for use outside that run."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rlrun.config.fields import keys
+from rlrun.config.schema import OffPolicyConfig
+from rlrun.core.errors import InputError
+from rlrun.core.spec import Arrays, Field, Spec
+from rlrun.core.trees import Tree
+from rlrun.replay.chunks import Chunk
+from rlrun.store import checkpoints
+from rlrun.store.folder import RunFolder
+
+
+def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:
+    """Those of its newest checkpoint, or of the one named."""
+    checkpoint, algo = checkpoints.newest_of(path), RunFolder.find(path)[0].read_settings()["algo"]
+    # By its keys, so that the run's own code need not be at hand.
+    if not checkpoint.chunks or not algo.keys() >= keys(OffPolicyConfig).keys():
+        raise InputError(
+            f"{path} holds no experience, being new or on-policy. "
+            "`rlrun eval RUN save=FILE` records some."
+        )
+    return Chunk.join(checkpoint.read_rows()), checkpoint
+
+
+def as_environment_has(rows: Arrays, spec: Spec) -> Arrays:
+    """With its own actions, and a reward that is a vector only if its is."""
+    rows, reward = dict(rows), rows["reward"].astype("float32")
+    actions = np.where(rows["t"][:, None] > 0, rows.pop("action"), 0)
+    rows["reward"] = reward if spec.reward_size > 1 else reward[:, 0]
+    return rows | spec.action.to_columns(actions)
+
+
+def in_environments_terms(chunk: Chunk, spec: Spec) -> Chunk:
+    rows = [as_environment_has(each, spec) for each in chunk.rows]
+    changed = ["reward", *(piece.name for piece in spec.action.pieces)]
+    fields = {name: field for name, field in chunk.fields.items() if name != "action"}
+    fields |= {name: Field(rows[0][name].shape[1:], rows[0][name].dtype.name) for name in changed}
+    return Chunk(fields, chunk.starts, rows)
+
+
+def as_saved_replay(path: Path) -> tuple[Chunk, Tree]:
+    """With the header that `Replay.save` would give it."""
+    (chunk, checkpoint), settings = rows_of_run(path), RunFolder.find(path)[0].read_settings()
+    writers, replay = len(chunk.rows), settings["replay"]
+    options = {"capacity": -(-replay["capacity"] // writers) * writers, "writers": writers}
+    options |= {"gamma": settings["algo"]["gamma"], "compress": replay["compress"]}
+    options |= {"prioritized": False}
+    observed = [leaf.name for leaf in checkpoint.spec.leaves]
+    return in_environments_terms(chunk, checkpoint.spec), {"options": options, "observed": observed}

@@ -1,0 +1,99 @@
+"""Following a run's folder, and passing what is new to a tracker."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+
+from rlrun.core import storage
+from rlrun.core.heartbeat import Heartbeat
+from rlrun.core.trees import Tree
+from rlrun.reporting.sinks import SINKS, Points
+from rlrun.store.folder import METRICS, RunFolder
+from rlrun.store.metrics import Row
+
+
+class Tracker:
+    """trackers/NAME.json says which of its runs this is, and up to which step it has each key.
+
+    What a resume does again is not sent again, unless it went back to an older checkpoint.
+    """
+
+    def __init__(
+        self, heartbeat: Heartbeat, name: str, folder: RunFolder, settings: Tree, first_step: int
+    ) -> None:
+        self._folder, self._file, self._offset = folder, _file_of(folder, name), 0
+        known = _read(self._file)
+        self._rewinds, sent = len(list(folder.path.glob("superseded/*"))), known.get("sent", {})
+        is_rewound = known.get("rewinds") != self._rewinds
+        self._sent = {k: min(step, first_step) if is_rewound else step for k, step in sent.items()}
+        self._sink = SINKS[name](folder, settings, known.get("id"))
+        self._episodes: list[Row] = []
+        self._remember()
+
+    def catch_up(self) -> None:
+        with (self._folder.path / METRICS).open("rb") as file:
+            file.seek(self._offset)
+            *lines, rest = file.read().split(b"\n")
+            self._offset = file.tell() - len(rest)
+        rows = [*map(json.loads, lines)]
+        self._sink.write(rows, points := self._unsent(self._points(rows)))
+        self._sent |= {key: step for step, values in points for key in values}
+        gifs = {
+            int(p.stem.rpartition("_")[2]): p
+            for p in self._folder.path.glob("gifs/[!.]*_[0-9]*.gif")
+        }
+        for step in sorted(step for step in gifs if step > self._sent.get("gifs/", -1)):
+            self._sink.show(gifs[step].resolve(), step)
+            self._sent["gifs/"] = step
+        self._remember()
+
+    def finish(self, is_whole: bool) -> None:
+        self.catch_up()
+        self._sink.finish(is_whole)
+        self._remember(finished_at=self._offset if is_whole else None)
+
+    def _points(self, rows: list[Row]) -> Points:
+        """Episodes may come by the thousand, so each row of rates gets their means."""
+        points = []
+        for row in rows:
+            values = {
+                k: value for k, value in row.items() if k not in ("step", "updates", "seconds")
+            }
+            if "episode/return" in row:
+                self._episodes.append(values)
+                continue
+            if "rate/steps" in row:
+                episodes, self._episodes = self._episodes, []
+                for key in {key for episode in episodes for key in episode}:
+                    values[key] = fmean(episode[key] for episode in episodes if key in episode)
+            points.append((int(row["step"]), values))
+        return points
+
+    def _unsent(self, points: Points) -> Points:
+        latest, found = dict(self._sent), []
+        for step, values in points:
+            if new := {key: value for key, value in values.items() if step > latest.get(key, -1)}:
+                found.append((step, new))
+                latest |= dict.fromkeys(new, step)
+        return found
+
+    def _remember(self, finished_at: int | None = None) -> None:
+        self._file.parent.mkdir(exist_ok=True)
+        known = {"id": self._sink.id, "rewinds": self._rewinds, "sent": self._sent}
+        storage.write_bytes(self._file, json.dumps(known | {"finished_at": finished_at}).encode())
+
+
+def has_everything(folder: RunFolder, name: str) -> bool:
+    with suppress(OSError, ValueError):
+        size = (folder.path / METRICS).stat().st_size
+        return bool(_read(_file_of(folder, name)).get("finished_at") == size)
+    return False
+
+
+def _file_of(folder: RunFolder, name: str) -> Path:
+    return folder.path / "trackers" / f"{name}.json"
+
+
+def _read(file: Path) -> Tree:
+    return json.loads(file.read_bytes()) if file.is_file() else {}
