@@ -106,7 +106,7 @@ def test_mistakes_are_refused_before_anything_is_written(settings, message):
 
 
 def test_ppo_learns_a_mode_and_a_power():
-    assert rlrun.train(env=hooks.Heater, steps=20_000, gif={"enabled": False}).score >= 19
+    assert rlrun.train(env=hooks.Heater, steps=80_000, gif={"enabled": False}).score >= 19
 
 
 @pytest.mark.parametrize(
