@@ -1,5 +1,7 @@
 """Watching a function's operations as it runs once, and refusing one that may differ next time."""
 
+from collections import deque
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from torch.utils._pytree import tree_leaves
 
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LEAVES_TORCH = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
+_LEAVES_TORCH |= {"__float__", "__int__", "__index__"}
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_CONTAINERS, _DEEPEST = (dict, list, tuple, set, deque), 4
 
 
 class Unrecordable(Exception):
@@ -43,15 +48,36 @@ class Guard(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if (name := getattr(func, "__name__", "")) in _LEAVES_TORCH:
             raise Unrecordable(f"it takes values out of torch ({name})")
+        lists = [
+            each for each in (*args, *(kwargs or {}).values()) if isinstance(each, list | tuple)
+        ]
+        if name in _FROM_LISTS and tensors_in(lists):
+            raise Unrecordable(f"it takes values out of torch ({name} of tensors: use stack)")
         return (_one_hot if func is functional.one_hot else func)(*args, **kwargs or {})
 
 
 def python_state(module: nn.Module) -> list[Any]:
-    """What a recording takes as fixed: the module's numbers, and which memory its tensors have."""
-    parts = ((vars(part), part._parameters, part._buffers) for part in module.modules())
-    values = [value for tables in parts for table in tables for value in table.values()]
-    numbers = [repr(value) for value in values if isinstance(value, int | float | np.number)]
-    return numbers + [value.data_ptr() for value in values if isinstance(value, Tensor)]
+    """What a recording takes as fixed: the module's plain values, and its tensors' memory."""
+    return [fact for part in module.modules() for fact in _facts(vars(part), _DEEPEST)]
+
+
+def _facts(value: Any, depth: int) -> Iterator[Any]:
+    if isinstance(value, Tensor):
+        yield value.untyped_storage()  # Equal only to itself.
+        yield value.is_leaf and value.grad is None
+    elif isinstance(value, int | float | str | np.generic):
+        yield repr(value)
+    elif isinstance(value, np.ndarray):
+        yield value.tobytes()
+    elif depth and not callable(value) and not _is_frozen(value):
+        parts = getattr(value, "__dict__", ()) if not isinstance(value, _CONTAINERS) else value
+        for part in parts.values() if isinstance(parts, Mapping) else parts:
+            yield from _facts(part, depth - 1)
+
+
+def _is_frozen(value: Any) -> bool:
+    """As a spec is, though it caches what it is asked."""
+    return getattr(getattr(value, "__dataclass_params__", None), "frozen", False)
 
 
 def tensors_in(tree: Any) -> list[Tensor]:

@@ -53,7 +53,7 @@ class Updater:
         reported = rehearsed(tree_map(Tensor.cpu, example), self._noise, torch.zeros(()))
         self._obstacle = None
         if python_state(rehearsed) != before:
-            self._obstacle = "it sets Python attributes, where it should change buffers in place"
+            self._obstacle = "it changes Python attributes or gradients, and not only buffers"
         elif _global_generators() != drawn:
             self._obstacle = "it draws on numpy's or Python's generator, where it should use noise"
         self.metric_names = [name for name in reported if name != "priority"]

@@ -1,6 +1,8 @@
 """Random numbers are a function of (seed, stream, index, round or episode), and have no state."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -15,6 +17,7 @@ class Stream(IntEnum):
     LEARNER = 4
     EVALUATION = 5
     PROBE = 6
+    CALLBACK = 7
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:
@@ -32,3 +35,16 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """And put back afterwards, for an environment in this process may be drawing on them."""
+    python, numpy, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    seed_globals(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(torchs)

@@ -28,6 +28,8 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         # Camera 0 follows the body, except the quadruped's, which looks on from afar.
         self._camera: int | str = 2 if name.startswith("dmc/quadruped") else 0
         self._width, self._height = 320, 240
+        # Observing is a quarter of a step, which a repeated action needs only once.
+        self._observe, self._env.task.get_observation = self._env.task.get_observation, _nothing
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -35,13 +37,22 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         super().reset(seed=seed)
         if seed is not None:
             self._env.task.random.seed(seed)
-        return _flatten(self._env.reset().observation), {}
+        self._env.reset()
+        return self.observe(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        outcome = self.step_unseen(action)[1:]
+        return self.observe(), *outcome
+
+    def step_unseen(self, action: np.ndarray) -> tuple[None, float, bool, bool, dict[str, Any]]:
         step = self._env.step(action)
         terminated = step.last() and step.discount == 0
         truncated = step.last() and not terminated
-        return _flatten(step.observation), step.reward, terminated, truncated, {}
+        return None, step.reward, terminated, truncated, {}
+
+    def observe(self) -> np.ndarray:
+        parts = self._observe(self._env.physics).values()
+        return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
 
     def aim(self, width: int, height: int, camera: int | str | None) -> None:
         self._width, self._height = width, height
@@ -64,5 +75,5 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return "deprecated" not in record.getMessage()  # MuJoCo says so of the suite's own models.
 
 
-def _flatten(observation: dict[str, Any]) -> np.ndarray:
-    return np.concatenate([np.ravel(part) for part in observation.values()], dtype=np.float32)
+def _nothing(physics: Any) -> None:
+    pass

@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,10 @@ def methods_of(simulator: Any) -> dict[str, Any] | None:
         if isinstance(layer, AsyncVectorEnv) or hasattr(type(layer), "__getattr__"):
             return None
         for name in dir(layer):  # Statically, for a property may do anything.
-            if name not in found and not name.startswith("__"):
-                is_plain = inspect.isfunction(inspect.getattr_static(layer, name, None))
+            value = inspect.getattr_static(layer, name, None)
+            is_method = callable(value) or isinstance(value, classmethod | partialmethod)
+            if is_method and name not in found and not name.startswith("__"):
+                is_plain = inspect.isfunction(value)
                 found[name] = inspect.signature(getattr(layer, name)) if is_plain else None
     return found
 

@@ -12,6 +12,7 @@ from rlrun.core.spec import MASK, PIXELS, Arrays
 from rlrun.core.values import as_array
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.camera import Camera
+from rlrun.envs.control_suite import ControlTask
 from rlrun.envs.info import as_number, entries
 from rlrun.envs.task import Task
 
@@ -81,13 +82,16 @@ class Singles(EnvBatch):
 
     def _repeat(self, copy: int, action: Any) -> Any:
         total: Any = 0.0
+        is_lazy = type(member := self.members[copy]) is ControlTask
+        step = member.step_unseen if is_lazy else member.step
         for _ in range(self._config.action_repeat):
-            seen, reward, terminated, truncated, info = self.members[copy].step(action)
+            seen, reward, terminated, truncated, info = step(action)
             self._watch.beat()
             total = total + (reward if isinstance(reward, float) else self._parts(copy, reward))
             self._note(copy, as_info(info))
             if terminated or truncated:
                 break
+        seen = member.observe() if is_lazy else seen
         return seen, total, terminated, truncated, {}  # Masks rule out repeats.
 
     def _note(self, copy: int, info: Mapping[Any, Any]) -> None:

@@ -19,7 +19,7 @@ class HookState:
     states: Tree = field(default_factory=dict)  # Each one's `state_dict()`, frozen.
     orders: list[Order] = field(default_factory=list)  # All so far: a new environment needs them.
     owed: list[Event] = field(default_factory=list)  # Not yet heard, if a callback has raised.
-    ended_step: int = -1  # At which they heard `on_end`.
+    ended: dict[str, int] = field(default_factory=dict)  # The step at which each heard `on_end`.
 
     def orders_of(self, first_round: int, end_round: int) -> list[Order]:
         first, end = (bisect_left(self.orders, (each,)) for each in (first_round, end_round))

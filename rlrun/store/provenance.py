@@ -29,10 +29,10 @@ def describe(config: Config) -> Tree:
         if parts := usercode.split(name):
             sources[f"file of {key}"] = _hash(parts[0])
         elif isinstance(name, usercode.Reference) and ":" not in name:
-            has_state = isinstance(name, usercode.Instance)
-            sources[f"definition of {key}"] = fingerprint(
-                type(name.target) if has_state else name.target
-            )
+            target = name.target
+            if isinstance(name, usercode.Instance):  # Whose state changes as it runs.
+                target = type(target), getattr(target, "_built_with", None)
+            sources[f"definition of {key}"] = fingerprint(target)
     named = {parts[0] for name in code.values() if (parts := usercode.split(name))}
     script = Path(getattr(sys.modules["__main__"], "__file__", "")).resolve()
     for file, relative in usercode.files_of(code.values(), config.env_folder).items():

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from rlrun.config.recipes import TARGET, arguments_of
 from rlrun.config.schema import Config
 from rlrun.core import storage, usercode
 from rlrun.core.errors import InputError, suggest, summarize
+from rlrun.core.trees import Tree
 from rlrun.core.values import as_array, freeze
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.policy import Policy, encode_policy
@@ -25,6 +26,16 @@ if TYPE_CHECKING:
 
 class Callback:
     """Override any of these. See docs/callbacks.md."""
+
+    __slots__ = ("_built_with",)  # Not among `vars(self)`, which many a `state_dict` returns.
+    _built_with: list[Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # So that a resume can tell when it is given an instance with other plain arguments.
+        callback, given = super().__new__(cls), (*enumerate(args), *sorted(kwargs.items()))
+        plain = [pair for pair in given if isinstance(pair[1], int | float | str)]
+        object.__setattr__(callback, "_built_with", plain)
+        return callback
 
     def on_episodes(self, run: "LiveRun", episodes: list[dict[str, float]]) -> None:
         """After each round, with the training episodes that ended in it. There may be none."""
@@ -49,8 +60,8 @@ class Callback:
 class LiveRun:
     """A run between two rounds."""
 
-    def __init__(self, loop: "Loop", methods: dict[str, Any] | None, hook: str) -> None:
-        self._loop, self._methods, self._hook = loop, methods, hook
+    def __init__(self, loop: "Loop", methods: dict[str, Any] | None, hook: str, seed: int) -> None:
+        self._loop, self._methods, self._hook, self._seed = loop, methods, hook, seed
         self._policy: Policy | None = None
 
     @property
@@ -73,6 +84,7 @@ class LiveRun:
                 network := PolicyNetwork(self.config, self._loop.task.spec), self._loop.weights
             )
             self._policy = Policy(self.config, network, self.step)
+            self._policy.reset(self._seed)
         return self._policy
 
     def log(self, values: Mapping[str, Any]) -> None:
@@ -129,6 +141,16 @@ def build_callbacks(config: Config) -> dict[str, Callback]:
         seen[kind := type(callback).__name__] += 1
         built[kind if seen[kind] == 1 else f"{kind} {seen[kind]}"] = callback
     return built
+
+
+def check_states_fit(callbacks: dict[str, Callback], states: Tree) -> None:
+    """Those of one class are told apart only by their order."""
+    for name in states.keys() - callbacks.keys():
+        if (kind := name.partition(" ")[0]) in callbacks:
+            raise InputError(
+                f"This run has more callbacks of the class {kind}, and it is not clear whose "
+                "state to keep. Keep them all, or drop them all."
+            )
 
 
 def overrides(callback: Callback, hook: str) -> bool:

@@ -26,6 +26,7 @@ from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
 from rlrun.training.advice import account_for_time
+from rlrun.training.callbacks import check_states_fit
 from rlrun.training.duties.checkpointing import Checkpointing
 from rlrun.training.duties.compilation import Compilation
 from rlrun.training.duties.evaluation import Evaluation
@@ -87,6 +88,8 @@ def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
         if not isinstance(salvages, bool):
             raise InputError(f"salvage={salvages} is not valid: it should be true or false.")
         settings = merge(with_objects(folder.read_settings(), given or {}), changes)
+        if isinstance(given_eval := changes.get("eval"), dict):  # An empty mapping clears one.
+            settings["eval"] = settings["eval"] | {k: v for k, v in given_eval.items() if v == {}}
         usercode.announce(*code_in(settings).values())
         wanted = algos.to_config(settings)
         stored = _read_config(folder, objects_in(wanted))
@@ -111,6 +114,7 @@ def _carry_on(
     saved = state.made_with.get("settings")
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = make_plan(wanted, state.spec)
+    check_states_fit(plan.callbacks, state.hooks.states)
     retune(state, saved or stored, plan.config)
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
     if lost_rows:

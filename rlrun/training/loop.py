@@ -40,8 +40,8 @@ _SECONDS_BETWEEN_ROWS = 1.0
 class Interrupted(Exception):
     """Unwinds to where the run can be saved, and then ends it with `reason`."""
 
-    def __init__(self, reason: BaseException) -> None:
-        self.reason = reason
+    def __init__(self, reason: BaseException, even_if_solved: bool = False) -> None:
+        self.reason, self.even_if_solved = reason, even_if_solved
 
 
 @dataclass
@@ -209,7 +209,7 @@ class Loop:
         except Interrupted as interruption:
             for duty in self.duties:
                 duty.on_interrupt(self, interruption.reason)
-            if self.state.hooks.owed or not self.progress.solved:
+            if interruption.even_if_solved or not self.progress.solved:
                 raise interruption.reason from None
 
     def _start(self, cleanup: ExitStack) -> None:
@@ -218,6 +218,7 @@ class Loop:
         self.meter = Meter(self.progress)
         cleanup.callback(self._show_waiting_rows)
         self._learned_round = self.progress.round  # As of which `state.learner` is.
+        self._ordered_round = 0  # The first whose orders this learner has not had.
         with self.meter.timing("start-up"):
             shared = (self.exchange, self.task, self.schedule)
             self.learner = self.supervisor.spawn(
@@ -258,6 +259,10 @@ class Loop:
         state, progress = self.state, self.progress
         heads = np.concatenate([report.state.heads for report in reports])
         carry = np.concatenate([actor.carry for actor in state.actors])
+        orders = state.hooks.orders_of(self._ordered_round, progress.round + 1)
+        if orders and self.config.replay.her:
+            self.result(self.learner.submit(Learner.obey, orders), interruptible=False)
+        self._ordered_round = progress.round + 1
         call = self.learner.submit(Learner.step, progress.round, Window(state.heads, heads), carry)
         turn = self.result(call, interruptible=False)
         state.actors = [report.state for report in reports]

@@ -1,11 +1,13 @@
 """The state that a run starts in: fresh, or from a checkpoint, with its shared memory filled."""
 
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
 from rich import filesize
 
+from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OnPolicyConfig
@@ -78,6 +80,13 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
             f"{key} was {changed[key][0]} and is {changed[key][1]}" for key in others
         )
         notices.append(f"Since the checkpoint, {listed}.")
+    judged = [key for key in changed if is_among(key, ["eval.env", "eval.env_args"])]
+    if judged and progress.best_score is not None:
+        progress.best_score = -math.inf
+        notices.append("Scores are now of another task, so the next evaluation replaces the best.")
+    if not wanted.callbacks and (unsent := checkpoint.hooks.orders_of(progress.round, sys.maxsize)):
+        del checkpoint.hooks.orders[-len(unsent) :]  # One of them may be what failed.
+        notices.append("Calls of the callbacks that had not reached the environments are dropped.")
     causes = [key for key in named(Config, Role.ARITHMETIC) if key in changed]
     if "env" in changed and len({*map(short_name, changed["env"])}) > 1:  # Or it has only moved.
         causes.append("env")
@@ -88,6 +97,7 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
         notices.append("An earlier rlrun saved this, so whether it goes on exactly is not known.")
     elif found := provenance.changes(checkpoint.made_with, provenance.describe(wanted)):
         progress.exact = False
+        progress.stopped &= not any("callbacks." in change for change in found)
         notices.append(f"Since the checkpoint, {'; '.join(found)}. The run is no longer exact.")
     return notices
 

@@ -97,6 +97,9 @@ class Episodes:
                     values[rows.copies] = rows.columns[name]
 
         for copy, witness in enumerate(state.witnesses):
+            if witness.obeyed:  # They followed an episode, and may need what a reset sets up.
+                envs.reset({copy: derive(self._task.config.seed, Stream.PROBE)})
+                envs.abandon()
             self._obey(copy, witness.obeyed)
             envs.lasting[copy].restore(witness.lasting)
             self._order_ages = list(witness.order_ages)

@@ -15,14 +15,16 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.process_state import torch_defaults
+from rlrun.core.process_state import preserved, torch_defaults
 from rlrun.core.seeds import Stream, generator
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.core.values import thaw
 from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window
+from rlrun.store.actor_state import Order
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
@@ -80,6 +82,13 @@ class Learner:
     def finish_compiling(self) -> list[str] | str:
         """The operations that are left to torch, or else why the build failed."""
         return self._attempt(lambda: self._updater.finish_compiling().left_to_torch)
+
+    def obey(self, orders: list[Order]) -> None:
+        """Hindsight's environment must reward as the actors' do."""
+        if isinstance(self._feed, ReplayFeed) and (goal_env := self._feed.goal_env):
+            with preserved():
+                for order in orders:
+                    goal_env.call(0, order.method, *thaw(order.arguments))
 
     def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
         """Make the updates that the rows `new` earn, and publish the next weights."""

@@ -36,11 +36,11 @@ class ReplayFeed:
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
         self._algo, self._rings, replay = task.config.algo, rings, task.config.replay
         self.update: nn.Module = UpdateModule(algorithm, features, takes_bytes(self._algo))
-        hindsight = None
+        hindsight, self.goal_env = None, None
         if replay.her:
             seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")
             with preserved():
-                goal_env = open_batch(task, [seed], first_index=index)
+                self.goal_env = goal_env = open_batch(task, [seed], first_index=index)
                 goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)

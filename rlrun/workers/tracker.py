@@ -27,6 +27,7 @@ class Tracker:
         self._rewinds, sent = len(list(folder.path.glob("superseded/*"))), known.get("sent", {})
         is_rewound = known.get("rewinds") != self._rewinds
         self._sent = {k: min(step, first_step) if is_rewound else step for k, step in sent.items()}
+        self._earlier = dict(self._sent)  # As earlier launches left it.
         self._sink = SINKS[name](folder, settings, known.get("id"))
         self._episodes: list[Row] = []
         self._remember()
@@ -71,12 +72,11 @@ class Tracker:
         return points
 
     def _unsent(self, points: Points) -> Points:
-        latest, found = dict(self._sent), []
-        for step, values in points:
-            if new := {key: value for key, value in values.items() if step > latest.get(key, -1)}:
-                found.append((step, new))
-                latest |= dict.fromkeys(new, step)
-        return found
+        new = (
+            (step, {k: value for k, value in values.items() if step > self._earlier.get(k, -1)})
+            for step, values in points
+        )
+        return [(step, values) for step, values in new if values]
 
     def _remember(self, finished_at: int | None = None) -> None:
         self._file.parent.mkdir(exist_ok=True)

@@ -159,6 +159,8 @@ def test_a_library_is_never_stale_whatever_the_update_reads(empty_cache):
     [
         (lambda module: setattr(module, "calls", module.calls + 1), "Python attributes"),
         (lambda module: setattr(module, "total", module.total + 1), "Python attributes"),
+        (lambda module: module.nested["counts"].append(1), "Python attributes"),
+        (lambda module: module.weight.backward(), "gradients"),
         (lambda module: np.random.rand(), "generator"),
         (lambda module: random.random(), "generator"),
     ],
@@ -168,6 +170,7 @@ def test_an_update_that_a_trace_would_freeze_is_not_compiled(update, reason):
         def __init__(self):
             super().__init__()
             self.calls, self.total = 0, nn.Buffer(torch.zeros(()))
+            self.nested, self.weight = {"counts": []}, nn.Parameter(torch.zeros(()))
 
         def forward(self, batch, noise, progress):
             update(self)

@@ -100,6 +100,7 @@ WHOLE = {
     "gelu": lambda x, y: F.gelu(3 * x) + x.sin() * y.cos(),
     "double": lambda x, y: (x.double().exp() * 1e-9 + 1).log().mul(1e9).float(),
     "whole": lambda x, y: ((9 * x).long() % 4) * (x > 0) - (3 * y).int() + (9 * y).long() % -3,
+    "large modulus": lambda x, y: (9 * x).int() % (2**31 - 1),
     "compared": lambda x, y: ((3 * x).long() < 0.5).float() + (3 * x).long() / 2,
     "bytes": lambda x, y: (40 * x.abs()).byte() * 3 + y.sign().bool(),
     "sums": lambda x, y: x.sum() + x.sum(0) + y.sum(1, keepdim=True) + (x > 0).sum(-1)[:, None],
@@ -211,6 +212,8 @@ def test_narrower_vectors(processor, monkeypatch):
 
 
 def test_what_it_does_not_know_is_left_to_torch():
+    lstm = torch.nn.LSTM(3, 4)
+
     def function(x, y):
         mean, variance = torch.zeros(x.shape[1]), torch.ones(x.shape[1])
         operations = {
@@ -221,8 +224,9 @@ def test_what_it_does_not_know_is_left_to_torch():
             "floor": lambda x, y: torch.div(x, y, rounding_mode="floor") + F.gelu(x),
             "grouped": lambda x, y: F.conv2d(x.view(1, 2, 16, 3), y[:2].view(2, 1, 1, 3), groups=2),
         }
-        results = with_gradients(operations)(x, y)
-        return results | {"mean": mean + 1, "out": torch.mul(x, y, out=torch.empty(0))}
+        operations["lstm"] = lambda x, y: lstm(torch.stack([x, y]))[0]
+        results, doubled = with_gradients(operations)(x, y), 2 * x
+        return results | {"mean": mean + 1, "out": doubled + torch.mul(x, y, out=torch.empty(0))}
 
     _, left = check(function, *normal((32, 3), (32, 3)))
     assert {"aten.sort.default", "aten.native_batch_norm.default"} <= set(left)
@@ -274,7 +278,17 @@ def test_tracing_changes_nothing_and_each_row_carries_the_state_on():
         native.run([torch.zeros(2, 4)])
 
 
-@pytest.mark.parametrize("read", [float, bool, torch.Tensor.tolist, lambda x: x[x > 0]])
+@pytest.mark.parametrize(
+    "read",
+    [
+        float,
+        bool,
+        torch.Tensor.tolist,
+        lambda x: x[x > 0],
+        lambda x: torch.tensor([x.sum()]),
+        lambda x: torch.Tensor([x.sum()]),
+    ],
+)
 def test_a_function_that_reads_values_is_refused_and_its_state_restored(read):
     state = torch.ones(1)
     with pytest.raises(Unrecordable):

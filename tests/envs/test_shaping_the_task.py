@@ -140,3 +140,10 @@ def test_nested_actions_are_saved_and_loaded_in_the_environments_terms(capsys):
         for steps in (rlrun.Replay.load(given).all(), rlrun.Replay.load(started).all()):
             earned = steps["action"]["left"].sum(1) + 10 * steps["action"]["right"]["0"]
             assert earned == pytest.approx(steps["reward"], abs=1e-4)
+
+
+def test_a_resume_that_changes_the_evaluation_chooses_its_best_afresh():
+    run = train(**QUICK, eval__variants={"rich": {"pay": 5}})
+    run = rlrun.resume(run, steps=80, eval={"env_args": {"pay": -1}, "variants": {}})
+    assert run.best_score == -7 and rlrun.load_policy(run, "best").step == 80
+    assert "eval/rich/return" not in metrics(run, "eval/return")[-1]

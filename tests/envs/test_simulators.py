@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from helpers import (
     metrics,
+    plan_for,
     stored_rows,
     train,
 )
 
 import rlrun
+from rlrun.envs.opening import open_batch
 
 
 def test_two_mujoco_environments_in_one_actor_each_draw_their_own():
@@ -59,3 +61,16 @@ def test_hindsight_rewards_the_goals_that_it_picks_on_gymnasium_robotics(env, re
     values = [metrics(run, "train/value")[-1]["train/value"] for run in (plain, relabelled)]
     assert values == pytest.approx([reached - 1, reached], abs=0.15)
     assert metrics(relabelled, "eval/success_rate")[-1]["eval/success_rate"] == 0
+
+
+def test_a_repeated_action_ends_on_what_dm_control_itself_observes():
+    from dm_control import suite
+
+    task = plan_for({"env": "dmc/walker-walk", "action_repeat": 3}).task
+    envs, theirs = open_batch(task, [0]), suite.load("walker", "walk", {"random": 5})
+    envs.reset({0: 5}), theirs.reset()
+    ((_, columns, *_),) = envs.step(np.full((1, 6), 0.5, "float32"))
+    steps = [theirs.step(np.full(6, 0.5)) for _ in range(3)]
+    wanted = np.concatenate([np.ravel(part) for part in steps[-1].observation.values()])
+    assert np.array_equal(columns["observation"][0], wanted.astype("float32"))
+    assert columns["reward"][0, 0] == pytest.approx(sum(step.reward for step in steps))

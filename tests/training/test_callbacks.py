@@ -23,6 +23,7 @@ from helpers import (
 )
 
 import rlrun
+from rlrun.envs.bundled.bit_flip import BitFlip
 
 HOOKS = ROOT / "tests" / "hooks.py"
 LEVELS = {"env": f"{HOOKS}:Levels", "steps": 240, "checkpoint__every": 20, "checkpoint__keep": 99}
@@ -133,6 +134,7 @@ def hook_that(does):
         (type("Typo", (rlrun.Callback,), {"on_episode": print}), "on_episode would never be"),
         (type("Half", (rlrun.Callback,), {"state_dict": dict}), "needs both"),
         (hook_that(lambda run: run.call_envs("set_levl", 1)), "Did you mean set_level"),
+        (hook_that(lambda run: run.call_envs("pay", 1)), "no method pay"),
         (hook_that(lambda run: run.call_envs("set_level")), "missing a required argument"),
         (hook_that(lambda run: run.call_envs("set_level", object())), "cannot be stored"),
         (hook_that(lambda run: run.log({"text": "no"})), "takes numbers"),
@@ -192,3 +194,51 @@ def test_the_study_is_killed_resumed_to_the_same_bits_and_exported():
     (exported,) = onnxruntime.InferenceSession("run/policy.onnx").run(None, inputs)
     seen = {name.partition("/")[2]: np.ones(2) for name in inputs}
     assert exported[0] == pytest.approx(rlrun.load_policy("run").act(seen), abs=1e-4)
+
+
+def test_random_orders_repeat_after_a_resume_though_they_need_a_reset_first():
+    class Late(hooks.Levels):
+        def set_level(self, level):
+            self.level = level + 0 * self.t
+
+    random_level = hook_that(lambda run: run.call_envs("set_level", np.random.randint(99)))
+    run = train(**LEVELS | {"env": Late}, callbacks=[random_level], runtime="inline")
+    expected = levels_of(run)
+    again = rlrun.resume(run.path / "checkpoints/120", env=Late, callbacks=[random_level])
+    assert levels_of(again) == expected and len(set(expected[0])) > 5
+
+
+def test_hindsight_relabels_with_the_reward_that_was_ordered():
+    class Priced(BitFlip):
+        bonus = 0
+
+        def set_bonus(self, bonus):
+            self.bonus = bonus
+
+        def compute_reward(self, *arguments):
+            bonuses.add(self.bonus) if np.ndim(arguments[0]) > 1 else None
+            return super().compute_reward(*arguments)
+
+    bonuses, order = set(), hook_that(lambda run: run.call_envs("set_bonus", run.step // 100))
+    train("dqn", env=Priced, replay__her="future", callbacks=[order], runtime="inline")
+    assert bonuses == {0, 1}
+
+
+def test_an_instance_with_other_arguments_is_named_and_lets_a_stopped_run_go_on(capsys):
+    run = train(callbacks=[hooks.Stop(40)], runtime="inline")
+    assert rlrun.resume(run, callbacks=[hooks.Stop(40)]).steps == 40
+    assert rlrun.resume(run, callbacks=[hooks.Stop(80)]).steps == 80
+    assert "callbacks.0._target_ has changed" in capsys.readouterr().out
+
+
+def test_a_call_that_fails_in_the_environment_can_be_dropped():
+    bad = hook_that(lambda run: run.call_envs("harder", by="no"))
+    with pytest.raises(rlrun.RunError, match="TypeError"):
+        train(env=LEVELS["env"], callbacks=[bad], run_dir="run")
+    assert rlrun.resume("run", callbacks=[]).steps == 160
+
+
+def test_the_state_of_one_callback_is_not_given_to_another():
+    run = train(env=LEVELS["env"], callbacks=[hooks.Climb] * 2, runtime="inline")
+    with pytest.raises(rlrun.InputError, match="more callbacks of the class Climb"):
+        rlrun.resume(run, steps=200, callbacks=[hooks.Climb])

@@ -22,6 +22,12 @@ template <class T> INLINE T lerp_of(T start, T end, T weight) {
   return (is_near ? start : end) + (is_near ? weight : weight - 1) * (end - start);
 }
 
+// With the divisor's sign, as in Python.
+template <class T> INLINE T remainder_of(T a, T b) {
+  const T rest = a % b;
+  return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
+}
+
 template <class T> INLINE T huber_of(T error, T delta) {
   return abs_of(error) < delta ? error * error / 2 : delta * (abs_of(error) - delta / 2);
 }

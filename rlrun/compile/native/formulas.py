@@ -90,7 +90,7 @@ def formula_for(name: str, arguments: dict[str, Any]) -> str | None:
         case "bitwise_not", {"self": values}:
             return "{self} ^ 1" if str(values.dtype) == "torch.bool" else "~{self}"
         case "remainder", {"self": values, "other": int()} if not values.is_floating_point():
-            return "({self} % {other} + {other}) % {other}"
+            return "remainder_of({self}, {other})"
         case "elu_backward", {"is_result": False}:
             slope = "{alpha} * {input_scale} * exp_of({input_scale} * {self_or_result})"
             return f"{{grad_output}} * {{scale}} * ({{self_or_result}} > 0 ? 1 : {slope})"

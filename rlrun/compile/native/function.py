@@ -113,10 +113,12 @@ class NativeFunction:
         def placed(value: Any) -> Any:
             return self._tensor(value) if is_view(value) else value
 
-        args, kwargs, results = tree_map(placed, call[1:], is_leaf=is_view)
+        args, kwargs, results = tree_map(placed, call[1:4], is_leaf=is_view)
 
         def repeat() -> None:
-            for result, new in zip(results, tensors_in(call.op(*args, **kwargs)), strict=True):
+            with torch.set_grad_enabled(call.with_grad):
+                given = tensors_in(call.op(*args, **kwargs))
+            for result, new in zip(results, given, strict=True):
                 if result is not None:
                     result.copy_(new)
 

@@ -123,6 +123,7 @@ class TorchCall(NamedTuple):
     args: Any
     kwargs: Any
     results: tuple[View | None, ...]  # None for one that is an argument.
+    with_grad: bool  # An LSTM gives what its gradient needs only then.
 
     @property
     def reads(self) -> tuple[View, ...]:

@@ -48,7 +48,10 @@ class _Tracer(Recorder):
 
     def perform(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = tensors_in((args, kwargs))
-        views = {id(tensor): self._view(tensor) for tensor in given}
+        for tensor in given:  # Before it can be changed.
+            self._view(tensor)
+        if op is torch.ops.aten.view.dtype:
+            raise Unrecordable("it reads a tensor's memory as another type")
         arguments = _bind(op, args, kwargs)
         if (result := self._decompose(op, args, kwargs, arguments)) is not NotImplemented:
             return result
@@ -77,9 +80,9 @@ class _Tracer(Recorder):
             if several := self._convolutions.lower(name, *placed):
                 self.statements += several
                 return result
-        args, kwargs = tree_map_only(Tensor, lambda tensor: views[id(tensor)], (args, kwargs))
+        args, kwargs = tree_map_only(Tensor, self._view, (args, kwargs))
         own = (self._view(t) if new else None for t, new in zip(results, is_new, strict=True))
-        self.statements.append(TorchCall(op, args, kwargs, tuple(own)))
+        self.statements.append(TorchCall(op, args, kwargs, tuple(own), torch.is_grad_enabled()))
         return result
 
     def _decompose(self, op: Any, args: Any, kwargs: Any, arguments: dict[str, Any]) -> Any:

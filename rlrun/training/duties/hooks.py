@@ -8,10 +8,12 @@ import copy
 import math
 import signal
 import traceback
-from contextlib import ExitStack
+import zlib
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from rlrun.core.errors import RunError, Stopped
+from rlrun.core.seeds import Stream, derive, seeded_globals
 from rlrun.core.values import freeze, thaw
 from rlrun.store import checkpoints
 from rlrun.store.hook_state import Event
@@ -61,22 +63,22 @@ class Hooks(Duty):
                 del owed[0]
             self._show_rows(run)
         except RunError as failure:
-            raise Interrupted(failure) from None
+            raise Interrupted(failure, even_if_solved=True) from None
         except KeyboardInterrupt as stop:
             if isinstance(stop, Stopped):  # A second Ctrl-C.
                 raise
-            raise Interrupted(Stopped(signal.SIGINT)) from None
+            raise Interrupted(Stopped(signal.SIGINT), even_if_solved=True) from None
 
     def on_end(self, run: Loop) -> None:
-        if self._callbacks and run.state.hooks.ended_step != run.progress.step:
+        ended, step = run.state.hooks.ended, run.progress.step
+        for name in [name for name in self._callbacks if ended.get(name) != step]:
             if not self._is_loaded:
                 self._load(run)
             with run.amending():
                 self._show_rows(run)
-                for name in self._callbacks:
-                    self._call(run, name, "on_end")
+                self._call(run, name, "on_end")
                 self._show_rows(run)
-                run.state.hooks.ended_step = run.progress.step
+                ended[name] = step
 
     def _owe(self, run: Loop, hook: str, argument: Any) -> bool:
         names = [name for name, callback in self._callbacks.items() if overrides(callback, hook)]
@@ -107,9 +109,12 @@ class Hooks(Duty):
     def _call(self, run: Loop, name: str, hook: str, *arguments: Any) -> None:
         """One that fails leaves no order behind, nor a request to stop."""
         orders, progress = run.state.hooks.orders, run.progress
-        before, live = (len(orders), progress.stopped), LiveRun(run, self._methods, hook)
+        stream = zlib.crc32(f"{name}.{hook}".encode())
+        seed = derive(run.config.seed, Stream.CALLBACK, stream, progress.round)
+        before, live = (len(orders), progress.stopped), LiveRun(run, self._methods, hook, seed)
         try:
-            getattr(self._callbacks[name], hook)(live, *copy.deepcopy(arguments))
+            with nullcontext() if hook == "on_metrics" else seeded_globals(seed):
+                getattr(self._callbacks[name], hook)(live, *copy.deepcopy(arguments))
             self._remember(run, name)
         except BaseException as error:
             del orders[before[0] :]

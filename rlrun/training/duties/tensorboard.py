@@ -15,7 +15,7 @@ from rlrun.training.loop import Loop
 
 
 class TensorBoard(Duty):
-    """It gets the means since the last row of rates, for its events are slow to write."""
+    """Of episodes it gets the means since the last row of rates: its events are slow to write."""
 
     def __init__(self) -> None:
         self._unwritten: dict[str, list[float]] = defaultdict(list)
@@ -39,7 +39,7 @@ class TensorBoard(Duty):
 
     def on_metrics(self, run: Loop, row: Row) -> None:
         values = {name: row[name] for name in row.keys() - {"step", "updates", "seconds"}}
-        if "eval/return" in row:  # It may be of an earlier step.
+        if not row.keys() & {"episode/return", "rate/steps"}:
             return self._write_values(run, int(row["step"]), values)
         for name, value in values.items():
             self._unwritten[name].append(value)
