@@ -86,6 +86,6 @@ def test_the_same_command_carries_on_and_other_settings_are_refused(capsys):
     assert train(run_dir="run").steps == 160 and "already finished" in capsys.readouterr().out
     with pytest.raises(rlrun.InputError, match="seed=0 there, 1 here"):
         train(run_dir="run", seed=1)
-    with pytest.raises(rlrun.InputError, match=r"algo\.lr cannot change"):
-        rlrun.resume("run", algo={"lr": 1})
+    with pytest.raises(rlrun.InputError, match=r"algo\.batch_size cannot change"):
+        rlrun.resume("run", algo={"batch_size": 8})
     assert policy_bytes("run") == before
