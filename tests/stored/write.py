@@ -40,7 +40,7 @@ RUNS = {
     "td3-wrapped": OFF_POLICY
     | {"env": "Pendulum-v1", "algo": "td3", "algo.activation": "elu", "algo.lr_schedule": "cosine"}
     | {"wrappers": ["gymnasium.wrappers.TimeAwareObservation"], "reset_options.x_init": 1.0}
-    | {"eval.variants": {"heavy": {"g": 15.0}}, "callbacks": ["rlrun:Callback"]},
+    | {"eval.variants": {"heavy": {"g": 15.0}}},
 }
 
 
