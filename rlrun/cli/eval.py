@@ -37,4 +37,4 @@ def run(arguments: list[str]) -> None:
         rows = as_environment_has(join(evaluator.rows)[1], task.spec)
         save_episodes(file, rows, tuple(leaf.name for leaf in task.spec.leaves))
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {file}")
-    print(json.dumps(scores.summary()))
+    print(json.dumps(scores.summary(task.config.log.info)))

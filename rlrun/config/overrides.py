@@ -89,6 +89,7 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+@functools.cache  # A sweep asks it for each of its jobs.
 def is_swept(override: str) -> bool:
     return OverridesParser.create().parse_override(override).is_sweep_override()
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,8 @@ class Scores(NamedTuple):
     cut: int  # Episodes that reached `eval.max_steps`.
     notices: tuple[str, ...] = ()
 
-    def summary(self) -> dict[str, float]:
+    def summary(self, only: Container[str] | None = None) -> dict[str, float]:
+        """With the mean of each number in `info`, or `only` of these."""
         returns = [episode["return"] for episode in self.episodes]
         summary = {
             "mean_return": float(np.mean(returns)),
@@ -40,7 +41,8 @@ class Scores(NamedTuple):
         if any("success" in episode for episode in self.episodes):
             summary["success_rate"] = float(np.mean([e.get("success", 0) for e in self.episodes]))
         for name in dict.fromkeys(name for episode in self.episodes for name in episode):
-            if name not in (*summary, "return", "length", "duration", "success"):
+            is_own = name in (*summary, "return", "length", "duration", "success")
+            if not is_own and (only is None or name in only):
                 values = [episode[name] for episode in self.episodes if name in episode]
                 summary[f"mean_{name}"] = float(np.mean(values))
         return summary

@@ -203,8 +203,8 @@ def test_a_long_sweep_trains_before_its_last_job_is_composed_and_its_death_saves
 
 def test_a_variable_of_a_job_is_set_before_its_python_starts():
     write("hashed.py", HASHED)
-    variables = "+hydra.job.env_set.PYTHONHASHSEED=1,2"
-    cli("train", "-m", *overrides(tiny(env="hashed.py:make")), variables)
+    variables = ("vars.hash=1,2", "+hydra.job.env_set.PYTHONHASHSEED=${vars.hash}")
+    cli("train", "-m", *overrides(tiny(env="hashed.py:make")), *variables)
     assert len(set(Path("hashes").read_text().split())) == 2
 
 
