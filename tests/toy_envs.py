@@ -211,3 +211,21 @@ class NeedsInfo(gym.Env):
 
     def compute_reward(self, achieved, desired, info):
         return -info.get("effort", 0.0)
+
+
+class Dial(OneState):
+    """Each episode is one step, which pays most where `dial` is 0.7. `luck` adds noise by seed."""
+
+    def __init__(self, dial=0.0, luck=0.0, breaks_above=np.inf, shade=None):
+        super().__init__(discrete=True, terminates=True)
+        self.dial, self.luck, self.breaks_above = dial, luck, breaks_above
+
+    def reset(self, *, seed=None, options=None):
+        self.noise = np.random.default_rng([seed, int(1e6 * abs(self.dial))]).normal()
+        return super().reset()
+
+    def step(self, action):
+        if self.dial > self.breaks_above:
+            raise OverflowError("the dial came off")
+        miss = abs(self.dial - 0.7)
+        return np.ones(1, np.float32), self.luck * self.noise - miss, True, False, {"miss": miss}

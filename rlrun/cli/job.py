@@ -1,4 +1,4 @@
-"""One job of a sweep, as a process. It plans its run, and trains once it is given its CPUs."""
+"""One job of a sweep or study, as a process. It plans its run, and trains once it has CPUs."""
 
 import atexit
 import multiprocessing
@@ -16,10 +16,15 @@ from rlrun.cli.main import exit_after
 from rlrun.config.request import Composition
 from rlrun.config.schema import Config
 from rlrun.config.sweeps import Outcome
-from rlrun.core.errors import InputError, RunError
+from rlrun.core.errors import InputError, RunError, gist
 from rlrun.core.signals import STOP_SIGNALS
 from rlrun.core.trees import Tree, to_tree
+from rlrun.store.metrics import Row
 from rlrun.training import launch
+from rlrun.training.duties import Duty
+from rlrun.training.loop import Loop
+
+_EVALUATED = "evaluated"
 
 
 class Job:
@@ -28,7 +33,7 @@ class Job:
     def __init__(self, composition: Composition, log: Path) -> None:
         self.log, (self._pipe, theirs) = log, forkserver.CONTEXT.Pipe()
         self.cpus: int | None = None  # Once it has said.
-        self.is_admitted = False
+        self.is_admitted = self.was_killed = False
         self.outcome: Outcome | None = None
         self._said: Outcome | None = None
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -46,20 +51,25 @@ class Job:
         """One of them turns readable when there is something to `receive`."""
         return [self._process.sentinel] + [self._pipe] * (not self._pipe.closed)
 
-    def receive(self) -> None:
-        has_ended = self._process.exitcode is not None
+    def receive(self) -> bool:
+        """Whether its metrics hold a new evaluation."""
+        status, has_evaluated = self._process.exitcode, False
         try:
             while not self._pipe.closed and self._pipe.poll():
                 if isinstance(message := self._pipe.recv(), int):
                     self.cpus = message
+                elif message == _EVALUATED:
+                    has_evaluated = True
                 else:
                     self._said = message
         except (EOFError, OSError):
             self._pipe.close()
-        if has_ended:
+        if status is not None:
             self.outcome = self._failure() if self._said is None else self._said
+            self.was_killed = self._said is None and not 0 <= status <= 128
             self._pipe.close()
             self._process.close()
+        return has_evaluated
 
     def admit(self) -> None:
         self.is_admitted = True
@@ -75,6 +85,15 @@ class Job:
     def _failure(self) -> RunError:
         ending = "\n    ".join(self.log.read_text(errors="replace").splitlines()[-3:])
         return RunError(f"status {self._process.exitcode}; see {self.log}\n    {ending}")
+
+
+class _Herald(Duty):
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    def on_evaluation(self, run: Loop, results: Row) -> None:
+        with suppress(OSError):  # The sweep has died, and this job is about to be stopped.
+            self._pipe.send(_EVALUATED)
 
 
 def _serve(
@@ -110,10 +129,14 @@ def _serve(
 
     def run() -> None:
         try:
-            score = launch.train(Composition(algos.to_config(settings), notices, {}), admit).score
+            composition = Composition(algos.to_config(settings), notices, {})
+            score = launch.train(composition, admit, [_Herald(pipe)]).score
             pipe.send(float("nan") if score is None else float(score))
         except InputError as error:
             pipe.send(InputError(str(error)))
+            raise
+        except RunError as error:
+            pipe.send(RunError(f"{gist(error)} See {log}"))
             raise
         finally:
             atexit._run_exitfuncs()  # A forked process would end without.

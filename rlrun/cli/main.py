@@ -18,6 +18,7 @@ from rlrun.core.signals import STOP_SIGNALS
 
 COMMANDS = {
     "train": "Train a policy, or with -m a sweep of them",
+    "tune": "Search for good settings",
     "resume": "Carry a run on, or extend it",
     "eval": "Score a policy",
     "render": "Record a policy, as a GIF or MP4",
@@ -84,7 +85,7 @@ def _dispatch(arguments: list[str]) -> None:
         command = import_for_good(f"rlrun.cli.{name}")
         print(f"Usage: rlrun {name} {command.usage(rest) if name == 'train' else command.USAGE}")
     else:
-        if name == "train" and _SWEEP & {*rest}:
+        if name == "tune" or (name == "train" and _SWEEP & {*rest}):
             forkserver.warm_up("rlrun.cli.preload")
         elif name in ("train", "resume") and not _NO_WORKERS & {*rest}:
             forkserver.warm_up()

@@ -9,7 +9,7 @@ from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
 from rlrun.reporting.curves import find_runs, group_runs, highest
 from rlrun.reporting.figure import draw
-from rlrun.reporting.labels import rounded
+from rlrun.reporting.labels import aligned, rounded
 from rlrun.reporting.sinks import as_text
 
 
@@ -42,9 +42,7 @@ def run(arguments: list[str]) -> None:
         counts, final = [str(len(ends)), f"{min(ends):.0f}", f"{max(ends):.0f}"], group.final()
         shown.append([*names, *counts, *(rounded(float(y)) for y in final)])
         exact.append([*map(as_text, names), *counts, *(f"{y:.6g}" for y in final)])
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    for row in shown:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print(aligned(shown))
     if options.csv:
         with output_path(options.csv).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(exact)

@@ -4,15 +4,13 @@ import math
 import shutil
 import signal
 from collections import deque
-from multiprocessing import connection
 from pathlib import Path
 
-from rlrun.cli.job import Job
+from rlrun.cli.pool import Pool
 from rlrun.config.request import Composition, Request
 from rlrun.config.sweeps import Outcome
 from rlrun.core import streams
 from rlrun.core.errors import InputError, RunError, Stopped
-from rlrun.core.machine import cpu_allowance
 from rlrun.core.signals import heeding_stops
 from rlrun.training import launch
 from rlrun.training.plan import compose_run
@@ -41,7 +39,7 @@ def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
                 if not stop.signal_number:
                     sweep.collect()
         finally:
-            sweep.stop()
+            sweep.pool.close()
     repeat = f"The same command with hydra.sweep.dir={folder} runs what is unfinished."
     if stop.signal_number:
         print(f"The sweep was stopped, and its jobs are saved. {repeat}", flush=True)
@@ -61,39 +59,30 @@ class _Sweep:
     """Jobs are composed while earlier ones run, and each tries its environment at its own turn."""
 
     def __init__(self, requests: list[Request], folder: Path) -> None:
-        self._requests, self._folder, self._cpus = requests, folder, cpu_allowance()
-        self._uncomposed, self._waiting = (
-            deque(range(len(requests))),
-            deque[tuple[int, Composition]](),
-        )
-        self._jobs, self._taken = dict[int, Job](), set[str | None]()
+        self._requests, self._folder, self.pool = requests, folder, Pool[int]()
+        self._uncomposed, self._taken = deque(range(len(requests))), set[str | None]()
+        self._waiting = deque[tuple[int, Composition]]()
         self.outcomes: dict[int, Outcome] = {}
         self.has_begun, self.is_new = False, not (folder / "logs").exists()
 
     def advance(self) -> None:
         """Do the next thing that can be done, or wait for a job."""
-        jobs = self._jobs.values()
-        busy = sum(job.cpus or 0 for job in jobs if job.is_admitted)
-        ready = [index for index, job in self._jobs.items() if job.cpus and not job.is_admitted]
-        has_room = not ready and busy + sum(not job.is_admitted for job in jobs) < self._cpus
-        if ready and (not busy or busy + (self._jobs[ready[0]].cpus or 0) <= self._cpus):
+        pool = self.pool
+        if (admitted := pool.admit()) is not None:
             self.begin()
-            self._jobs[ready[0]].admit()
-            print(f"{self._requests[ready[0]].job}: started", flush=True)
-        elif has_room and self._waiting and not self._must_compose_first():
+            print(f"{self._requests[admitted].job}: started", flush=True)
+        elif pool.has_room and self._waiting and not self._must_compose_first():
             index, composition = self._waiting.popleft()
             log = self._folder / "logs" / f"{self._requests[index].job}.log"
-            self._jobs[index] = Job(composition, log)
-        elif self._uncomposed and all(job.is_admitted or job.cpus for job in jobs):
+            pool.start(index, composition, log)
+        elif self._uncomposed and all(job.cpus for job in pool.jobs.values()):
             self._compose(self._uncomposed.popleft())
         else:
-            connection.wait([source for job in jobs for source in job.sources], 0.2)
+            pool.wait()
 
     def collect(self) -> None:
-        for index, job in list(self._jobs.items()):
-            job.receive()
+        for index, job in self.pool.collect():
             if job.outcome is not None:
-                del self._jobs[index]
                 self._settle(index, job.outcome)
 
     def begin(self) -> None:
@@ -104,16 +93,9 @@ class _Sweep:
             for index, outcome in self.outcomes.items():
                 self._settle(index, outcome)
 
-    def stop(self) -> None:
-        for job in self._jobs.values():
-            job.terminate()
-        for job in self._jobs.values():
-            job.join()
-
     def _must_compose_first(self) -> bool:
         """Two jobs show a wrong subdir. And composing may build an environment that is scarce."""
-        config = self._waiting[0][1].config
-        is_scarce = config.env_exclusive or config.env_index_arg
+        is_scarce = self._waiting[0][1].config.has_scarce_env
         return bool(self._uncomposed and (len(self._taken) < 2 or is_scarce))
 
     def _compose(self, index: int) -> None:

@@ -1,4 +1,4 @@
-"""Hydra's flags and overrides, for `train` and `check`."""
+"""Hydra's flags and overrides, for `train`, `tune` and `check`."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -18,7 +18,14 @@ from rlrun.config.compose import Algorithms, Composer
 from rlrun.config.overrides import for_draft, is_swept, key_of, translate
 from rlrun.config.request import Request
 from rlrun.config.sources import PRIMARY, find_file, hydra_in
-from rlrun.config.sweeps import Sweep, check_size, checking_first_jobs_only, register_launcher
+from rlrun.config.sweeps import (
+    Sweep,
+    check_size,
+    checking_first_jobs_only,
+    maximize_by_default,
+    register_launcher,
+    warn_of_minimizing,
+)
 from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree
 
@@ -45,19 +52,23 @@ _add("--hydra-help", action="store_true", help="Hydra's own help")
 
 
 class CommandLine:
-    def __init__(self, arguments: list[str], algorithms: Algorithms) -> None:
+    def __init__(
+        self, arguments: list[str], algorithms: Algorithms, is_study: bool = False
+    ) -> None:
         self.flags = flags = FLAGS.parse_intermixed_args(arguments)
         self._algorithms = algorithms
         self.request = _find_files(flags.config_dir, flags.config_name)
         typed, primary = [] if flags.shell_completion else flags.overrides, self.request.primary
         with hydra_in(self.request.folder, primary) as hydra:
             Composer(self.request, algorithms)
-            self.is_sweep = flags.multirun
+            self.is_sweep = flags.multirun or is_study
             may_set_mode = self.request.folder or "hydra.mode" in map(key_of, typed)
-            if may_set_mode and not (flags.multirun or flags.run):
+            if may_set_mode and not (self.is_sweep or flags.run):
                 as_sweep = for_draft(translate(typed, primary, is_sweep=True))
                 self.is_sweep = hydra.get_mode(primary, as_sweep) == RunMode.MULTIRUN
             self.request = replace(self.request, overrides=translate(typed, primary, self.is_sweep))
+            if is_study:
+                self._take_as_study(hydra.config_loader)
         if self.is_sweep and "hydra.run.dir" in map(key_of, typed):
             raise InputError("hydra.run.dir is for one run. A sweep takes hydra.sweep.dir.")
         if (flags.cfg or flags.info) and any(map(is_swept, self.request.overrides)):
@@ -94,14 +105,34 @@ class CommandLine:
         with hydra_in(self.request.folder, self.request.primary) as hydra:
             Composer(self.request, self._algorithms)
             register_launcher()
+            maximize_by_default()
             loader, overrides = hydra.config_loader, list(self.request.overrides)
             composed = loader.load_configuration(self.request.primary, overrides, RunMode.MULTIRUN)
-            if (sweeper := composed.hydra.sweeper)._target_.endswith(".BasicSweeper"):
+            warn_of_minimizing(sweeper := composed.hydra.sweeper)
+            if sweeper._target_.endswith(".BasicSweeper"):
                 listed = {key: f"{key}={value}" for key, value in (sweeper.params or {}).items()}
                 check_size((listed | {key_of(text): text for text in overrides}).values())
             is_ours = composed.hydra.launcher._target_.endswith(".SideBySide")
             with checking_first_jobs_only() if is_ours else nullcontext():
                 hydra.multirun(self.request.primary, sweep, list(self.request.overrides))
+
+    def _take_as_study(self, loader: Any) -> None:
+        """With the ranges in `hydra.sweeper.params`. What a study would ignore is refused."""
+        flags, primary, typed = self.flags, self.request.primary, self.request.overrides
+        if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion:
+            raise InputError("Of Hydra's flags, tune takes only --config-dir and --config-name.")
+        for key in map(key_of, typed):
+            if key.startswith(("hydra.run.", "hydra.sweep.")):
+                raise InputError(f"A study takes no {key}. Its folder is run_dir.")
+        node = loader.load_configuration(primary, for_draft(typed), RunMode.MULTIRUN).hydra
+        own = {"launcher": ".SideBySide", "sweeper": ".BasicSweeper"}
+        for group in (
+            group for group, end in own.items() if not node[group]._target_.endswith(end)
+        ):
+            raise InputError(f"A study has its own hydra/{group}. Remove yours, or use train -m.")
+        listed = [f"{key}={value}" for key, value in (node.sweeper.params or {}).items()]
+        added = [t for t in translate(listed, primary, True) if key_of(t) not in map(key_of, typed)]
+        self.request = replace(self.request, overrides=(*added, *typed))
 
 
 def _find_files(folder: Path | None, name: str | None) -> Request:

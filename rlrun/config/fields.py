@@ -32,6 +32,7 @@ class Key(NamedTuple):
     meaning: str
     limits: dict[str, float]
     roles: Role
+    is_whole: bool = False  # Its numbers are integers.
 
 
 def setting(default: T, meaning: str, roles: Role = Role.NONE, **limits: float) -> T:
@@ -61,9 +62,10 @@ def keys(schema: type, **sections: type) -> dict[str, Key]:
                 found[f"{field.name}.{name}"] = key._replace(roles=key.roles | roles)
         else:
             default = field.default_factory() if callable(field.default_factory) else field.default
-            about = field.metadata
+            about, hint = field.metadata, hints[field.name]
+            is_whole = int in (hint, *typing.get_args(hint))
             found[field.name] = Key(
-                default, about.get("meaning", ""), about.get("limits", {}), roles
+                default, about.get("meaning", ""), about.get("limits", {}), roles, is_whole
             )
     return found
 

@@ -250,3 +250,8 @@ class Config:
     gif: GifConfig = section(GifConfig, _HOW_RUN)
     log: LogConfig = section(LogConfig, Role.PLAYING | Role.INCIDENTAL)
     vars: Tree = setting({}, "Values of your own, for ${vars.NAME} in other settings", _HOW_RUN)
+
+    @property
+    def has_scarce_env(self) -> bool:
+        """Whether another run's instances would be in its way."""
+        return bool(self.env_exclusive or self.env_index_arg)

@@ -1,5 +1,6 @@
 """A sweep as Hydra sees it: its task function, and the launcher that runs jobs side by side."""
 
+import copy
 import math
 import os
 import re
@@ -10,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ChoiceSweep, RangeSweep
@@ -26,6 +28,12 @@ from rlrun.core.errors import InputError
 Outcome = float | Exception
 _LONGEST_NAME = 120  # In bytes, which file systems count.
 _MOST_JOBS = 100_000
+# The key by which each of Hydra's optimizing sweepers is told to maximize, and its value then.
+_MAXIMIZING = {
+    "direction": "maximize",
+    "optim.maximize": True,
+    "ax_config.experiment.minimize": False,
+}
 
 
 @dataclass(frozen=True)
@@ -88,9 +96,12 @@ class SideBySide(Launcher):
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> list[JobReturn]:
-        numbered = enumerate(job_overrides, initial_job_idx)
-        jobs = [self._sweep.job(self._config, own, number, str(number)) for number, own in numbered]
-        ends = self._sweep.run_many(jobs, Path(self._config.hydra.sweep.dir).resolve())
+        jobs: dict[tuple[str, ...], Request] = {}  # A sweeper may draw the same values twice.
+        for number, own in enumerate(job_overrides, initial_job_idx):
+            jobs.setdefault(tuple(own), self._sweep.job(self._config, own, number, str(number)))
+        folder = Path(self._config.hydra.sweep.dir).resolve()
+        by_values = dict(zip(jobs, self._sweep.run_many([*jobs.values()], folder), strict=True))
+        ends = [by_values[tuple(own)] for own in job_overrides]
         statuses = {True: JobStatus.FAILED, False: JobStatus.COMPLETED}
         return [
             JobReturn(overrides, status=statuses[isinstance(end, Exception)], _return_value=end)
@@ -112,3 +123,24 @@ def checking_first_jobs_only() -> Iterator[None]:
 def register_launcher() -> None:
     """Hydra takes launchers from hydra_plugins alone, which every Hydra program would import."""
     Plugins.instance().class_name_to_class["hydra_plugins.rlrun.SideBySide"] = SideBySide
+
+
+def maximize_by_default() -> None:
+    """Inside `hydra_in`. Hydra's Optuna sweeper takes a job's result for a loss."""
+    repo = ConfigStore.instance().repo
+    if "optuna.yaml" in (sweepers := repo["hydra"].get("sweeper", {})):
+        entry = copy.deepcopy(sweepers["optuna.yaml"])
+        entry.node.direction = "maximize"
+        # In copies, for a Hydra program that calls rlrun has the originals.
+        repo["hydra"] = repo["hydra"] | {"sweeper": sweepers | {"optuna.yaml": entry}}
+
+
+def warn_of_minimizing(sweeper: DictConfig) -> None:
+    for key, wanted in _MAXIMIZING.items():
+        value = OmegaConf.select(sweeper, key, default=wanted)
+        if str(wanted) not in str(value):  # A direction may be an enum, or a list of one.
+            print(
+                "This sweeper MINIMIZES the return. To maximize it, set "
+                f"hydra.sweeper.{key}={str(wanted).lower()}.",
+                flush=True,
+            )

@@ -1,6 +1,7 @@
 """The ways in which rlrun stops early. Each maps to an exit status."""
 
 import difflib
+import itertools
 import signal
 import sysconfig
 import traceback
@@ -55,3 +56,10 @@ def summarize(error: BaseException) -> str:
     ]
     what = f"It called sys.exit({error})" if isinstance(error, SystemExit) else None
     return f"{what or f'{type(error).__name__}: {error}'}{places[-1] if places else ''}"
+
+
+def gist(error: Exception) -> str:
+    """A message's first line, with the last of any traceback in it."""
+    first, *others = str(error).splitlines() or [""]
+    after_frames = (b for a, b in itertools.pairwise(others) if a[:1] == " " and b[:1] != " ")
+    return " ".join([first, *list(after_frames)[-1:]])

@@ -113,3 +113,10 @@ def upgrade_settings(settings: Tree, version: object, source: object) -> Tree:
     except (KeyError, TypeError) as error:
         raise DamagedFileError(f"{source} lacks settings that its version has: {error}.") from None
     return settings
+
+
+def old_defaults(settings: Tree, version: object, source: object) -> Tree:
+    """Of upgraded settings, the values whose default or preset has changed since `version`."""
+    stored, later = flatten(settings), since(version, source)
+    changed = (key for migration in later for key in migration.new_defaults(settings))
+    return {key: stored[key] for key in changed if key in stored}

@@ -18,6 +18,7 @@ class Stream(IntEnum):
     EVALUATION = 5
     PROBE = 6
     CALLBACK = 7
+    SEARCH = 8
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:

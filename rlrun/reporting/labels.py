@@ -66,3 +66,8 @@ def _spelt(value: Any, digits: int) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_spelt(item, digits) for item in value)}]"
     return rounded(value, digits) if isinstance(value, float) else str(value)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -35,13 +35,13 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def create(cls, config: Config) -> "RunFolder":
+    def create(cls, config: Config, prefix: str = "") -> "RunFolder":
         """The folder that `run_dir` names, or a new one under outputs/."""
         try:
             if config.run_dir:
                 Path(config.run_dir).mkdir(parents=True, exist_ok=True)
                 return cls(Path(config.run_dir))
-            stem = f"{short_name(config.env)}-{short_name(config.algo.name)}"
+            stem = f"{prefix}{short_name(config.env)}-{short_name(config.algo.name)}"
             path = Path("outputs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}").resolve()
             for attempt in itertools.count(1):  # Another launch may have the same second.
                 with suppress(FileExistsError):
@@ -153,6 +153,10 @@ class RunFolder:
                     f"Another process is training in {self.path}. Choose another run_dir."
                 ) from None
             yield
+
+    def wait_until_free(self) -> None:
+        with suppress(FileNotFoundError), (self.path / ".lock").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
 
     def remove_partial_files(self) -> None:
         for folder in (self.path, self.path / "gifs", self.path / CHECKPOINTS):

@@ -3,7 +3,7 @@
 import json
 import mmap
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,9 +40,11 @@ class MetricsFile:
             self._file.close()
 
 
-def read_metrics(folder: Path) -> Iterator[Row]:
-    """Every whole row. A run that is still going may have half of one at its end."""
+def read_metrics(folder: Path, containing: Sequence[str] = ()) -> Iterator[Row]:
+    """Every whole row, or those with any of these keys. A live run may end in half of one."""
+    keys = [json.dumps(key).encode() for key in containing] or [b""]
     with (folder / METRICS).open("rb") as file:
         for line in file:
-            with suppress(ValueError):
-                yield json.loads(line)
+            if any(key in line for key in keys):
+                with suppress(ValueError):
+                    yield json.loads(line)

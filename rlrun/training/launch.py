@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,7 @@ from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
 from rlrun.training.advice import account_for_time
 from rlrun.training.callbacks import check_states_fit
+from rlrun.training.duties import Duty
 from rlrun.training.duties.checkpointing import Checkpointing
 from rlrun.training.duties.compilation import Compilation
 from rlrun.training.duties.evaluation import Evaluation
@@ -58,7 +59,11 @@ class Run:
 
 
 @machine.one_thread()
-def train(composition: Composition, admit: Callable[[Config], None] = lambda _: None) -> Run:
+def train(
+    composition: Composition,
+    admit: Callable[[Config], None] = lambda _: None,
+    watchers: Sequence[Duty] = (),
+) -> Run:
     """`admit` is given the settled config before anything is written, and may make the run wait."""
     with composition.setting_variables():
         plan = make_plan(composition.config)
@@ -67,7 +72,7 @@ def train(composition: Composition, admit: Callable[[Config], None] = lambda _: 
             with folder.locked():
                 stored = _read_config(folder, objects_in(plan.config))
                 check_same(stored, plan.config, composition.config)
-                return _carry_on(folder, None, stored, stored)
+                return _carry_on(folder, None, stored, stored, watchers)
         state, exchange = start_fresh(plan)
         folder, notices = RunFolder.create(plan.config), composition.notices + plan.notices
         with folder.locked():
@@ -75,7 +80,7 @@ def train(composition: Composition, admit: Callable[[Config], None] = lambda _: 
                 raise InputError(f"Another process has just trained in {folder.path}.")
             if plan.config.replay.load:
                 notices.append(f"Loaded {state.progress.loaded_steps:,} steps.")
-            return _conduct(folder, plan, state, exchange, notices)
+            return _conduct(folder, plan, state, exchange, notices, watchers)
 
 
 @machine.one_thread()
@@ -93,7 +98,7 @@ def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
         usercode.announce(*code_in(settings).values())
         wanted = algos.to_config(settings)
         stored = _read_config(folder, objects_in(wanted))
-        return _carry_on(folder, checkpoint, stored, wanted, salvages)
+        return _carry_on(folder, checkpoint, stored, wanted, (), salvages)
 
 
 def _read_config(folder: RunFolder, objects: Tree) -> Config:
@@ -101,7 +106,12 @@ def _read_config(folder: RunFolder, objects: Tree) -> Config:
 
 
 def _carry_on(
-    folder: RunFolder, path: Path | None, stored: Config, wanted: Config, salvages: bool = False
+    folder: RunFolder,
+    path: Path | None,
+    stored: Config,
+    wanted: Config,
+    watchers: Sequence[Duty],
+    salvages: bool = False,
 ) -> Run:
     check_resumable(stored, wanted)
     lost_rows = 0
@@ -110,7 +120,7 @@ def _carry_on(
     state, problems = (checkpoints.load(path), []) if path else checkpoints.load_newest(folder)
     if state is None:  # It was killed before its first checkpoint.
         plan = make_plan(wanted)
-        return _conduct(folder, plan, *start_fresh(plan), plan.notices)
+        return _conduct(folder, plan, *start_fresh(plan), plan.notices, watchers)
     saved = state.made_with.get("settings")
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = make_plan(wanted, state.spec)
@@ -127,7 +137,7 @@ def _carry_on(
     if aside := checkpoints.rewind(folder, state):
         notices.append(f"Newer checkpoints were moved to {aside}.")
     is_over = _is_finished(state, plan.config) and not (aside or differences(stored, plan.config))
-    return _conduct(folder, plan, state, exchange, notices, is_over)
+    return _conduct(folder, plan, state, exchange, notices, watchers, is_over)
 
 
 def _is_finished(state: Checkpoint, config: Config) -> bool:
@@ -144,6 +154,7 @@ def _conduct(
     state: Checkpoint,
     exchange: Exchange,
     notices: list[str],
+    watchers: Sequence[Duty],
     is_over: bool = False,
 ) -> Run:
     """A run that `is_over` only gets what it lacks, such as its last GIF."""
@@ -169,7 +180,7 @@ def _conduct(
         trackers = [Tracking(name) for name in dict.fromkeys(config.trackers) if name in SINKS]
         board = [TensorBoard()] * ("tensorboard" in config.trackers)
         # In this order, a checkpoint holds what the others did at its step.
-        duties = [ProgressLine(), *board, *trackers, hooks, Evaluation(is_awaited)]
+        duties = [ProgressLine(), *board, *trackers, *watchers, hooks, Evaluation(is_awaited)]
         duties += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
         run = Loop(plan.task, folder, state, exchange, console, stop_request, duties)
         is_whole = False

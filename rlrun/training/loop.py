@@ -151,6 +151,7 @@ class Loop:
             self.log(pending.stamp | values)
         for row in pending.later_rows:
             self._metrics.write(row)
+        self._metrics.flush()
 
     def return_to_checkpoint(self) -> None:
         """To end there. The workers are not told, and the time that has passed stays spent."""

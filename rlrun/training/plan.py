@@ -23,7 +23,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import flatten
+from rlrun.core.trees import Tree
 from rlrun.envs.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import PolicyNetwork
@@ -59,16 +59,17 @@ class Plan:
         return self.task.config
 
 
-def compose_run(request: Request) -> Composition:
-    """If its folder holds a run of an earlier version, with the defaults that this had."""
-    composition = compose(request, ALGORITHMS)
+def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
+    """If its folder holds a run of an earlier version, with the defaults that this had.
+
+    `defaults` take the place of the usual ones and the presets', for their dotted keys.
+    """
+    composition = compose(request, ALGORITHMS, defaults)
     run_dir = composition.config.run_dir
     if run_dir and (folder := RunFolder(Path(run_dir))).holds_run:
-        since = migrations.since(folder.read_origin()[migrations.VERSION_KEY], run_dir)
-        stored = flatten(settings := folder.read_settings())
-        changed = (key for migration in since for key in migration.new_defaults(settings))
-        if kept := {key: stored[key] for key in changed if key in stored}:
-            return compose(request, ALGORITHMS, kept)
+        version = folder.read_origin()[migrations.VERSION_KEY]
+        if kept := migrations.old_defaults(folder.read_settings(), version, run_dir):
+            return compose(request, ALGORITHMS, (defaults or {}) | kept)
     return composition
 
 

@@ -1,0 +1,1 @@
+algo.log_std: interval(-2,0.5)

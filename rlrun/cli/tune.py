@@ -1,0 +1,119 @@
+"""Search for good settings. Takes train's keys, and ranges in Hydra's sweep syntax:
+
+  'algo.lr=tag(log,interval(1e-4,1e-2))'  replay.n_step=1,3,5  'algo.epochs=range(2,11)'
+
+With no range, it searches the algorithm's own space. The same command carries a study on."""
+
+import functools
+import importlib.metadata
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlrun.cli.arguments import list_keys
+from rlrun.cli.pool import Pool
+from rlrun.config.command_line import CommandLine
+from rlrun.config.fields import keys
+from rlrun.config.overrides import key_of, parse_value
+from rlrun.config.validation import parse
+from rlrun.core import machine
+from rlrun.core.errors import InputError, RunError, Stopped
+from rlrun.core.signals import heeding_stops
+from rlrun.store.folder import RunFolder
+from rlrun.training.plan import ALGORITHMS
+from rlrun.tuning.setup import Options, Setup
+
+if TYPE_CHECKING:
+    from rlrun.tuning.course import Course, Entry
+
+USAGE = f"[key=value ...] [key=RANGE ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
+_OLDEST_OPTUNA = 5  # Hydra's plug-in brings a far older one.
+_TRIES = 3  # Of a run whose process is killed from outside.
+_say = functools.partial(print, flush=True)
+
+
+@machine.one_thread()
+def run(arguments: list[str]) -> None:
+    own = [text for text in arguments if key_of(text) in keys(Options) and "=" in text]
+    given = {key_of(text): text.partition("=")[2] for text in own}
+    options = parse(Options, {k: parse_value(v, keys(Options)[k]) for k, v in given.items()})
+    installed = next(iter(importlib.metadata.distributions(name="optuna")), None)
+    if not installed or int(installed.version.partition(".")[0]) < _OLDEST_OPTUNA:
+        raise InputError(f"rlrun tune needs Optuna {_OLDEST_OPTUNA}. Install rlrun's tune extra.")
+    line = CommandLine([text for text in arguments if text not in own], ALGORITHMS, is_study=True)
+    setup = Setup(line.request, options)
+    folder = RunFolder.create(setup.config, "tune-")
+    with folder.locked():
+        _conduct(setup, options, folder.path)
+
+
+def _conduct(setup: Setup, options: Options, folder: Path) -> None:
+    from rlrun.tuning import figure, report
+    from rlrun.tuning.course import Course
+    from rlrun.tuning.search import Search
+
+    study, config = setup.open(folder), setup.config
+    jobs = 1 if config.has_scarce_env else options.jobs or machine.cpu_allowance()
+    search = Search(study, setup.ranges)
+    course = Course(study, search, options, folder, jobs, _say)
+    goal = f"{'Minimizing' if options.minimize else 'Maximizing'} {options.metric}"
+    _say(f"Tuning {config.algo.name} on {config.env} in {folder}")
+    _say("\n  ".join([f"{goal} after {config.steps:,} steps, over", *map(str, setup.ranges)]))
+    if study.trials:
+        _say(f"Carrying on from {len(study.trials)} trials.")
+    _run_entries(course, setup, folder, jobs)
+    finalists, importances = course.results(), search.importances()
+    report.write_table(study, finalists, folder)
+    if not finalists:
+        raise RunError(
+            f"Every trial failed; see {folder / report.TABLE}. The command retries them."
+        )
+    figure.draw(study, setup.ranges, finalists, importances, folder / report.FIGURE)
+    _say(f"\n{report.summarize_study(study, finalists, importances)}\n")
+    if (winner := finalists[0]).mean is None:
+        raise RunError("Each finalist failed on a fresh seed, so there is no winner.")
+    best = setup.compose(winner.trial.values if winner.trial else {}).config
+    report.write_best(best, winner, folder)
+    _say(report.verdict(study, finalists))
+    _say(f"Wrote {report.TABLE} and {report.FIGURE}. To train with the winner's settings:")
+    _say(f"  rlrun train --config-name {shlex.quote(str(folder / report.BEST))}")
+
+
+def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> None:
+    pool, kills = Pool["Entry"](), Counter["Entry"]()
+
+    def start(entry: "Entry") -> None:
+        # The jobs of a study that was killed take a moment to save their runs.
+        RunFolder(run_dir := folder / entry.name).wait_until_free()
+        try:
+            if course.is_wanted(entry):
+                composition = setup.compose_run(course.values_of(entry), entry.seed, run_dir)
+                pool.start(entry, composition, folder / "logs" / f"{entry.name}.log")
+        except InputError as error:  # Values that are valid alone may not be so together.
+            course.settle(entry, error)
+
+    with heeding_stops() as stop:
+        try:
+            while not stop.signal_number:
+                for entry, job in pool.collect():
+                    kills[entry] += job.was_killed
+                    if job.outcome is None and not course.is_wanted(entry):
+                        job.terminate()
+                    elif job.outcome is not None and not (job.was_killed and kills[entry] < _TRIES):
+                        course.settle(entry, job.outcome)
+                if pool.admit() is not None:
+                    continue
+                has_room = pool.has_room and len(pool.jobs) < jobs
+                if has_room and (upcoming := course.next_entry(set(pool.jobs))):
+                    start(upcoming)
+                elif pool.jobs:
+                    pool.wait()
+                else:
+                    return
+        finally:
+            pool.close()
+    _say(
+        f"The study is saved. The same command with run_dir={shlex.quote(str(folder))} carries on."
+    )
+    raise Stopped(stop.signal_number)

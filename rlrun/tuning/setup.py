@@ -1,0 +1,161 @@
+"""From the command line to a study, new or carried on. It checks all, and writes nothing."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rlrun import algos
+from rlrun.config.compare import is_among
+from rlrun.config.fields import Role, keys, named, setting
+from rlrun.config.overrides import is_mapping, is_swept, key_of, parse_value, quoted
+from rlrun.config.ranges import Range, default_ranges, parse_range
+from rlrun.config.request import Composition, Request
+from rlrun.config.schema import Config
+from rlrun.config.sources import literal
+from rlrun.core import migrations
+from rlrun.core.errors import InputError
+from rlrun.core.trees import Tree, differences, flatten, to_tree
+from rlrun.store.folder import RunFolder
+from rlrun.training.plan import Plan, compose_run, make_plan
+from rlrun.tuning.study import STUDY, Study
+
+_EVALUATIONS = 5
+_NEVER_SEARCHED = {"seed": "seeds=N runs each trial on several", "env": "a study has one task"}
+# How a run is evaluated decides its score, though not what it learns.
+_FREE = [
+    key for key in named(Config, Role.INCIDENTAL) if not is_among(key, ["eval", "seed", "log"])
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    trials: int | None = setting(None, "Trials in all; 50 unless minutes is set", at_least=1)
+    minutes: float | None = setting(None, "Begin no trial after searching so long", above=0)
+    seeds: int = setting(1, "Runs of each trial, from seed on", at_least=1, at_most=1000)
+    metric: str = setting("eval/return", "The key of metrics.jsonl to maximize", Role.TEXT)
+    minimize: bool = setting(False, "Minimize it instead")
+    prune: bool = setting(True, "Stop trials that do worse than the median")
+    finalists: int = setting(3, "The best trials, which run again on fresh seeds", at_least=1)
+    fresh_seeds: int = setting(5, "How many of those", at_least=1, at_most=1000)
+    jobs: int | None = setting(None, "The most runs at once; one a CPU by default", at_least=1)
+
+    @property
+    def terms(self) -> Tree:
+        return {name: getattr(self, name) for name in ("seeds", "metric", "minimize", "prune")}
+
+
+class Setup:
+    """`request` has the ranges among its overrides. `config` is that of a run with none of them."""
+
+    def __init__(self, request: Request, options: Options) -> None:
+        typed = [text for text in request.overrides if is_swept(text)]
+        fixed = tuple(text for text in request.overrides if text not in typed)
+        self._request, self._options = replace(request, overrides=fixed), options
+        self._kept: Tree = {}
+        self.ranges = [parse_range(text) for text in typed]
+        self._check_keys()
+        reference, plan = self._first_that_works()
+        self.config = self.compose(reference).config
+        if stored := self._read_study():
+            self._kept = migrations.old_defaults(stored.settings, stored.format_version, STUDY)
+            self.config = self.compose(reference).config
+        if not self.config.eval.enabled:
+            raise InputError("A study scores its trials at their evaluations. Keep eval.enabled.")
+        self.ranges = [self._typed(text) for text in typed or self._default_ranges(plan)]
+        self._check_keys()
+        for values in self._extremes():
+            self.compose(values)
+        every = -(-self.config.steps // _EVALUATIONS)
+        self._of_trials = {"eval.every": every, "gif.enabled": False, "checkpoint.keep": 1}
+        self._settings = to_tree(self.compose(reference, self._of_trials).config)
+
+    def compose(
+        self, values: dict[str, str], defaults: Tree | None = None, *more: str
+    ) -> Composition:
+        own = [each.set_to(values[each.key]) for each in self.ranges if each.key in values]
+        request = replace(self._request, overrides=(*self._request.overrides, *own, *more))
+        return compose_run(request, self._kept | (defaults or {}))
+
+    def compose_run(self, values: dict[str, str], seed: int, folder: Path) -> Composition:
+        place = f"run_dir={quoted(literal(str(folder)))}"
+        return self.compose(values, self._of_trials, f"seed={seed}", place)
+
+    def open(self, folder: Path) -> Study:
+        """With the folder locked."""
+        ranges = [each.override for each in self.ranges]
+        asked = Study(self._settings, self._options.terms, ranges)
+        stored = Study.load(folder) if (folder / STUDY).is_file() else asked
+        has_scores = any(trial.state in ("complete", "pruned") for trial in stored.trials)
+        if not has_scores:  # The metric may have been misspelt, or the environment mended.
+            stored.terms = asked.terms
+            stored.trials, stored.seconds = [], 0.0
+        old, new = (
+            {**each.settings, **each.terms, "ranges": _by_key(each)} for each in (stored, asked)
+        )
+        changed = {k: pair for k, pair in differences(old, new).items() if not is_among(k, _FREE)}
+        if changed:
+            listed = "; ".join(
+                f"{key.removeprefix('ranges.')}={was} there, {now} here"
+                for key, (was, now) in list(changed.items())[:5]
+            )
+            raise InputError(f"{folder} holds another study: {listed}. Choose another run_dir.")
+        self.ranges.sort(key=lambda each: list(_by_key(stored)).index(each.key))
+        return stored
+
+    def _check_keys(self) -> None:
+        searched = [each.key for each in self.ranges]
+        for key in searched:
+            if key in _NEVER_SEARCHED or key.startswith("hydra"):
+                reason = _NEVER_SEARCHED.get(key, "it is no setting of a run")
+                raise InputError(f"{key} cannot be searched: {reason}.")
+            if searched.count(key) > 1 or key in map(key_of, self._request.overrides):
+                raise InputError(f"{key} is given twice. Keep one range, or one value.")
+
+    def _extremes(self) -> list[dict[str, str]]:
+        """A few sets of values that have each range's extremes among them."""
+        most = max((len(each.extremes) for each in self.ranges), default=0)
+        cycles = {each.key: itertools.cycle(each.extremes) for each in self.ranges}
+        return [{key: next(cycle) for key, cycle in cycles.items()} for _ in range(most)]
+
+    def _first_that_works(self) -> tuple[dict[str, str], Plan]:
+        """No values, unless the run cannot do without one."""
+        refusals = []
+        for values in [{}, *self._extremes()]:
+            try:
+                composition = self.compose(values)
+                with composition.setting_variables():
+                    return values, make_plan(composition.config)
+            except InputError as error:
+                refusals.append(error)
+        raise refusals[-1]
+
+    def _read_study(self) -> Study | None:
+        if not self.config.run_dir:
+            return None
+        if RunFolder(folder := Path(self.config.run_dir)).holds_run:
+            raise InputError(f"{folder} holds a run, and a study needs its own run_dir.")
+        return Study.load(folder) if (folder / STUDY).is_file() else None
+
+    def _default_ranges(self, plan: Plan) -> list[str]:
+        """But for the keys that were typed."""
+        family = algos.family_of(plan.config.algo.name)[0]
+        typed: list[str] = []
+        for text in self._request.overrides:
+            mapping = parse_value(text.partition("=")[2], None) if is_mapping(text) else None
+            typed += flatten({key_of(text): mapping})
+        ranges = default_ranges(family, bool(plan.task.spec.action.floats))
+        if not (ranges := [text for text in ranges if key_of(text) not in typed]):
+            raise InputError(
+                "Nothing is left to search. Give a range, as in algo.batch_size=64,256."
+            )
+        return ranges
+
+    def _typed(self, override: str) -> Range:
+        schema: Any = type(self.config.algo)
+        known = keys(Config, algo=schema).get(key_of(override))
+        return parse_range(override, is_whole=bool(known and known.is_whole))
+
+
+def _by_key(study: Study) -> dict[str, str]:
+    return {key_of(text): text.partition("=")[2] for text in study.ranges}

@@ -1,0 +1,175 @@
+import csv
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import (
+    ENVS,
+    ROOT,
+    background,
+    cli,
+    group_of,
+    metrics,
+    overrides,
+    same_arrays,
+    tiny,
+    wait_until,
+    weights,
+    write,
+)
+
+from rlrun import InputError, RunError
+from rlrun.cli import tune
+
+QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
+BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]
+FEW = ["finalists=2", "fresh_seeds=2", "jobs=2"]
+DIAL = [*BASE, "env_args.dial=interval(0,1)", "env_args.breaks_above=0.85", "env_args.luck=0.02"]
+STUDY = [*DIAL, *FEW, "seeds=2", "trials=12"]
+
+
+def table(folder):
+    with open(f"{folder}/trials.csv", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def trials(folder):
+    file = Path(folder, "study.json")
+    return json.loads(file.read_text())["trials"] if file.exists() else []
+
+
+def findings(folder):
+    return [row | {"problem": bool(row["problem"])} for row in table(folder)]
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a study, $1") / "s"
+    return folder, cli("tune", *STUDY, f"run_dir={folder}").stdout
+
+
+def test_a_study_from_end_to_end(study):
+    folder, said = study
+    rows = table(folder)
+    assert len(rows) == 12 and {row["state"] for row in rows} == {"complete", "pruned", "failed"}
+    for row in rows:
+        dial, runs = (
+            float(row["env_args.dial"]),
+            sorted(folder.glob(f"trials/trial-{row['trial']}/*")),
+        )
+        assert (
+            (row["state"] == "failed") == (dial > 0.85) == ("the dial came off" in row["problem"])
+        )
+        assert len(runs) == {"complete": 2, "pruned": 1, "failed": 0}[row["state"]]
+        if row["state"] == "complete":
+            last = [metrics(run, "eval/return")[-1]["eval/return"] for run in runs]
+            assert float(row["score"]) == pytest.approx(sum(last) / 2) and last[0] != last[1]
+        elif row["state"] == "pruned":
+            assert int(row["step"]) == 40
+
+    fresh = {row["trial"]: float(row["fresh"]) for row in rows if row["fresh"]}
+    assert list(fresh) == [row["trial"] for row in rows[:2]]
+    winner = max(fresh, key=fresh.get)
+    assert f"The winner is trial-{winner}, with eval/return {fresh[winner]:.5g}" in said
+    assert float(said.partition("The defaults: ")[2].split()[0]) == pytest.approx(-0.7, abs=0.06)
+    assert (folder / "search.png").read_bytes().startswith(b"\x89PNG")
+
+    cli("train", "--config-name", folder / "best.yaml", "seed=1001", "run_dir=again")
+    assert same_arrays(weights("again"), weights(folder / f"fresh/trial-{winner}/seed=1001"))
+    best = yaml.safe_load((folder / "best.yaml").read_text())
+    assert abs(best["env_args"]["dial"] - 0.7) < 0.1
+    assert best["eval"]["every"] == 10_000 and best["run_dir"] is None  # Not the trials'.
+
+
+def test_interruptions_and_more_trials_change_nothing(study):
+    arguments = ["tune", *STUDY[:-1], "run_dir=s"]
+    cli(*arguments, "trials=2")
+    with background(*arguments, "trials=12") as process:
+        wait_until(lambda: len(trials("s")) >= 4)
+        os.killpg(process.pid, signal.SIGINT)
+        assert "carries on" in process.communicate()[0] and process.returncode == 130
+    with background(*arguments, "trials=12") as process:
+        wait_until(lambda: len(trials("s")) >= 8)
+        assert "Another process" in cli(*arguments, status=2).stderr or process.poll() is not None
+        for member in group_of(process):
+            member.kill()
+    cli(*arguments, "trials=12")
+    assert findings("s") == findings(study[0])
+    assert Path("s/best.yaml").read_text() == (study[0] / "best.yaml").read_text()
+
+
+def test_another_study_in_its_folder_is_refused(study):
+    before = (study[0] / "study.json").read_bytes()
+    for change, named in [("algo.lr=0.5", "algo.lr=0.0005 there"), ("metric=eval/miss", "metric")]:
+        with pytest.raises(InputError, match=named):
+            tune.run([*STUDY, change, f"run_dir={study[0]}"])
+    assert (study[0] / "study.json").read_bytes() == before
+
+
+def test_the_lucky_are_found_out_and_the_defaults_can_win():
+    write("c.yaml", "env_args: {dial: 0.7}\nhydra: {sweeper: {params: {env_args.dial: '0.2,0.5'}}}")
+    said = cli("tune", "-cn", "c.yaml", *BASE, *FEW, "run_dir=s").stdout
+    assert "Every combination" in said and "No trial beat the defaults" in said
+    assert yaml.safe_load(Path("s/best.yaml").read_text())["env_args"] == {"dial": 0.7}
+
+
+def test_a_named_metric_after_a_misspelt_one():
+    arguments = ["tune", *BASE, *FEW, "env_args.dial=0.1,0.6", "minimize=true", "run_dir=s"]
+    assert "Did you mean eval/miss?" in cli(*arguments, "metric=eval/mis", status=2).stderr
+    assert "eval/miss 0.1 ± 0" in cli(*arguments, "metric=eval/miss").stdout
+
+
+def test_the_default_space_compiles_once_and_spares_what_was_typed(tmp_path):
+    settings = overrides(tiny("dqn", compile=True, algo__gamma=0.5))
+    cache = os.environ | {"RLRUN_CACHE": str(tmp_path / "cache")}
+    cli("tune", *settings, "trials=3", "fresh_seeds=1", "finalists=1", "run_dir=s", env=cache)
+    searched = table("s")[0].keys()
+    assert {"algo.lr", "algo.target_every"} <= searched and "algo.gamma" not in searched
+    assert len(list(tmp_path.glob("cache/**/*.so"))) == 2  # The update, and the actor.
+
+
+def test_diverging_in_every_trial_is_a_failure():
+    settings = overrides(tiny("sac", runtime="inline"))
+    said = cli("tune", *settings, "algo.lr=1e20,1e30", "run_dir=s", status=1)
+    assert "Every trial failed" in said.stderr and not Path("s/best.yaml").exists()
+    assert all("diverged" in row["problem"] for row in table("s"))
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        (["algo.lrr=0.1,0.2"], "Did you mean algo.lr"),
+        (["algo.gamma=interval(0.9,1.1)"], "out of range"),
+        (["algo.activation=relu,tanh,rule"], "rule"),
+        (["algo.target_every=interval(0.5,9)"], "whole numbers"),
+        (["seed=1,2"], "seeds=N"),
+        (["algo.lr=0.1,0.2", "algo.lr=0.3"], "twice"),
+        (["eval.enabled=false"], "eval.enabled"),
+        (["trials=0"], "at least 1"),
+        (["trails=5"], "no setting trails"),
+        (["env=Nothing-v0"], "no environment"),
+        (["hydra/launcher=joblib"], "its own hydra/launcher"),
+        (["hydra.sweep.dir=x"], "run_dir"),
+        (["--cfg", "job"], "flags"),
+    ],
+)
+def test_bad_input_leaves_nothing(arguments, message):
+    with pytest.raises((InputError, RunError), match=message):
+        tune.run([*BASE, *arguments])
+    assert not list(Path().iterdir())
+
+
+def test_hydras_optuna_sweeper_maximizes_or_says_that_it_does_not():
+    with_plugin = os.environ | {"PYTHONPATH": str(ROOT / ".venv" / "hydra-optuna")}
+    arguments = ["train", "-m", "hydra/sweeper=optuna", *BASE, "env_args.dial=0.1,0.6"]
+    arguments += [f"hydra.sweeper.{key}" for key in ("n_trials=6", "n_jobs=3", "sampler.seed=1")]
+    arguments += ["hydra.sweep.dir=s"]
+    for more, best in [([], 0.6), (["hydra.sweeper.direction=minimize"], 0.1)]:
+        said = cli(*arguments, *more, env=with_plugin).stdout
+        found = yaml.safe_load(Path("s/optimization_results.yaml").read_text())
+        assert found["best_params"] == {"env_args.dial": best}
+        assert ("MINIMIZES" in said) == bool(more)
+    assert "needs Optuna 5" in cli("tune", env=with_plugin, status=2).stderr
