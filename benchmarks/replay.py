@@ -17,7 +17,7 @@ from tensordict import TensorDict
 from torchrl.data import LazyTensorStorage, ReplayBuffer
 
 import rlrun
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, ObsConfig
 from rlrun.envs import simulators
 from rlrun.envs.camera import Camera
 
@@ -74,7 +74,7 @@ def multiprocess_cpprb(prioritized: bool = False) -> Timed:
 def resident_bytes(task: str) -> list[float]:
     """For each step of 84×84 frames in stacks of three, plain and compressed, after wrapping."""
     simulator = simulators.build(Config(env=task))
-    camera, frames = Camera(simulator, 84, 84), []
+    camera, frames = Camera(simulator, ObsConfig(), 84, 84), []
     simulator.reset(seed=0)
     for action in RNG.uniform(-1, 1, (201, *simulator.action_space.shape)):
         simulator.step(action)

@@ -24,11 +24,15 @@ RELEASE, ROOT = "88d39f7", Path(__file__).resolve().parents[1]
 QUIET = "gif.enabled=false eval.every=0 eval.episodes=1 eval.max_steps=10 checkpoint.every=0"
 SMALL = "algo=sac preset=none algo.hidden=[64,64] algo.batch_size=64 algo.warmup_steps=50 steps=100"
 RATES = {
-    "pong": "env=ALE/Pong-v5 algo=ppo steps=10000",
+    "pong": "env=ALE/Pong-v5 algo=ppo steps=10000 algo.hidden=[256] algo.batch_size=256 "
+    "algo.epochs=4 actors.count=2 actors.envs=4",
     "drq": "env=dmc/cartpole-balance algo=drq algo.warmup_steps=50 algo.updates_per_step=4 "
     "actors.steps=10 steps=180",
     "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=40000",
 }
+
+# With these too, Pong's work is that of 0.1.0's preset.
+AS_RELEASED = {"pong": "obs.normalize_images=false algo.small_kernels=false algo.activation=tanh"}
 
 
 class Stamping(PendulumEnv):
@@ -92,8 +96,9 @@ def sweeping(trial: Trial) -> dict[str, float]:
 
 def rate(name: str) -> Callable[[Trial], dict[str, float]]:
     def measure(trial: Trial) -> dict[str, float]:
-        # As `auto` has it in a run of a real length.
-        trial.seconds(f"{RATES[name]} run_dir=run compile={trial.source == ROOT}")
+        is_now = trial.source == ROOT  # It compiles, as `auto` has it in a run of a real length.
+        own = f"compile=true {AS_RELEASED.get(name, '')}" if is_now else "compile=false"
+        trial.seconds(f"{RATES[name]} run_dir=run {own}")
         rows = map(json.loads, (trial.folder / "run/metrics.jsonl").read_text().splitlines())
         timed = [row for row in rows if row["updates"] and "train/value" in row]
         first, last, count = timed[0], timed[-2], "updates" if name == "drq" else "step"

@@ -93,4 +93,5 @@ def read_agent(run: Path, code: Tree) -> Agent:
     load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
     is_scaled = isinstance(config, OnPolicyConfig) and config.scale_rewards
     scale = checkpoint.learner.get("feed/returns.scale", 1.0) if is_scaled else 1.0
-    return Agent(algorithm, policy, float(scale))
+    unit = checkpoint.learner.get("feed/scale/unit", 1.0)
+    return Agent(algorithm, policy, float(scale / unit))

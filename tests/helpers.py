@@ -24,12 +24,13 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVS, TASKS = ROOT / "tests" / "toy_envs.py", ROOT / "examples" / "tasks.py"
 DOCKING = f"{ROOT}/examples/batched.py:Docking"
 ENV_FOR = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "drq": "Pendulum-v1"}
-ENV_FOR |= {"dqn": "CartPole-v1", "ppo": "CartPole-v1"}
+ENV_FOR |= {"dqn": "CartPole-v1", "pqn": "CartPole-v1", "ppo": "CartPole-v1"}
 
 
 def tiny(algo="sac", **changes):
     """The settings of a run that takes about a second. `a__b=` stands for the key a.b."""
-    own = {"epochs": 2} if algo == "ppo" else {"warmup_steps": 40, "updates_per_step": 0.25}
+    off_policy = {"warmup_steps": 40, "updates_per_step": 0.25}
+    own = {"epochs": 2} if algo in ("ppo", "pqn") else off_policy
     base = {
         "env": ENV_FOR.get(algo, "Pendulum-v1"),
         "algo": {"name": algo, "hidden": [16], "batch_size": 16} | own,

@@ -98,7 +98,7 @@ def test_the_command_that_began_a_stored_run_carries_it_on_with_its_own_settings
     for _ in range(2):  # The first time brings config.yaml up to date.
         assert rlrun.train(**settings, run_dir=run).steps == 120
     assert_nearly_the_same(weights(run), weights(folder))
-    with pytest.raises(rlrun.InputError, match=r"eval\.every=10000 there, 7 here"):
+    with pytest.raises(rlrun.InputError, match=r"eval\.every=\d+ there, 7 here"):
         rlrun.train(**settings | {"eval.every": 7}, run_dir=run)
 
 

@@ -9,6 +9,7 @@ from rlrun.algos.base import Algorithm
 from rlrun.algos.dqn import DQN, DQNConfig
 from rlrun.algos.drq import DrQ, DrQConfig
 from rlrun.algos.ppo import PPO, PPOConfig
+from rlrun.algos.pqn import PQN, PQNConfig
 from rlrun.algos.sac import SAC, SACConfig
 from rlrun.algos.td3 import TD3, TD3Config
 from rlrun.config.fields import keys
@@ -22,16 +23,26 @@ from rlrun.core.trees import Tree, to_tree
 __all__ = [
     "DQN",
     "PPO",
+    "PQN",
     "SAC",
     "TD3",
     "DQNConfig",
     "DrQ",
     "DrQConfig",
     "PPOConfig",
+    "PQNConfig",
     "SACConfig",
     "TD3Config",
 ]
-BUILT_IN: dict[str, Any] = {"sac": SAC, "td3": TD3, "ddpg": TD3, "drq": DrQ, "dqn": DQN, "ppo": PPO}
+BUILT_IN: dict[str, Any] = {
+    "sac": SAC,
+    "td3": TD3,
+    "ddpg": TD3,
+    "drq": DrQ,
+    "dqn": DQN,
+    "pqn": PQN,
+    "ppo": PPO,
+}
 
 
 def to_config(settings: Tree) -> Config:
@@ -102,7 +113,7 @@ def check_actions(name: str, spec: Spec) -> None:
     kind = "continuous" if action.continuous else "discrete" if is_one_choice else None
     is_mixed = 0 < action.floats < action.size
     if serves != "any" and (is_mixed or serves not in (None, kind)):
-        others = {"continuous": "sac, td3 or ppo", "discrete": "dqn or ppo", None: "ppo"}[kind]
+        others = {"continuous": "sac, td3 or ppo", "discrete": "dqn, pqn or ppo", None: "ppo"}[kind]
         raise InputError(f"{name} cannot serve {action.space} actions. Use algo={others}.")
     if serves == "continuous" and not action.bounded:
         raise InputError(

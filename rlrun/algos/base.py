@@ -60,6 +60,8 @@ class BuiltInConfig(AlgoConfig):
     """What all built-in algorithms obey. A user's own would take these keys and ignore them."""
 
     activation: ActivationName = setting("relu", "relu, tanh, elu, silu or gelu", Role.SHAPING)
+    grids: bool = setting(False, "Convolve grids of flags or whole numbers", Role.SHAPING)
+    small_kernels: bool = setting(False, "Convolve images at a third of the cost", Role.SHAPING)
     anneal_lr: bool = setting(False, "Lower the learning rate linearly to zero", Role.RESUMABLE)
     lr_schedule: Literal["constant", "linear", "cosine"] | None = setting(
         None,
@@ -80,6 +82,9 @@ class QLearningConfig(BuiltInConfig, OffPolicyConfig):
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    scale_rewards: bool = setting(
+        False, "Divide rewards by the spread of the discounted return", Role.SHAPING
+    )
 
 
 @dataclass(frozen=True)

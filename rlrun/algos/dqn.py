@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlrun.algos.base import Algorithm, QLearningConfig
+from rlrun.algos.greedy import EpsilonGreedy
 from rlrun.config.fields import Role, setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import MASK, Spec
@@ -53,22 +54,13 @@ class QNetwork(nn.Module):
         return value + advantages - advantages.mean(-1, keepdim=True)
 
 
-class ActorNetwork(nn.Module):
-    epsilon: Tensor
-
+class ActorNetwork(EpsilonGreedy):
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
         super().__init__()
         self.values = QNetwork(config, spec)
-        self.register_buffer("epsilon", torch.tensor(1.0))
 
-    def forward(
-        self, observation: Observation, noise: Noise | None, carry: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        scores = self.values(observation).sum(1)
-        if noise is not None:
-            explores = noise.uniform((scores.shape[0], 1)) < self.epsilon
-            scores = torch.where(explores, noise.uniform(scores.shape), scores)
-        return masked(scores, observation.get(MASK)).argmax(-1, keepdim=True), carry
+    def scores(self, observation: Observation) -> Tensor:
+        return self.values(observation).sum(1)
 
 
 class DQN(Algorithm):
@@ -95,8 +87,7 @@ class DQN(Algorithm):
 
         due = self.optimizer.steps % config.target_every == 0
         polyak_update(self.target_values, self.actor.values, due * config.tau)
-        fallen = (progress / config.epsilon_fraction).clamp(max=1)
-        self.actor.epsilon.copy_(1 + (config.epsilon - 1) * fallen)
+        self.actor.lower_epsilon(config.epsilon, progress / config.epsilon_fraction)
         return {
             "loss": loss,
             "value": values.sum(-1).mean(),
@@ -110,7 +101,7 @@ class DQN(Algorithm):
         return (batch.weight * losses).mean()
 
     def state_value(self, observation: Observation) -> Tensor:
-        return masked(self.actor.values(observation).sum(1), observation.get(MASK)).amax(-1)
+        return masked(self.actor.scores(observation), observation.get(MASK)).amax(-1)
 
     def action_value(self, observation: Observation, action: Tensor) -> Tensor:
         return pick(self.actor.values(observation), action).sum(-1)

@@ -10,7 +10,7 @@ from rlrun.algos.base import ActivationName, Algorithm, BuiltInConfig
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
-from rlrun.core.discounting import discounted_sums
+from rlrun.core.discounting import sums_ahead
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import Choices, Distribution, Gaussian, Joint
 from rlrun.nets.encoders import Encoder
@@ -51,13 +51,6 @@ class Minibatch(NamedTuple):
     log_prob: Tensor
     advantage: Tensor
     value_target: Tensor
-
-
-def generalized_advantages(errors: Tensor, cut: Tensor, decay: float) -> Tensor:
-    """Discounted sums of TD errors [envs, steps], none of which reaches past a cut."""
-    # In numpy, whose small operations cost a fraction of torch's.
-    backwards = (each.numpy(force=True).T[::-1] for each in (errors, decay * ~cut))
-    return torch.from_numpy(discounted_sums(*backwards)[::-1].T.copy()).to(errors.device)
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -126,7 +119,7 @@ class PPO(Algorithm):
         next_values = values.roll(-1, dims=1)
         next_values[rollout.cut] = behaviour.value(after_cuts).squeeze(-1)
         errors = rollout.reward + gamma * next_values * ~rollout.terminal - values
-        advantage = generalized_advantages(errors, rollout.cut, gamma * self.config.gae_lambda)
+        advantage = sums_ahead(errors, rollout.cut, gamma * self.config.gae_lambda)
 
         def sequences(steps: Tensor) -> Tensor:
             return steps if self.config.recurrent else steps.flatten(0, 1).unsqueeze(1)

@@ -195,12 +195,17 @@ def _layers(
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
     own += [f"{name}-memory" for name in built_in if has_memory]
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
-    if _text(composed, "preset") == "auto" and ".py:" not in env:
-        parts = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2]).split("/")
-        for depth in range(len(parts)):
-            files += [
-                "/".join(["presets", *parts[: depth + 1], name]) for name in ["task", *built_in]
-            ]
+    if _text(composed, "preset") == "auto":
+        files += _presets(env, algo)
     files += ["algo/defaults/exclusive"] * (_text(composed, "env_exclusive").lower() == "true")
     files += ["algo/defaults/indexed"] * bool(OmegaConf.select(composed, "env_index_arg"))
     return list(filter(exists, files))
+
+
+def _presets(env: str, algo: str | None) -> list[str]:
+    """From the family down to the environment; or else the algorithm's for any environment."""
+    path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2])
+    parts = [] if ".py:" in env else path.split("/")
+    folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]
+    own = [f"{folder}/{algo}" for folder in folders if exists(f"{folder}/{algo}")]
+    return [*(f"{folder}/task" for folder in folders), *(own or [f"presets/any/{algo}"])]

@@ -23,7 +23,7 @@ class Role(enum.Flag):
     INCIDENTAL = enum.auto()  # Runs that differ only in it are one experiment.
     TASK = enum.auto()  # It defines the task, so no algorithm's preset may set it.
     PLAYING = enum.auto()  # A policy's file keeps it, to play as it was trained.
-    SHAPING = enum.auto()  # It decides the shapes of networks.
+    SHAPING = enum.auto()  # Weights only fit the value that they were trained with.
     OFF_POLICY = enum.auto()  # On-policy algorithms refuse it.
 
 

@@ -17,7 +17,7 @@ _ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
 class AlgoConfig:
     name: str = setting(
         "auto",
-        "sac, td3, ddpg, dqn, ppo, drq, FILE.py:NAME or module:NAME; set by algo=NAME",
+        "sac, td3, ddpg, dqn, pqn, ppo, drq, FILE.py:NAME or module:NAME; set by algo=NAME",
         Role.CODE,
     )
     lr: float = setting(3e-4, "Adam's learning rate", above=0)
@@ -102,12 +102,18 @@ class ReplayConfig:
 @dataclass(frozen=True)
 class ObsConfig:
     normalize: bool = setting(True, "Normalize continuous parts by their running statistics")
+    normalize_images: bool = setting(
+        False, "Normalize pixels too, which hides a still background", Role.SHAPING
+    )
     clip: float = setting(10.0, "Limit of a normalized value", above=0)
     pixels: bool | Literal["both", "record"] = setting(
         False, "Rendered frames: true (alone), both (beside states) or record (stored, not learned)"
     )
     size: int = setting(84, "Side of a rendered or Atari frame", at_least=8, at_most=4096)
     camera: int | str | None = setting(None, "MuJoCo camera, by number or name")
+    shadows: bool = setting(True, "Draw shadows in MuJoCo's frames; most of their cost")
+    reflections: bool = setting(True, "Draw reflections in them")
+    multisampling: bool = setting(True, "Smooth their edges")
     frame_stack: int | None = setting(
         None, "Observations stacked; 3 for pixels, or 1", at_least=1, at_most=4096
     )

@@ -1,6 +1,8 @@
 """Discounted sums along rollouts."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 def discounted_sums(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -14,3 +16,10 @@ def discounted_sums(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
         kept[reach:] = kept[reach:] * kept[:-reach]
         reach *= 2
     return sums
+
+
+def sums_ahead(values: Tensor, cut: Tensor, decay: float) -> Tensor:
+    """Discounted sums of the values [envs, steps] to come, none of which reaches past a cut."""
+    # In numpy, whose small operations cost a fraction of torch's.
+    backwards = (each.numpy(force=True).T[::-1] for each in (values, decay * ~cut))
+    return torch.from_numpy(discounted_sums(*backwards)[::-1].T.copy()).to(values.device)

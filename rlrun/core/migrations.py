@@ -10,6 +10,8 @@ from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.spec import Arrays
 from rlrun.core.trees import Tree, flatten, merge
 
+_FIRST_ALGORITHMS = ("sac", "td3", "ddpg", "drq", "dqn", "ppo")
+
 
 class Migration(NamedTuple):
     """From one format version to the next."""
@@ -55,7 +57,7 @@ def _settings_of_4(settings: Tree) -> Tree:
     added |= {"eval": {"enabled": True, "env": None, "env_args": {}, "variants": {}}}
     added |= {"trackers": ["tensorboard"], "gif": {"episodes": 1, "caption": False}}
     # A user's algorithm has these only if it derives from ours, whose defaults they are.
-    if (name := settings["algo"]["name"]) in ("sac", "td3", "ddpg", "drq", "dqn", "ppo"):
+    if (name := settings["algo"]["name"]) in _FIRST_ALGORITHMS:
         added["algo"] = {"activation": "tanh" if name == "ppo" else "relu", "lr_schedule": None}
     return merge(settings, added)
 
@@ -65,6 +67,27 @@ def _defaults_of_4(settings: Tree) -> list[str]:
     tuned = ("algo.", "actors.", "replay.", "obs.", "eval.", "steps")
     is_users = not settings["algo"]["name"].isidentifier()
     return [k for k in flatten(settings) if is_users and k.startswith(tuned) and k != "algo.name"]
+
+
+def _settings_of_5(settings: Tree) -> Tree:
+    obs = {"normalize_images": False, "shadows": True, "reflections": True, "multisampling": True}
+    # A user's algorithm has these only if it derives from ours, whose defaults they are.
+    algo = {}
+    if (name := settings["algo"]["name"]) in _FIRST_ALGORITHMS:
+        algo = {"grids": False, "small_kernels": False}
+        algo |= {} if name == "ppo" else {"scale_rewards": False}
+    return merge(settings, {"obs": obs, "algo": algo})
+
+
+def _defaults_of_5(settings: Tree) -> list[str]:
+    """SAC got a preset for any environment, and PPO's for Atari was replaced."""
+    is_sac = "target_entropy" in settings["algo"]
+    has_new_preset = is_sac or re.search("ALE/|NoFrameskip-v", settings["env"])
+    tuned = ("algo.", "actors.", "replay.", "obs.") if has_new_preset else ()
+    return [
+        "algo.grids",
+        *(k for k in flatten(settings) if k.startswith(tuned) and k != "algo.name"),
+    ]
 
 
 def _defaults_of_2(settings: Tree) -> list[str]:
@@ -89,6 +112,7 @@ _MIGRATIONS = [
     Migration(_settings_of_2, _state_of_2, _defaults_of_2),
     Migration(_settings_of_3, _state_of_3, _defaults_of_3),
     Migration(_settings_of_4, lambda arrays, _: arrays, _defaults_of_4),
+    Migration(_settings_of_5, lambda arrays, _: arrays, _defaults_of_5),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -22,7 +22,7 @@ _NORMALIZERS = {
     "NormalizeObservation": "a saved policy will not have its statistics, and will score "
     "otherwise when loaded. Remove it: obs.normalize does the same, and is saved",
     "NormalizeReward": "the returns that are reported are scaled ones. Remove it: as obs.normalize "
-    "does for observations, PPO's algo.scale_rewards scales what is learned from",
+    "does for observations, algo.scale_rewards scales what is learned from",
 }
 
 

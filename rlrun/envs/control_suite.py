@@ -27,7 +27,8 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": fps}
         # Camera 0 follows the body, except the quadruped's, which looks on from afar.
         self._camera: int | str = 2 if name.startswith("dmc/quadruped") else 0
-        self._width, self._height = 320, 240
+        self._width, self._height, self._effects = 320, 240, dict[str, bool]()
+        self._cameras: dict[tuple[Any, ...], Any] = {}
         # Observing is a quarter of a step, which a repeated action needs only once.
         self._observe, self._env.task.get_observation = self._env.task.get_observation, _nothing
 
@@ -54,18 +55,24 @@ class ControlTask(gym.Env[np.ndarray, np.ndarray]):
         parts = self._observe(self._env.physics).values()
         return np.concatenate([np.ravel(part) for part in parts], dtype=np.float32)
 
-    def aim(self, width: int, height: int, camera: int | str | None) -> None:
-        self._width, self._height = width, height
+    @property
+    def model(self) -> Any:
+        return self._env.physics.model
+
+    def aim(
+        self, width: int, height: int, camera: int | str | None, effects: dict[str, bool]
+    ) -> None:
+        self._width, self._height, self._effects = width, height, effects
         self._camera = self._camera if camera is None else camera
-        buffer = self._env.physics.model.vis.global_
-        buffer.offwidth = max(buffer.offwidth, width)
-        buffer.offheight = max(buffer.offheight, height)
 
     def render(self) -> Any:
-        physics = self._env.physics
+        from dm_control.mujoco import Camera
+
         free_camera = -1
-        camera = self._camera if physics.model.ncam else free_camera
-        return physics.render(self._height, self._width, camera)
+        view = self._height, self._width, self._camera if self.model.ncam else free_camera
+        if view not in self._cameras:  # Making one costs as much as a plain frame.
+            self._cameras[view] = Camera(self._env.physics, *view)
+        return self._cameras[view].render(render_flag_overrides=self._effects).copy()
 
     def close(self) -> None:
         self._env.physics.free()

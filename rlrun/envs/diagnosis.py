@@ -107,7 +107,7 @@ def rendering(task: Task) -> str:
     try:
         with trying(task.config, render=True) as simulator:
             played = around(task, simulator).play_at_random(0)
-            camera = Camera(simulator, 64, view=task.config.obs.camera)
+            camera = Camera(simulator, task.config.obs, 64)
             if all(is_blank(camera.frame()) for _ in itertools.islice(played, _STEPS_SIDE_BY_SIDE)):
                 return "only blank frames"
     except InputError as error:

@@ -24,6 +24,7 @@ from rlrun.core.process_state import as_if_imported_anew
 from rlrun.core.trees import with_tuples
 from rlrun.envs import atari, gl, pool, registry, wrapping
 from rlrun.envs.control_suite import ControlTask
+from rlrun.envs.minatar import ForgetLastAction
 
 _CONTROL_SUITE = "dmc/"
 
@@ -156,7 +157,8 @@ def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
             return atari.single(source, arguments, config.obs.size)
         # The wrapper that enforces a reset first costs a twentieth of a cheap step.
         unchecked = dataclasses.replace(source, order_enforce=False, disable_env_checker=True)
-        return gym.make(unchecked, **arguments)
+        made = gym.make(unchecked, **arguments)
+        return ForgetLastAction(made) if registry.home(source) == "minatar.gym" else made
 
 
 def _limit(config: Config) -> dict[str, Any]:

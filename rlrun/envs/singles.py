@@ -25,7 +25,7 @@ class Singles(EnvBatch):
     def __init__(self, task: Task, members: list[Any], heartbeat: Heartbeat | None = None) -> None:
         super().__init__(task, members, len(members), heartbeat)
         obs = task.config.obs
-        self._cameras = [Camera(m, obs.size, obs.size, obs.camera) for m in members if obs.pixels]
+        self._cameras = [Camera(m, obs, obs.size, obs.size) for m in members if obs.pixels]
         self._infos: list[dict[Any, Any]] = [{} for _ in members]
         self._steps = [member.step for member in members]
         if task.config.action_repeat > 1:

@@ -8,6 +8,7 @@ from rlrun.core import usercode
 from rlrun.core.batches import Observation
 from rlrun.core.spec import Spec
 from rlrun.nets.features import scaled
+from rlrun.nets.grids import Grids, is_grid
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8
@@ -15,7 +16,7 @@ _IMAGES_IN_A_PIECE = 32
 
 
 class Encoder(nn.Module):
-    """The vector as it is, joined by what a convolutional network makes of each image.
+    """The vector, joined by what convolutional networks make of each image and grid.
 
     With `algo.encoder`, the user's module does it instead. `size` is the number of features.
     """
@@ -25,22 +26,23 @@ class Encoder(nn.Module):
         self.custom = usercode.load(config.encoder)(spec) if config.encoder else None
         self._images = {} if config.encoder else spec.image_shapes
         self._brightest = {leaf.name: leaf.brightest for leaf in spec.of_kind("image")}
-        self.convolutions = nn.ModuleList(_convolutional(*shape) for shape in self._images.values())
+        is_small, shapes = getattr(config, "small_kernels", False), self._images.values()
+        self.convolutions = nn.ModuleList(_convolutional(*each, is_small) for each in shapes)
+        has_grids = getattr(config, "grids", False) and any(map(is_grid, spec.leaves))
+        self.grids = Grids(spec) if has_grids and not config.encoder else None
         with torch.no_grad():
-            shapes = {**spec.image_shapes, "vector": (spec.vector_size,)}
-            blank = {name: torch.zeros(2, *shape) for name, shape in shapes.items() if all(shape)}
+            given = {**spec.image_shapes, "vector": (spec.vector_size,)}
+            blank = {name: torch.zeros(2, *shape) for name, shape in given.items() if all(shape)}
             self.size: int = self(blank).shape[1]
 
     def forward(self, observation: Observation) -> Tensor:
         if self.custom is not None:
             return self.custom(observation)
-        if not self._images:
-            return observation["vector"]
         pairs = zip(self._images, self.convolutions, strict=True)
         parts = [convolution(self._pixels(name, observation[name])) for name, convolution in pairs]
         if "vector" in observation:
-            parts.append(observation["vector"])
-        return torch.cat(parts, dim=-1)
+            parts.append(self.grids(observation) if self.grids else observation["vector"])
+        return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
 
     def in_pieces(self, observation: Observation) -> Tensor:
         """The same, for many images at once: a few at a time stay in the cache."""
@@ -57,14 +59,14 @@ class Encoder(nn.Module):
         return scaled(image, self._brightest[name]) if image.dtype == torch.uint8 else image
 
 
-def _convolutional(channels: int, height: int, width: int) -> nn.Sequential:
+def _convolutional(channels: int, height: int, width: int, is_small: bool) -> nn.Sequential:
     """Strided convolutions until the map is small, then a normalized projection."""
     layers: list[nn.Module] = []
     while not layers or max(height, width) > _LARGEST_MAP:
         longest = max(height, width)
         stride = 4 if longest > 64 else 2 if longest > _LARGEST_MAP else 1
-        kernel, filters = max(3, 2 * stride), 32 if layers else 16
-        kernel += kernel % 2 == 0  # Odd, so that padding keeps even a thin image from vanishing.
+        kernel, filters = max(3, (stride if is_small else 2 * stride) + 1), 32 if layers else 16
+        # It is odd, so that padding keeps even a thin image from vanishing.
         layers += [nn.Conv2d(channels, filters, kernel, stride, kernel // 2), nn.ReLU()]
         channels, height, width = filters, -(-height // stride), -(-width // stride)
     projection = nn.Linear(channels * height * width, _IMAGE_FEATURES)

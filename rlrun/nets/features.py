@@ -1,13 +1,15 @@
 """From an observation's raw arrays to the plain tensors that networks take."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import ObsConfig
 from rlrun.core.batches import Observation
-from rlrun.core.spec import MASK, Arrays, Leaf, Spec
-from rlrun.nets.normalizer import Normalizer
+from rlrun.core.spec import MASK, Arrays, Spec
+from rlrun.nets.normalizer import Normalizer, PixelNormalizer
 
 
 class OneHot(nn.Module):
@@ -40,6 +42,10 @@ class Features(nn.Module):
         self._binary, self._images = spec.of_kind("binary"), spec.of_kind("image")
         size = sum(leaf.size for leaf in self._continuous)
         self.normalizer = Normalizer(size, config.clip) if config.normalize and size else None
+        normalized = self._images if config.normalize_images else ()
+        self.pixels: Any = nn.ModuleList(
+            PixelNormalizer(leaf.shape, config.clip) for leaf in normalized
+        )
         self.categories = nn.ModuleList(OneHot(x.counts, x.starts) for x in self._categorical)
         self._floats, has_choices = spec.action.floats, spec.prev_actions and spec.action.counts
         self.past_choices = OneHot(spec.action.counts) if has_choices else None
@@ -62,9 +68,12 @@ class Features(nn.Module):
             parts.append(raw["action"][..., : self._floats].clamp(-1, 1))
         if self.past_choices:
             parts.append(self.past_choices(raw["action"][..., self._floats :]))
-        observation = {
-            leaf.name: _image(leaf, raw[leaf.name], keeps_bytes) for leaf in self._images
-        }
+        observation = {}
+        for number, leaf in enumerate(self._images):
+            frames = self.pixels[number](raw[leaf.name]) if self.pixels else raw[leaf.name]
+            image = (frames.movedim(-1, -3) if leaf.channels_last else frames).flatten(1, -3)
+            is_ready = self.pixels or (keeps_bytes and image.dtype == torch.uint8)
+            observation[leaf.name] = image if is_ready else scaled(image, leaf.brightest)
         if parts:
             observation["vector"] = _join([part.flatten(1) for part in parts])
         if MASK in raw:
@@ -76,6 +85,8 @@ class Features(nn.Module):
         if self.normalizer:
             columns = [rows[leaf.name].reshape(-1, leaf.size) for leaf in self._continuous]
             self.normalizer.update(np.concatenate(columns, axis=1, dtype="float64"))
+        for leaf, normalizer in zip(self._images, self.pixels, strict=False):
+            normalizer.update(rows[leaf.name])
 
 
 def _rows(values: Tensor) -> Tensor:
@@ -88,11 +99,6 @@ def _join(parts: list[Tensor]) -> Tensor:
         return parts[0]
     mixed = len({part.dtype for part in parts}) > 1
     return torch.cat([part.double() for part in parts] if mixed else parts, dim=-1)
-
-
-def _image(leaf: Leaf, frames: Tensor, keeps_bytes: bool) -> Tensor:
-    image = (frames.movedim(-1, -3) if leaf.channels_last else frames).flatten(1, -3)
-    return image if keeps_bytes and image.dtype == torch.uint8 else scaled(image, leaf.brightest)
 
 
 def scaled(image: Tensor, brightest: float) -> Tensor:

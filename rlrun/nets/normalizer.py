@@ -90,3 +90,16 @@ class Normalizer(nn.Module):
                 f"The normalizer takes shape (..., *{shape}), not {tuple(values.shape)}."
             )
         return values
+
+
+class PixelNormalizer(Normalizer):
+    """For frames. Each pixel's variance has their mean added, or a rare change would blind."""
+
+    def update(self, values: Any) -> None:
+        super().update(values)
+        variance = self.variance + self.variance.mean()
+        self.scale.copy_(torch.where(variance > 0, variance.rsqrt(), 1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        centred = values.float() - self.mean.float()
+        return centred.mul_(self.scale.float()).clamp_(-self.clip, self.clip)

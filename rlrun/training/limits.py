@@ -26,9 +26,11 @@ def check_memory(config: Config, spec: Spec, is_vector: bool) -> None:
             weights = sum(a * b for a, b in itertools.pairwise((spec.vector_size, *widths)))
             needs[f"algo.{key}"] = weights * getattr(algo, "critics", 1) * _WEIGHT_BYTES
             widest = max((widest, *widths))
+    pixels = sum(c * h * w for c, h, w in spec.image_shapes.values())
     if isinstance(algo, OffPolicyConfig):
-        pixels = sum(c * h * w for c, h, w in spec.image_shapes.values())
         needs["algo.batch_size"] = algo.batch_size * (widest + pixels) * _WEIGHT_BYTES
+    elif config.obs.normalize_images:  # A round's images are held as floats.
+        needs["actors.steps"] = actors.count * actors.envs * actors.steps * pixels * 4
     free = machine.free_memory()
     for key, needed in needs.items():
         if needed > free:

@@ -18,17 +18,17 @@ from rlrun.config.recipes import code_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
-from rlrun.core import machine, migrations, usercode
+from rlrun.core import machine, migrations, storage, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import Tree
+from rlrun.core.trees import Tree, flatten, to_tree
 from rlrun.envs.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
-from rlrun.store.folder import RunFolder, short_name
+from rlrun.store.folder import RunFolder, policy_file, short_name
 from rlrun.training.callbacks import Callback, build_callbacks
 from rlrun.training.goals import check_hindsight
 from rlrun.training.limits import check_memory
@@ -60,17 +60,32 @@ class Plan:
 
 
 def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
-    """If its folder holds a run of an earlier version, with the defaults that this had.
+    """`defaults` take the place of the usual ones and the presets', for their dotted keys.
 
-    `defaults` take the place of the usual ones and the presets', for their dotted keys.
+    So do those of an earlier version, if the folder holds its run, and the shapes of `init_from`.
     """
     composition = compose(request, ALGORITHMS, defaults)
-    run_dir = composition.config.run_dir
-    if run_dir and (folder := RunFolder(Path(run_dir))).holds_run:
+    config, kept, stored = composition.config, {}, None
+    if config.run_dir and (folder := RunFolder(Path(config.run_dir))).holds_run:
         version = folder.read_origin()[migrations.VERSION_KEY]
-        if kept := migrations.old_defaults(folder.read_settings(), version, run_dir):
-            return compose(request, ALGORITHMS, (defaults or {}) | kept)
-    return composition
+        if stored := _if_same_algorithm(folder.read_settings(), config):
+            kept = migrations.old_defaults(stored, version, config.run_dir)
+    elif config.init_from:  # Once the run has begun, it no longer needs its source.
+        header = storage.read(policy_file(config.init_from), "policy")[1]
+        stored = _if_same_algorithm(header["config"], config)
+    if config.init_from and stored:
+        shaping = select(config, Role.SHAPING)
+        kept |= {key: value for key, value in flatten(stored).items() if key in shaping}
+    return compose(request, ALGORITHMS, (defaults or {}) | kept) if kept else composition
+
+
+def _if_same_algorithm(settings: Tree, config: Config) -> Tree | None:
+    """With any keys that its class has gained since, whose defaults do what was done without."""
+    if short_name(settings["algo"]["name"]) != short_name(config.algo.name):
+        return None
+    schema: type = type(config.algo)
+    declared = {name: key.default for name, key in keys(schema).items()}
+    return settings | {"algo": to_tree(declared) | settings["algo"]}
 
 
 @torch_defaults()

@@ -68,6 +68,8 @@ class Setup:
             self.compose(values)
         every = -(-self.config.steps // _EVALUATIONS)
         self._of_trials = {"eval.every": every, "gif.enabled": False, "checkpoint.keep": 1}
+        if not (options.jobs or self.config.has_scarce_env):  # Two runs outdo one on two threads.
+            self._of_trials["threads"] = 1
         self._settings = to_tree(self.compose(reference, self._of_trials).config)
 
     def compose(

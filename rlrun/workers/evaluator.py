@@ -1,5 +1,6 @@
 """Playing a policy on fixed seeds, to score it or to record it."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
@@ -94,7 +95,8 @@ class Evaluator:
         config, envs = self._task.config, self._envs
         rate = getattr(envs.simulator, "metadata", {}).get("render_fps") or 30
         fps = min(rate := rate / config.action_repeat, HIGHEST_FPS)
-        camera = Camera(envs.simulator, film.width, view=config.obs.camera)
+        in_full = dataclasses.replace(config.obs, shadows=True, reflections=True)
+        camera = Camera(envs.simulator, in_full, film.width)
         blanks: list[bool] = []
 
         def frames(step: int, number: int) -> Iterator[np.ndarray]:

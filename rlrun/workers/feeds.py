@@ -13,6 +13,8 @@ from rlrun.replay.rings import Window
 
 # Yields blocks [updates, batch, ...], and is sent the priorities that each one earned.
 Blocks = Generator[Any, np.ndarray | None, None]
+# Batches are gathered many at a time, which spreads numpy's overhead, up to about this size.
+BLOCK_BYTES = 4_000_000
 
 
 class Feed(Protocol):

@@ -31,6 +31,7 @@ from rlrun.workers.replay_feed import ReplayFeed
 from rlrun.workers.rollout_feed import RolloutFeed
 
 Result = TypeVar("Result")
+_IMAGES_OBSERVED = 32  # Of each round, for `obs.normalize_images`.
 
 
 class Turn(NamedTuple):
@@ -160,6 +161,9 @@ def observe(features: Features, rings: Rings, window: Window, task: Task) -> Non
     """Update the normalizer from these rows."""
     slots = rings.slots(*window.indices())
     rows = {leaf.name: rings.take(leaf.name, slots) for leaf in task.spec.of_kind("continuous")}
+    few = slots[:: -(-len(slots) // _IMAGES_OBSERVED)]
+    images = task.spec.of_kind("image") if features.pixels else ()
+    rows |= {leaf.name: rings.take(leaf.name, few) for leaf in images}
     features.observe(rows)
     if task.config.replay.her and DESIRED_GOAL in rows:
         # Achieved goals will stand in for desired ones, which may hardly vary themselves.

@@ -7,7 +7,7 @@ from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.algos import takes_bytes
-from rlrun.algos.base import Algorithm
+from rlrun.algos.base import Algorithm, QLearningConfig
 from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
@@ -15,17 +15,17 @@ from rlrun.core.batches import Batch
 from rlrun.core.process_state import preserved
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays
+from rlrun.core.storage import under_prefix, with_prefix
 from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
 from rlrun.nets.features import Features
+from rlrun.policy.network import load_arrays, to_arrays
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler
-from rlrun.workers.feeds import Blocks, blank_observations, to_tensors
-
-# Batches are gathered many at a time, which spreads numpy's overhead, up to about this size.
-_BLOCK_BYTES = 4_000_000
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, blank_observations, to_tensors
+from rlrun.workers.return_scale import ReturnScale
 
 
 class ReplayFeed:
@@ -46,8 +46,11 @@ class ReplayFeed:
         self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
         self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
+        self._scale = None
+        if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
+            self._scale = ReturnScale(rings, self._algo.gamma, self._reward_weights)
         batch_bytes = sum(tensor.nbytes for tensor in tree_leaves(self.example()))
-        self._block_size = max(1, _BLOCK_BYTES // batch_bytes)
+        self._block_size = max(1, BLOCK_BYTES // batch_bytes)
 
     def example(self) -> Batch:
         count, spec = self._algo.batch_size, self._spec
@@ -63,6 +66,10 @@ class ReplayFeed:
         steps = self._sampler.steps_in(rows)
         if self._priorities:
             self._priorities.follow(steps)
+        reward_weights = self._reward_weights
+        if self._scale:
+            self._scale.observe(new if round_ else rows)  # With any that were loaded.
+            reward_weights = reward_weights / float(self._scale.unit)
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
         beta = self._config.replay.beta
         beta += (1 - beta) * self._schedule.progress(round_)
@@ -77,7 +84,7 @@ class ReplayFeed:
                 weights = np.ones(count, "float32")
             drawn = self._sampler.gather(rows, ring, index, rng)
             action = self._rings.take("action", drawn.slots)
-            rewards = drawn.reward * self._reward_weights
+            rewards = drawn.reward * reward_weights
             flat = self._batch(
                 drawn.observation, action, rewards, drawn.discount, drawn.next_observation, weights
             )
@@ -86,11 +93,14 @@ class ReplayFeed:
                 self._priorities.update(ring, index, errors.ravel())
 
     def state(self) -> Arrays:
-        return self._priorities.state() if self._priorities else {}
+        scale = with_prefix("scale", to_arrays(self._scale)) if self._scale else {}
+        return scale | (self._priorities.state() if self._priorities else {})
 
     def restore(self, state: Arrays) -> None:
         if self._priorities and state:
             self._priorities.restore(state)
+        if self._scale and state:
+            load_arrays(self._scale, under_prefix("scale", state))
 
     def _batch(self, *arrays: Any) -> Batch:
         return Batch(*to_tensors(arrays, self._config.device))

@@ -13,7 +13,7 @@ from rlrun.algos.base import Algorithm
 from rlrun.compile.updater import UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Rollout
+from rlrun.core.batches import Observation, Rollout
 from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import Arrays
 from rlrun.envs.task import Task
@@ -22,9 +22,10 @@ from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import Blocks, blank_observations, to_tensors
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, blank_observations, to_tensors
 
 _REWARD_LIMIT = 10.0
+_ROWS_IN_A_PIECE = 16
 
 
 class RewardScaler(nn.Module):
@@ -63,6 +64,7 @@ class RolloutFeed:
         # The actor and the statistics that collected a round, however far learning has got since.
         self._behaviour = PolicyNetwork(task.config, task.spec).to(self._device)
         self._behaviour_weights = self._behaviour.state_dict()
+        self._normalized: Observation = {}
 
     def example(self) -> Any:
         spec, shape, never = self._spec, self._shape, np.zeros(self._shape, bool)
@@ -76,7 +78,7 @@ class RolloutFeed:
             cut_observation=blank_observations(spec, shape[0]),
             carry=np.zeros((shape[0], self._behaviour.carry_size), "float32"),
         )
-        return tree_map(lambda block: block[0], self._epoch(data, np.random.default_rng(0)))
+        return tree_map(lambda block: block[0], next(self._epoch(data, np.random.default_rng(0))))
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
@@ -105,7 +107,7 @@ class RolloutFeed:
             carry=carry,
         )
         for _ in range(self._algo.epochs):
-            yield self._epoch(data, rng)
+            yield from self._epoch(data, rng)
 
     def state(self) -> Arrays:
         return to_arrays(self._scaler)
@@ -119,17 +121,32 @@ class RolloutFeed:
         """From the fields of a `Rollout`, whose observations are still raw and flat."""
         raw = Rollout(**to_tensors(arrays, self._device))
         features = functools.partial(self._behaviour.features, keeps_bytes=takes_bytes(self._algo))
-        seen = tree_map(lambda part: part.unflatten(0, self._shape), features(raw.observation))
+        see = self._normalize_images if self._behaviour.features.pixels else features
+        seen = tree_map(lambda part: part.unflatten(0, self._shape), see(raw.observation))
         rollout = raw._replace(observation=seen, cut_observation=features(raw.cut_observation))
         return self._algorithm.prepare(rollout, self._behaviour.actor)
 
-    def _epoch(self, data: Any, rng: np.random.Generator) -> Any:
+    def _normalize_images(self, raw: Observation) -> Observation:
+        """In pieces, into the same memory every round: so many floats are slow to allocate."""
+        count = self._schedule.round_steps
+        for start in range(0, count, _ROWS_IN_A_PIECE):
+            rows = slice(start, start + _ROWS_IN_A_PIECE)
+            for name, part in self._behaviour.features(
+                {k: v[rows] for k, v in raw.items()}
+            ).items():
+                if name not in self._normalized:
+                    self._normalized[name] = part.new_empty(count, *part.shape[1:])
+                self._normalized[name][rows] = part
+        return self._normalized
+
+    def _epoch(self, data: Any, rng: np.random.Generator) -> Blocks:
         """Equal minibatches of shuffled rows. The last is filled up from the first."""
-        rows = len(tree_leaves(data)[0])
+        rows = len((tensors := tree_leaves(data))[0])
         size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
-        shape = (-(-rows // size), size)
-        order = np.resize(rng.permutation(rows), shape)
-        return tree_map(lambda tensor: _rows_of(tensor, order), data)
+        order = np.resize(rng.permutation(rows), (-(-rows // size), size))
+        at_once = max(1, BLOCK_BYTES * rows // (size * sum(tensor.nbytes for tensor in tensors)))
+        for start in range(0, len(order), at_once):
+            yield tree_map(functools.partial(_rows_of, order=order[start : start + at_once]), data)
 
 
 def _rows_of(tensor: Tensor, order: np.ndarray) -> Tensor:

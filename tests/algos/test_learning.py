@@ -10,10 +10,11 @@ SMALL = {"algo.hidden": [64, 64], "algo.batch_size": 64, "algo.lr": 2e-3, "algo.
 
 
 @pytest.mark.parametrize(
-    ("algo", "steps"), [("sac", 3000), ("td3", 3000), ("dqn", 5000), ("ppo", 25_000)]
+    ("algo", "steps"),
+    [("sac", 3000), ("td3", 3000), ("dqn", 5000), ("pqn", 15_000), ("ppo", 25_000)],
 )
 def test_scale_and_offset_do_not_matter(algo, steps):
-    disguise = {"scale": 1e-3, "offset": 1e4, "discrete": algo == "dqn"}
+    disguise = {"scale": 1e-3, "offset": 1e4, "discrete": algo in ("dqn", "pqn")}
     run = rlrun.train(
         env=f"{TASKS}:Reach", env_args=disguise, algo=algo, steps=steps, **QUICK, **SMALL
     )

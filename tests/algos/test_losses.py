@@ -10,8 +10,9 @@ from torch import nn, tensor
 
 from rlrun import algos
 from rlrun.algos.drq import random_shift
-from rlrun.algos.ppo import clipped_surrogate, generalized_advantages
+from rlrun.algos.ppo import clipped_surrogate
 from rlrun.core.batches import Batch, Rollout
+from rlrun.core.discounting import sums_ahead
 from rlrun.core.spec import Leaf, Spec
 from rlrun.envs.spaces import action_spec
 from rlrun.nets.distributions import Choices, Gaussian
@@ -53,7 +54,7 @@ def test_gae_stops_at_cuts():
     errors = tensor([[1.0, 2, 4, 100, 8], [1, 1, 1, 1, 1]])
     cut = tensor([[False, False, True, False, True], [False] * 4 + [True]])
     expected = [[1 + 1 + 1, 2 + 2, 4, 104, 8], [1.9375, 1.875, 1.75, 1.5, 1]]
-    assert generalized_advantages(errors, cut, 0.5).tolist() == expected
+    assert sums_ahead(errors, cut, 0.5).tolist() == expected
 
 
 @pytest.mark.parametrize("next_episode_reward", [0.0, 1000.0])
@@ -72,6 +73,26 @@ def test_ppo_bootstraps_at_time_limits_only_and_ignores_the_next_episode(next_ep
     )
     targets = ppo.prepare(rollout, ppo.actor).value_target.flatten().tolist()
     assert targets == [1 + 0.5 * 6, 1 + 0.5 * 10, 1, next_episode_reward + 0.5 * 20]
+
+
+def test_pqn_mixes_its_own_values_into_the_return_until_a_cut():
+    pqn = build("pqn", spaces.Discrete(2), gamma=0.5, q_lambda=0.25)
+    fill(pqn.actor.head, 0.0, [[1.0], [2.0]])  # The best value is twice the observation.
+    allowed = tensor([[[True, True], [True, True], [True, False], [True, True], [True, True]]])
+    rollout = Rollout(
+        observation={"vector": tensor([[[1.0], [2], [3], [4], [5]]]), "action_mask": allowed},
+        action=torch.zeros(1, 5, 1, dtype=torch.long),
+        reward=tensor([[1.0, 1, 1, 7, 9]]),
+        first=tensor([[True, False, False, True, True]]),
+        terminal=tensor([[False, False, False, True, False]]),
+        cut=tensor([[False, False, True, True, True]]),
+        cut_observation={"vector": tensor([[10.0], [777], [20]])},
+        carry=torch.zeros(1, 0),
+    )
+    third = 1 + 0.5 * 20
+    second = 1 + 0.5 * (0.75 * 3 + 0.25 * third)  # Only the worse action is allowed there.
+    first = 1 + 0.5 * (0.75 * 4 + 0.25 * second)
+    assert pqn.prepare(rollout, pqn.actor).target.tolist() == [first, second, third, 7, 9 + 20]
 
 
 def test_clipped_surrogate_is_pessimistic():

@@ -46,9 +46,9 @@ def test_a_subclass_gets_its_bases_preset_under_its_own_defaults():
     assert mine.steps == ours.steps == 20_000
 
 
-@pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "ppo"])
+@pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "pqn", "ppo"])
 def test_the_activation_is_that_of_every_hidden_layer(algo):
-    more = {} if algo == "ppo" else {"algo__residual": algo == "sac"}
+    more = {} if algo in ("pqn", "ppo") else {"algo__residual": algo == "sac"}
     layers = plan_for(tiny(algo, algo__activation="silu", **more)).algorithm.modules()
     kinds = {type(layer) for layer in layers} & {nn.ReLU, nn.SiLU, nn.Tanh}
     assert kinds == {nn.SiLU} | ({nn.Tanh} if algo == "td3" else set())  # Which bounds its actions.
@@ -127,13 +127,15 @@ class Bandit(gym.Env):
         return self.seen, (self.seen[0] - 9) * float(action), True, False, {}
 
 
-@pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "ppo"])
+@pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "pqn", "ppo"])
 def test_an_agents_values_are_in_the_environments_terms(algo):
     own = {"algo__lr": 0.01, "algo__lr_schedule": "linear", "compile": True, "steps": 2000}
-    own |= {"algo__epochs": 8} if algo == "ppo" else {"algo__updates_per_step": 1}
+    own |= {"algo__epochs": 8} if algo in ("pqn", "ppo") else {"algo__updates_per_step": 1}
+    own |= {"algo__scale_rewards": True} if algo == "td3" else {}
+    own |= {"algo__epsilon": 0.5} if algo == "pqn" else {}
     own |= {"algo__temperature": 0.001, "algo__learn_temperature": False} if algo == "sac" else {}
     run = train(
-        algo, env=Bandit, env_args={"discrete": algo in ("dqn", "ppo")}, runtime="inline", **own
+        algo, env=Bandit, env_args={"discrete": algo not in ("sac", "td3")}, runtime="inline", **own
     )
     agent, observations = rlrun.load_agent(run), np.array([[10.5], [11.5]])
     assert agent.value(observations) == pytest.approx([3, 5], abs=0.4)
@@ -182,4 +184,4 @@ def test_a_runs_replay_loads_with_what_the_environment_was_given():
 def test_weights_are_not_taken_over_into_another_activation():
     source = train(runtime="inline", steps=20, algo__activation="elu")
     with pytest.raises(rlrun.InputError, match=r"trained with algo.activation=elu"):
-        train(init_from=source.path)
+        train(init_from=source.path, algo__activation="relu")

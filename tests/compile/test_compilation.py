@@ -44,6 +44,7 @@ CASES = {
     "dqn": tiny("dqn", env="Taxi-v4", algo__target_every=2, replay__n_step=3),
     "ppo": tiny("ppo"),
     "images": tiny("ppo", env=f"{TASKS}:Spot", obs__frame_stack=2),
+    "pqn": tiny("pqn", env="MinAtar/Breakout-v1"),
     "gru": tiny("ppo", algo__recurrent="gru", env="Pendulum-v1", actors__envs=2),
     "lstm": tiny("ppo", algo__recurrent="lstm", actors__envs=2),
     "own": tiny(f"{ROOT}/examples/tqc.py:TQC"),
@@ -110,7 +111,7 @@ def test_an_update_that_cannot_be_traced_runs_uncompiled(tmp_path, capsys):
     assert rlrun.load_policy(run).step == 160
 
 
-@pytest.mark.parametrize("name", ["sac", "td3", "drq", "dqn", "ppo", "own"])
+@pytest.mark.parametrize("name", ["sac", "td3", "drq", "dqn", "pqn", "ppo", "own"])
 def test_no_rate_coefficient_or_schedule_needs_a_new_library(name, empty_cache):
     def builds(settings):
         plan = plan_for(settings)

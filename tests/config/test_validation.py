@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from helpers import ENVS, cli, config_of, policy_bytes, train
+from helpers import ENVS, TASKS, cli, config_of, policy_bytes, train
 
 import rlrun
+from rlrun.algos import SACConfig
 
 
 @pytest.mark.parametrize(
@@ -79,6 +80,18 @@ def test_numbers_in_any_spelling_and_presets_under_overrides():
     )
     assert tuned.algo.name == "sac" and tuned.algo.gamma == plain.algo.gamma == 0.5
     assert tuned.algo.hidden != plain.algo.hidden and config_of().algo.name == "ppo"
+
+
+def test_sac_has_a_preset_for_any_environment_that_has_none():
+    def algo(*arguments):
+        return config_of(*arguments).algo
+
+    recipe, paper = algo(f"env={TASKS}:Reach"), algo(f"env={TASKS}:Reach", "preset=none")
+    assert recipe == algo("env=MountainCarContinuous-v0") and recipe.scale_rewards
+    assert paper == SACConfig(name="sac") and not algo("env=Pendulum-v1").residual
+    assert algo(f"env={TASKS}:Reach", "algo.hidden=[32]").critic_hidden is None
+    # A fixed temperature is in the environment's units.
+    assert not algo(f"env={TASKS}:Reach", "algo.learn_temperature=false").scale_rewards
 
 
 def test_the_same_command_carries_on_and_other_settings_are_refused(capsys):

@@ -25,6 +25,8 @@ from rlrun.cli import export
         tiny("sac", env=f"{TASKS}:Reach", env_args={"scale": 3.0, "offset": 1e6}),
         tiny("dqn", env="Taxi-v4"),
         tiny("ppo", env=f"{TASKS}:Spot"),
+        tiny("ppo", env=f"{TASKS}:Spot", obs__normalize_images=True, algo__small_kernels=True),
+        tiny("pqn", env="MinAtar/Breakout-v1"),
     ],
 )
 def test_onnx_takes_raw_batches_and_acts_as_the_policy(settings):

@@ -68,11 +68,11 @@ def test_mujoco_is_filmed_with_no_display_and_no_back_end_named(env):
 
 def test_the_camera_follows_a_body_that_moves_away():
     code = """
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, ObsConfig
 from rlrun.envs import camera, simulators
 hopper = simulators.build(Config(env="Hopper-v5"), render=True).unwrapped
 hopper.reset(seed=0)
-film = camera.Camera(hopper, 64)
+film = camera.Camera(hopper, ObsConfig(), 64)
 for distance in (0, 12):
     hopper.set_state(hopper.init_qpos + [distance, 0, 0, 0, 0, 0], hopper.init_qvel)
     frame = film.frame().astype(int)
@@ -81,6 +81,26 @@ for distance in (0, 12):
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     near, far = map(int, output.split())
     assert near > 20 and far == pytest.approx(near, rel=0.3)
+
+
+@pytest.mark.parametrize("env", ["dmc/walker-walk", "Hopper-v5"])
+def test_effects_change_the_frame_and_filming_does_not(env):
+    code = f"""
+from rlrun.config.schema import Config, ObsConfig
+from rlrun.envs import camera, simulators
+def frames(**effects):
+    simulator = simulators.build(Config(env="{env}"), render=True)
+    simulator.reset(seed=0)
+    eye = camera.Camera(simulator, ObsConfig(**effects), 48, 48)
+    film = camera.Camera(simulator, ObsConfig(), 160)
+    return [each.frame().tobytes() for each in (film, eye, film, eye)]
+full = frames()
+for name in ("shadows", "reflections", "multisampling"):
+    film, seen, film_again, seen_again = frames(**{{name: False}})
+    print(seen == seen_again != full[1], film == film_again, film == full[0])
+"""
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert output.decode().splitlines() == ["True True True"] * 2 + ["True True False"]
 
 
 def test_with_no_back_end_training_finishes_with_one_warning():

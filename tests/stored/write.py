@@ -37,6 +37,8 @@ RUNS = {
     "ppo-lstm": TINY
     | {"env": "CartPole-v1", "algo": "ppo", "algo.prev_actions": 2}
     | {"algo.recurrent": "lstm", "algo.memory_size": 4},
+    "sac-any": OFF_POLICY | {"env": "MountainCarContinuous-v0", "algo": "sac"},
+    "pqn-grid": TINY | {"env": "MinAtar/Breakout-v1", "algo": "pqn", "algo.hidden": [2]},
     "td3-wrapped": OFF_POLICY
     | {"env": "Pendulum-v1", "algo": "td3", "algo.activation": "elu", "algo.lr_schedule": "cosine"}
     | {"wrappers": ["gymnasium.wrappers.TimeAwareObservation"], "reset_options.x_init": 1.0}

@@ -1,12 +1,14 @@
 """What is made from a run: logs, scores, advice, and other runs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import (
+    ENVS,
     TASKS,
     last_checkpoint,
     metrics,
@@ -60,6 +62,17 @@ def test_one_evaluator_plays_each_policy_that_it_is_given():
     )
     scores = [evaluator.evaluate(weights(run), seed) for seed, run in enumerate(runs)]
     assert [each.summary()["mean_return"] for each in scores] == [run.score for run in runs]
+
+
+def test_init_from_keeps_the_shapes_that_are_not_set_even_once_its_source_is_gone():
+    source = train(runtime="inline", steps=20, algo__activation="elu")
+    settings = tiny(init_from=source.path, run_dir="tuned", env=f"{ENVS}:Counting", preset="auto")
+    del settings["algo"]["hidden"]
+    algo = rlrun.load_policy(rlrun.train(**settings)).config.algo
+    assert (algo.hidden, algo.activation, algo.residual) == ((16,), "elu", False)
+    assert not algo.scale_rewards and algo.anneal_lr
+    shutil.rmtree(source.path)
+    assert rlrun.train(**settings).steps == 160
 
 
 def test_init_from_takes_weights_and_normalizer_and_names_a_mismatch():

@@ -1,12 +1,15 @@
+# Tuned on Pong. Normalized pixels make the ball stand out from the first update.
+obs:
+  normalize_images: true
 algo:
-  hidden: [256]
-  batch_size: 256
-  epochs: 4
-  lr: 2.5e-4
-  clip: 0.1
+  small_kernels: true
+  activation: relu
+  hidden: [128]
+  epochs: 3
+  lr: 7e-4
   entropy_bonus: 0.01
 actors:
-  envs: 4
+  count: 1
 eval:
   every: 100_000
   episodes: 3

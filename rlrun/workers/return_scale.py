@@ -1,0 +1,51 @@
+"""Putting an off-policy run's rewards on the scale that networks and the entropy's weight suit."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlrun.core.discounting import discounted_sums
+from rlrun.nets.normalizer import Normalizer
+from rlrun.replay.rings import Rings, Window
+
+_VALUE_LIMIT = 5.0  # No return that was seen is larger, once it is scaled.
+
+
+class ReturnScale(nn.Module):
+    """The unit of reward: the std of the discounted return, or a fifth of the largest if more.
+
+    After SimbaV2 (Lee et al., 2025).
+    """
+
+    running: Tensor
+    largest: Tensor
+    unit: Tensor
+
+    def __init__(self, rings: Rings, gamma: float, reward_weights: np.ndarray) -> None:
+        super().__init__()
+        self._rings, self._gamma, self._weights = rings, gamma, reward_weights
+        self.returns = Normalizer(())
+        self.register_buffer("running", torch.zeros(rings.count, dtype=torch.float64))
+        self.register_buffer("largest", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("unit", torch.ones((), dtype=torch.float64))
+
+    def observe(self, rows: Window) -> None:
+        """Take in the rows that follow those it has seen."""
+        returns = self._returns_so_far(rows)
+        self.returns.update(returns)
+        self.largest.clamp_(min=np.abs(returns).max(initial=0))
+        if largest := float(self.largest):
+            self.unit.fill_(max(float(self.returns.variance) ** 0.5, largest / _VALUE_LIMIT))
+
+    def _returns_so_far(self, rows: Window) -> np.ndarray:
+        """For each step, the discounted sum of its episode's rewards up to it."""
+        ring, index = rows.indices()
+        slots, running = self._rings.slots(ring, index), self.running.numpy()
+        is_step = self._rings.take("t", slots) > 0
+        rewards = (self._rings.take("reward", slots) * self._weights).sum(-1, "float64")
+        rewards, kept = rewards * is_step, self._gamma * is_step
+        first, last = index == rows.tails[ring], index == rows.heads[ring] - 1
+        rewards[first] += kept[first] * running[ring[first]]
+        returns = discounted_sums(rewards, kept * ~first)
+        running[ring[last]] = returns[last]
+        return returns[is_step]

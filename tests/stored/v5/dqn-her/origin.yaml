@@ -1,0 +1,2 @@
+format_version: 5
+steps: 120
