@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, train, weights
+from helpers import ROOT, config_of, train, weights
 
 import rlrun
 from rlrun import algos
@@ -108,6 +108,13 @@ def test_no_setting_of_a_stored_run_falls_to_todays_default(folder):
     settings = RunFolder(folder).read_settings()
     today = to_tree(algos.to_config(settings))
     assert settings.keys() == today.keys() and flatten(settings) == flatten(today)
+
+
+def test_a_stored_run_of_a_subclass_lacks_the_keys_that_its_base_has_gained():
+    """Written in format 4, with `algo=rlrun.algos:SAC`, which is treated as a user's class."""
+    folder = ROOT / "tests" / "stored" / "subclass-v4"
+    assert_nearly_the_same(weights(rlrun.resume(copy(folder))), weights(folder))
+    assert not config_of("--config-name", str(folder / "config.yaml")).algo.scale_rewards
 
 
 def test_todays_format_has_its_fixtures():

@@ -60,8 +60,11 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
     goal = f"{'Minimizing' if options.minimize else 'Maximizing'} {options.metric}"
     _say(f"Tuning {config.algo.name} on {config.env} in {folder}")
     _say("\n  ".join([f"{goal} after {config.steps:,} steps, over", *map(str, setup.ranges)]))
+    cautions = []
+    if changes := "; ".join(setup.changes_since(study)):
+        cautions.append(f"Since the study began, {changes}. Its scores may not be comparable.")
     if study.trials:
-        _say(f"Carrying on from {len(study.trials)} trials.")
+        _say("\n".join([f"Carrying on from {len(study.trials)} trials.", *cautions]))
     _run_entries(course, setup, folder, jobs)
     finalists, importances = course.results(), search.importances()
     report.write_table(study, finalists, folder)
@@ -72,10 +75,12 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
     figure.draw(study, setup.ranges, finalists, importances, folder / report.FIGURE)
     _say(f"\n{report.summarize_study(study, finalists, importances)}\n")
     if (winner := finalists[0]).mean is None:
-        raise RunError("Each finalist failed on a fresh seed, so there is no winner.")
-    best = setup.compose(winner.trial.values if winner.trial else {}).config
-    report.write_best(best, winner, folder)
-    _say(report.verdict(study, finalists))
+        raise RunError("Each finalist failed on a fresh seed. The same command retries those runs.")
+    values = winner.trial.values if winner.trial else {}
+    report.write_best(setup.compose(values).config, winner, folder)
+    if fixed := setup.keys_that_follow_the_run(values, folder):
+        cautions.append(f"In {report.BEST}, {' and '.join(fixed)} cannot follow seed or run_dir.")
+    _say("\n".join([report.verdict(study, finalists), *cautions]))
     _say(f"Wrote {report.TABLE} and {report.FIGURE}. To train with the winner's settings:")
     _say(f"  rlrun train --config-name {shlex.quote(str(folder / report.BEST))}")
 

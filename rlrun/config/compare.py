@@ -4,10 +4,10 @@ import typing
 from collections.abc import Iterable
 from pathlib import Path
 
-from rlrun.config.fields import Role, named, select
+from rlrun.config.fields import Role, keys, named, select
 from rlrun.config.schema import AlgoConfig, Config
 from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, differences
+from rlrun.core.trees import Tree, differences, to_tree
 
 RESUMABLE = named(Config, Role.RESUMABLE)
 
@@ -22,6 +22,16 @@ def retunable(algo: AlgoConfig) -> list[str]:
     hints, marked = typing.get_type_hints(type(algo)), named(type(algo), Role.RESUMABLE)
     own = (name for name in vars(algo) if hints[name] in (float, float | None) or name in marked)
     return [f"algo.{name}" for name in own]
+
+
+def with_gained_keys(settings: Tree, algo: AlgoConfig) -> Tree:
+    """With any keys that its class has gained since, whose defaults do what was done without."""
+    return settings | {"algo": declared_defaults(algo) | settings["algo"]}
+
+
+def declared_defaults(algo: AlgoConfig) -> Tree:
+    schema: type = type(algo)
+    return {name: to_tree(key.default) for name, key in keys(schema).items()}
 
 
 def check_same(stored: Config, wanted: Config, asked: Config) -> None:

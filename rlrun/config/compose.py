@@ -199,6 +199,7 @@ def _layers(
         files += _presets(env, algo)
     files += ["algo/defaults/exclusive"] * (_text(composed, "env_exclusive").lower() == "true")
     files += ["algo/defaults/indexed"] * bool(OmegaConf.select(composed, "env_index_arg"))
+    files += ["algo/defaults/encoder"] * bool(OmegaConf.select(composed, "algo.encoder"))
     return list(filter(exists, files))
 
 

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 from hydra.core.utils import env_override
 
+from rlrun.config import yaml_files
 from rlrun.config.fields import Role, named
 from rlrun.config.recipes import as_recipes
 from rlrun.config.schema import Config
-from rlrun.config.sources import PRIMARY
+from rlrun.config.sources import PRIMARY, find_file
 from rlrun.config.validation import canonical, check_storable
 from rlrun.core import usercode
 from rlrun.core.errors import InputError
+from rlrun.core.migrations import FORMAT_VERSION, VERSION_KEY
 from rlrun.core.trees import Tree, flatten, merge, nest
 
 
@@ -29,6 +31,13 @@ class Request:
     settings: Tree = field(default_factory=dict)  # From Python.
     job: str | None = None  # Its name, if it is one of a sweep.
     resolver_cache: Tree = field(default_factory=dict)  # So that a sweep has one ${now:...}.
+
+    @property
+    def is_of_earlier_run(self) -> bool:
+        """Whether its primary config is one that an earlier version wrote."""
+        file = self.folder and find_file(self.folder, self.primary)
+        settings = yaml_files.read(file).settings if file else {}
+        return bool(settings.get(VERSION_KEY, FORMAT_VERSION) != FORMAT_VERSION)
 
     @classmethod
     def from_python(cls, settings: Mapping[str, Any]) -> "Request":

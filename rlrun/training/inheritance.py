@@ -37,10 +37,13 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     differing = {key: theirs[key] for key in ours if theirs.get(key, ours[key]) != ours[key]}
     settings = "".join(f" algo.{k}={json.dumps(v).replace(' ', '')}" for k, v in differing.items())
 
-    if "activation" in differing:  # No shape would show it.
+    # No shape would show these.
+    if "activation" in differing:
         raise InputError(
             f"init_from={source} was trained with algo.activation={theirs['activation']}."
         )
+    if any(name.startswith("features.pixels.") for name in weights) and not network.features.pixels:
+        raise InputError(f"init_from={source} was trained with obs.normalize_images=true.")
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Adam's moments start afresh, and so do single numbers, such as exploration rates.
@@ -56,7 +59,9 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
             values[...] = arrays[name]
 
     take(network, weights)
-    if saved:
+    if saved and "scale_rewards" in differing:
+        plan.notices.append("init_from gives the actor alone: algo.scale_rewards differs there.")
+    elif saved:
         take(plan.algorithm, storage.under_prefix("algorithm", saved.learner))
     else:
         why = (

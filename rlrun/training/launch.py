@@ -10,7 +10,7 @@ from pathlib import Path
 from rlrun import algos
 from rlrun.backends import ray_cluster
 from rlrun.backends.supervisor import Backend
-from rlrun.config.compare import check_resumable, check_same, check_unedited
+from rlrun.config.compare import check_resumable, check_same, check_unedited, with_gained_keys
 from rlrun.config.recipes import code_in, objects_in, with_objects
 from rlrun.config.request import Composition
 from rlrun.config.schedule import Schedule
@@ -121,7 +121,8 @@ def _carry_on(
     if state is None:  # It was killed before its first checkpoint.
         plan = make_plan(wanted)
         return _conduct(folder, plan, *start_fresh(plan), plan.notices, watchers)
-    saved = state.made_with.get("settings")
+    if saved := state.made_with.get("settings"):
+        saved = with_gained_keys(saved, stored.algo)
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = make_plan(wanted, state.spec)
     check_states_fit(plan.callbacks, state.hooks.states)

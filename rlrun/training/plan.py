@@ -12,6 +12,7 @@ import torch
 from rlrun import algos
 from rlrun.algos.base import Algorithm
 from rlrun.compile.library import compiler
+from rlrun.config.compare import declared_defaults, with_gained_keys
 from rlrun.config.compose import Algorithms, compose
 from rlrun.config.fields import Role, keys, select
 from rlrun.config.recipes import code_in
@@ -23,7 +24,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import Tree, flatten, to_tree
+from rlrun.core.trees import Tree, flatten
 from rlrun.envs.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import PolicyNetwork
@@ -73,6 +74,9 @@ def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
     elif config.init_from:  # Once the run has begun, it no longer needs its source.
         header = storage.read(policy_file(config.init_from), "policy")[1]
         stored = _if_same_algorithm(header["config"], config)
+    if usercode.is_code(config.algo.name) and request.is_of_earlier_run:  # No migration knows it.
+        kept = flatten({"algo": declared_defaults(config.algo)}) | kept
+        del kept["algo.name"]
     if config.init_from and stored:
         shaping = select(config, Role.SHAPING)
         kept |= {key: value for key, value in flatten(stored).items() if key in shaping}
@@ -80,12 +84,8 @@ def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
 
 
 def _if_same_algorithm(settings: Tree, config: Config) -> Tree | None:
-    """With any keys that its class has gained since, whose defaults do what was done without."""
-    if short_name(settings["algo"]["name"]) != short_name(config.algo.name):
-        return None
-    schema: type = type(config.algo)
-    declared = {name: key.default for name, key in keys(schema).items()}
-    return settings | {"algo": to_tree(declared) | settings["algo"]}
+    is_same = short_name(settings["algo"]["name"]) == short_name(config.algo.name)
+    return with_gained_keys(settings, config.algo) if is_same else None
 
 
 @torch_defaults()

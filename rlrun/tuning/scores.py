@@ -46,4 +46,6 @@ def final_curve(run: Path, metric: str, score: float) -> list[Point]:
         raise MissingMetric(f"{run} has logged no {metric}. {advice}")
     if not (curve and math.isfinite(values[-1])):
         raise RunError(f"Its {metric} is {values[-1]}.")
+    if curve[-1][0] != max(row["step"] for row in rows if _EVALUATION in row):
+        raise RunError(f"Its last evaluation has no finite {metric}. See {run / 'train.log'}")
     return curve

@@ -15,10 +15,11 @@ from rlrun.config.schema import Config
 from rlrun.config.sources import literal
 from rlrun.core import migrations
 from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, differences, flatten, to_tree
+from rlrun.core.trees import Tree, differences, flatten, merge, nest, to_tree
+from rlrun.store import provenance
 from rlrun.store.folder import RunFolder
 from rlrun.training.plan import Plan, compose_run, make_plan
-from rlrun.tuning.study import STUDY, Study
+from rlrun.tuning.study import STUDY, Study, Trial
 
 _EVALUATIONS = 5
 _NEVER_SEARCHED = {"seed": "seeds=N runs each trial on several", "env": "a study has one task"}
@@ -60,6 +61,7 @@ class Setup:
         if stored := self._read_study():
             self._kept = migrations.old_defaults(stored.settings, stored.format_version, STUDY)
             self.config = self.compose(reference).config
+        self._kept["steps"] = self.config.steps  # Or a range could bring in another preset's.
         if not self.config.eval.enabled:
             raise InputError("A study scores its trials at their evaluations. Keep eval.enabled.")
         self.ranges = [self._typed(text) for text in typed or self._default_ranges(plan)]
@@ -71,6 +73,8 @@ class Setup:
         if not (options.jobs or self.config.has_scarce_env):  # Two runs outdo one on two threads.
             self._of_trials["threads"] = 1
         self._settings = to_tree(self.compose(reference, self._of_trials).config)
+        self._made_with = provenance.describe(plan.config)
+        del self._made_with["settings"]
 
     def compose(
         self, values: dict[str, str], defaults: Tree | None = None, *more: str
@@ -80,18 +84,34 @@ class Setup:
         return compose_run(request, self._kept | (defaults or {}))
 
     def compose_run(self, values: dict[str, str], seed: int, folder: Path) -> Composition:
-        place = f"run_dir={quoted(literal(str(folder)))}"
-        return self.compose(values, self._of_trials, f"seed={seed}", place)
+        composition = self.compose(values, self._of_trials, *_seed_and_place(seed, folder))
+        if not (run := RunFolder(folder)).holds_run:
+            return composition
+        # It ends as it began, though this command may differ in how runs are run.
+        begun = {k: v for k, v in flatten(run.read_settings()).items() if is_among(k, _FREE)}
+        config = algos.to_config(merge(to_tree(composition.config), nest(begun)))
+        return composition._replace(config=config)
+
+    def keys_that_follow_the_run(self, values: dict[str, str], folder: Path) -> list[str]:
+        """Those that interpolate `seed` or `run_dir`."""
+        elsewhere = _seed_and_place(self.config.seed + 1, folder / "elsewhere")
+        one, another = self.compose(values), self.compose(values, None, *elsewhere)
+        return [k for k in differences(one.config, another.config) if k not in ("seed", "run_dir")]
+
+    def changes_since(self, study: Study) -> list[str]:
+        return provenance.changes(study.made_with, self._made_with)
 
     def open(self, folder: Path) -> Study:
         """With the folder locked."""
         ranges = [each.override for each in self.ranges]
-        asked = Study(self._settings, self._options.terms, ranges)
+        asked = Study(self._settings, self._options.terms, ranges, made_with=self._made_with)
         stored = Study.load(folder) if (folder / STUDY).is_file() else asked
         has_scores = any(trial.state in ("complete", "pruned") for trial in stored.trials)
         if not has_scores:  # The metric may have been misspelt, or the environment mended.
-            stored.terms = asked.terms
-            stored.trials, stored.seconds = [], 0.0
+            stored.terms, stored.made_with, stored.seconds = asked.terms, asked.made_with, 0.0
+            stored.trials = [Trial(each.number, each.values, each.sees) for each in stored.trials]
+        # One failure in the finals, perhaps a simulator's, should not rule a finalist out for good.
+        stored.fresh = {k: score for k, score in stored.fresh.items() if not isinstance(score, str)}
         old, new = (
             {**each.settings, **each.terms, "ranges": _by_key(each)} for each in (stored, asked)
         )
@@ -140,12 +160,16 @@ class Setup:
         return Study.load(folder) if (folder / STUDY).is_file() else None
 
     def _default_ranges(self, plan: Plan) -> list[str]:
-        """But for the keys that were typed."""
+        """But for the keys that were typed, or that the settings leave nothing to decide."""
         family = algos.family_of(plan.config.algo.name)[0]
         typed: list[str] = []
         for text in self._request.overrides:
             mapping = parse_value(text.partition("=")[2], None) if is_mapping(text) else None
             typed += flatten({key_of(text): mapping})
+        typed += ["algo.lr_schedule"] * ("algo.anneal_lr" in typed)
+        typed += ["algo.target_entropy"] * (
+            not getattr(plan.config.algo, "learn_temperature", True)
+        )
         ranges = default_ranges(family, bool(plan.task.spec.action.floats))
         if not (ranges := [text for text in ranges if key_of(text) not in typed]):
             raise InputError(
@@ -157,6 +181,10 @@ class Setup:
         schema: Any = type(self.config.algo)
         known = keys(Config, algo=schema).get(key_of(override))
         return parse_range(override, is_whole=bool(known and known.is_whole))
+
+
+def _seed_and_place(seed: int, folder: Path) -> tuple[str, str]:
+    return f"seed={seed}", f"run_dir={quoted(literal(str(folder)))}"
 
 
 def _by_key(study: Study) -> dict[str, str]:

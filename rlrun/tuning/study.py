@@ -46,6 +46,7 @@ class Study:
     # The score of each run on a fresh seed, or why it has none, by the name of its folder.
     fresh: dict[str, float | str] = field(default_factory=dict)
     seconds: float = 0.0  # Of searching.
+    made_with: Tree = field(default_factory=dict)  # The code and packages of its first scores.
     format_version: int = migrations.FORMAT_VERSION  # That it began in.
 
     @property

@@ -185,3 +185,9 @@ def test_weights_are_not_taken_over_into_another_activation():
     source = train(runtime="inline", steps=20, algo__activation="elu")
     with pytest.raises(rlrun.InputError, match=r"trained with algo.activation=elu"):
         train(init_from=source.path, algo__activation="relu")
+
+
+def test_critics_are_not_taken_over_into_other_units():
+    source = train(runtime="inline", steps=20, algo__scale_rewards=True)
+    run = train(runtime="inline", steps=20, init_from=source.path, algo__scale_rewards=False)
+    assert "actor alone: algo.scale_rewards differs" in (run.path / "train.log").read_text()

@@ -7,8 +7,10 @@ import torch
 from helpers import ENVS, TASKS, plan_for, policy_bytes, tiny, train
 
 import rlrun
+from rlrun.config.request import Request
 from rlrun.nets.normalizer import PixelNormalizer
 from rlrun.policy.network import PolicyNetwork
+from rlrun.training.plan import compose_run
 
 
 def showing(space):
@@ -88,3 +90,17 @@ def test_they_compile_and_resume_to_the_bit(algo, settings):
 def test_effects_are_refused_where_they_would_do_nothing(key):
     with pytest.raises(rlrun.InputError, match=f"obs.{key}.* for MuJoCo"):
         plan_for(tiny(env=f"{ENVS}:Counting", obs={"pixels": True, key: False}))
+
+
+def test_no_preset_normalizes_the_images_of_a_users_encoder():
+    settings = {"env": "ALE/Pong-v5", "algo.name": "ppo"}
+    for more, expected in [({}, True), ({"algo.encoder": "torch.nn:Flatten"}, False)]:
+        config = compose_run(Request.from_python(settings | more)).config
+        assert config.obs.normalize_images is expected
+
+
+def test_weights_for_normalized_images_are_not_given_plain_ones():
+    settings = {"env": f"{TASKS}:Spot", "runtime": "inline", "steps": 20}
+    source = train("ppo", obs__normalize_images=True, **settings)
+    with pytest.raises(rlrun.InputError, match=r"trained with obs\.normalize_images=true"):
+        train("ppo", init_from=source.path, obs__normalize_images=False, **settings)

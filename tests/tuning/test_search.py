@@ -6,11 +6,14 @@ from pathlib import Path
 import pytest
 from helpers import config_of
 
-from rlrun import InputError, algos
+from rlrun import InputError, RunError, algos
+from rlrun.config.command_line import CommandLine
 from rlrun.config.compare import retunable
 from rlrun.config.ranges import default_ranges, parse_range
-from rlrun.tuning.scores import read_curve
+from rlrun.training.plan import ALGORITHMS
+from rlrun.tuning.scores import final_curve, read_curve
 from rlrun.tuning.search import Search
+from rlrun.tuning.setup import Options, Setup
 from rlrun.tuning.study import Study, Trial
 
 
@@ -118,3 +121,31 @@ def test_each_default_space_is_valid_and_changes_no_compiled_update(algo):
         *retunable(config.algo),
         *outside_it,
     }
+
+
+def test_a_score_is_never_that_of_an_earlier_evaluation():
+    rows = [{"step": 10, "eval/return": 1, "eval/hard/return": 5}, {"step": 20, "eval/return": 2}]
+    Path("metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with pytest.raises(RunError, match="last evaluation has no finite eval/hard/return"):
+        final_curve(Path(), "eval/hard/return", 2.0)
+
+
+def set_up(*arguments):
+    return Setup(CommandLine(list(arguments), ALGORITHMS, is_study=True).request, Options())
+
+
+def test_trials_have_one_budget_whatever_their_presets():
+    setup = set_up("env=Pendulum-v1", "algo=sac,ppo")
+    assert [setup.compose({"algo": name}).config.steps for name in ("sac", "ppo")] == [20_000] * 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "spared"),
+    [
+        (["env=CartPole-v1", "algo=dqn", "algo.anneal_lr=false"], "algo.lr_schedule"),
+        (["env=Pendulum-v1", "algo=sac", "algo.learn_temperature=false"], "algo.target_entropy"),
+    ],
+)
+def test_the_default_space_spares_what_another_key_decides(arguments, spared):
+    whole, less = ({each.key for each in set_up(*a).ranges} for a in (arguments[:2], arguments))
+    assert whole - less == {spared}

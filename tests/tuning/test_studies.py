@@ -23,6 +23,7 @@ from helpers import (
 
 from rlrun import InputError, RunError
 from rlrun.cli import tune
+from rlrun.core.trees import differences
 
 QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
 BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]
@@ -96,9 +97,42 @@ def test_interruptions_and_more_trials_change_nothing(study):
         assert "Another process" in cli(*arguments, status=2).stderr or process.poll() is not None
         for member in group_of(process):
             member.kill()
-    cli(*arguments, "trials=12")
+    cli(*arguments, "trials=12", "actors.timeout=999")
     assert findings("s") == findings(study[0])
-    assert Path("s/best.yaml").read_text() == (study[0] / "best.yaml").read_text()
+    best, expected = (yaml.safe_load(Path(f, "best.yaml").read_text()) for f in ("s", study[0]))
+    assert differences(expected, best).keys() == {"actors.timeout"}
+
+
+FLAKY = """
+from pathlib import Path
+from toy_envs import Dial
+
+class Flaky(Dial):
+    def __init__(self, dial=0.0, level=0):
+        super().__init__(dial)
+        self.level, self.steps = level, 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 70 and self.level >= int(Path(__file__).with_name("down_from").read_text()):
+            raise ConnectionError("the simulator is down")
+        return super().step(action)
+"""
+
+
+def test_what_failed_is_tried_again_and_the_user_hears_what_has_changed():
+    write("flaky.py", f"import sys; sys.path.append({str(ROOT / 'tests')!r}){FLAKY}")
+    write("c.yaml", "env: flaky.py:Flaky\nenv_args: {level: '${seed}'}")
+    arguments = ["tune", "-cn", "c.yaml", *(text for text in BASE if not text.startswith("env="))]
+    arguments += ["env_args.dial=0.1,0.6", "finalists=1", "fresh_seeds=1", "run_dir=s"]
+    for seed, message in [(0, "Every trial failed"), (1000, "Each finalist failed")]:
+        write("down_from", str(seed))
+        assert message in cli(*arguments, status=1).stderr
+    write("down_from", "2000")
+    write("flaky.py", Path("flaky.py").read_text() + "# Mended.\n")
+    said = cli(*arguments).stdout
+    assert "eval/return -0.1 on 1 fresh seed" in said and said.count("file of env has changed") == 2
+    assert "env_args.level cannot follow seed" in said
 
 
 def test_another_study_in_its_folder_is_refused(study):

@@ -1,0 +1,2 @@
+format_version: 4
+steps: 120
