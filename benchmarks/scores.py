@@ -32,7 +32,7 @@ def score(folder: Path, overrides: str, seed: int) -> dict[str, Any]:
     result = folder / "score.json"
     if not result.exists():
         rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", *QUIET)
-        slow = any(name in overrides for name in ("dmc/", "Hopper", "ALE/"))
+        slow = any(name in overrides for name in ("dmc/", "-v5"))
         # On other episodes than those that the run was evaluated on.
         output = rlrun("eval", folder, f"episodes={10 if slow else 100}", "seed=1000")
         result.write_text(output.splitlines()[-1])

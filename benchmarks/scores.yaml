@@ -34,6 +34,33 @@ returns:
     settings: env=dmc/cheetah-run algo=sac steps=5e4
     published: SAC 329, SimBa 559
 
+mujoco:
+  halfcheetah:
+    settings: env=HalfCheetah-v5 algo=sac steps=1e5 eval.episodes=2
+    published: SAC 6,156, SimbaV2 7,328
+  hopper:
+    settings: env=Hopper-v5 algo=sac steps=1e5 eval.episodes=2
+    published: SAC 1,103, SimbaV2 2,821
+  ant:
+    settings: env=Ant-v5 algo=sac steps=1e5 eval.episodes=2
+    published: SAC 747, SimbaV2 3,881
+
+minatar:
+  breakout:
+    settings: env=MinAtar/Breakout-v1 algo=pqn steps=5e6
+    published: DQN 10, the best 17
+  asterix:
+    settings: env=MinAtar/Asterix-v1 algo=pqn steps=5e6
+    published: DQN 17, the best 40
+  spaceinvaders:
+    settings: env=MinAtar/SpaceInvaders-v1 algo=pqn steps=5e6
+    published: DQN 44, the best 185
+
+atari:
+  pong:
+    settings: env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=5e5 eval.every=5e4 eval.episodes=1
+    published: PPO 18.4 at 4.5M frames
+
 abilities:
   taxi-masked:
     settings: env=Taxi-v4 algo=dqn

@@ -1,12 +1,14 @@
 """Write the tables of README.md and docs/benchmarks.md from results/, between their markers."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 import yaml
 from results import Row, read
+from studies import RACES
 from work import WORK
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,6 +26,14 @@ def number(value: float, digits: int = 3) -> str:
 
 def spread(values: list[float]) -> str:
     return f"{number(median(values))} ({number(min(values))}–{number(max(values))})"
+
+
+def listed(values: list[float]) -> str:
+    return ", ".join(map(number, values))
+
+
+def with_error(values: list[float]) -> str:
+    return f"{number(fmean(values))} ± {number(stdev(values) / len(values) ** 0.5, 2)}"
 
 
 def ratio(row: Row, over: str, under: str) -> float:
@@ -84,11 +94,11 @@ def time_to_score() -> Table:
         yield [*race, *seconds, f"{ratio(row, 'sb3', 'rlrun'):.1f}×"]
 
 
-def returns() -> Table:
+def returns(table: str) -> Table:
     yield ["Row", "Settings", "Mean", "Each seed", "Seconds a run", "Published"]
-    for name, row in read("returns").items():
-        about, each = SCORES["returns"][name], ", ".join(map(number, row["returns"]))
-        scores = [number(fmean(row["returns"])), each, number(row["seconds"])]
+    for name, row in read(table).items():
+        about = SCORES[table][name]
+        scores = [number(fmean(row["returns"])), listed(row["returns"]), number(row["seconds"])]
         yield [name, f"`{about['settings']}`", *scores, str(about["published"])]
 
 
@@ -160,6 +170,23 @@ def lag() -> Table:
         yield [f"`{SCORES['lag'][name]['settings']}`", number(fmean(row["returns"])), each]
 
 
+def tuning() -> Table:
+    yield ["Study", "Trials", "Minutes", "Defaults", "Tuned"]
+    for row in read("tuning").values():
+        scores = (with_error(row[side]) for side in ("defaults", "tuned"))
+        yield [f"`{row['settings']}`", str(row["trials"]), number(row["seconds"] / 60), *scores]
+
+
+def trials() -> Table:
+    yield ["Study", "rlrun", "SB3", "Ratio", "Pruned", "Best return"]
+    for name, row in read("trials").items():
+        race, sides = RACES[name], (row["rlrun"], row["sb3"])
+        ours, theirs = (3600 * row["trials"] / side["seconds"] for side in sides)
+        found = (listed([side[key] for side in sides]) for key in ("pruned", "best"))
+        about = f"{name}, {race.env}, {race.steps:,} steps"
+        yield [about, number(ours), number(theirs), f"{ours / theirs:.1f}×", *found]
+
+
 def headline() -> Table:
     yield ["", "Steps a second", *(f"Over {name}" for name in PEERS.values())]
     for name, row in read("same_work").items():
@@ -179,7 +206,6 @@ TABLES: dict[str, Callable[[], Table]] = {
         waits,
         heavy,
         time_to_score,
-        returns,
         abilities,
         replay,
         frames,
@@ -188,8 +214,12 @@ TABLES: dict[str, Callable[[], Table]] = {
         evaluation,
         copies,
         lag,
+        tuning,
+        trials,
         headline,
     )
+} | {
+    table: functools.partial(returns, table) for table in ("returns", "mujoco", "minatar", "atari")
 }
 
 
