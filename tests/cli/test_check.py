@@ -23,7 +23,7 @@ def test_check_reports_and_warns():
     for fact in (
         "categorical",
         "action_mask",
-        "dqn, ppo",
+        "dqn, pqn, ppo",
         "Renders       yes",
         "Seeds repeat  yes",
         "MB for",
