@@ -169,7 +169,7 @@ def test_the_same_picture_gives_the_same_input_in_any_layout(side):
 @pytest.mark.parametrize(
     ("algo", "space", "advice"),
     [
-        ("sac", spaces.Discrete(2), "algo=dqn or ppo"),
+        ("sac", spaces.Discrete(2), "algo=dqn, pqn or ppo"),
         ("dqn", spaces.Box(-1, 1), "algo=sac"),
         ("dqn", spaces.MultiBinary(2), "algo=ppo"),
         ("ppo", spaces.Text(3), "Use Box"),

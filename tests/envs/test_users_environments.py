@@ -45,7 +45,7 @@ def test_a_file_with_a_sibling_works_from_any_folder_under_any_path(tmp_path):
     assert str(tmp_path / "code/my_env.py") in result.stderr
     cli("render", f"{folder}/policy.safetensors", f"out={folder}/a=b, é.gif", cwd=moved)
     assert (moved / folder / "a=b, é.gif").is_file()
-    assert config_of(f"init_from={folder}").init_from == str(tmp_path / folder)
+    assert config_of(f"init_from={moved / folder}").init_from == str(tmp_path / moved / folder)
 
 
 def test_a_module_that_registers_an_id_is_found_again_from_elsewhere(tmp_path):
