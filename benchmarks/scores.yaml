@@ -34,6 +34,31 @@ returns:
     settings: env=dmc/cheetah-run algo=sac steps=5e4
     published: SAC 329, SimBa 559
 
+dmc:
+  walker-run:
+    settings: env=dmc/walker-run algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 261, SimBa 517, SimbaV2 693
+  cheetah-run:
+    settings: env=dmc/cheetah-run algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 329, SimBa 559, SimbaV2 602
+  quadruped-run:
+    settings: env=dmc/quadruped-run algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 103, SimBa 572, SimbaV2 813
+  finger-turn_hard:
+    settings: env=dmc/finger-turn_hard algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 266, SimBa 403, SimbaV2 533
+  reacher-hard:
+    settings: env=dmc/reacher-hard algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 605, SimBa 939, SimbaV2 890
+  pendulum-swingup:
+    settings: env=dmc/pendulum-swingup algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+    published: SAC 328, SimBa 575, SimbaV2 826
+
+bodies:
+  dog-stand:
+    settings: env=dmc/dog-stand algo=sac steps=5e4 eval.every=1e4 eval.episodes=1
+    published: –
+
 mujoco:
   halfcheetah:
     settings: env=HalfCheetah-v5 algo=sac steps=1e5 eval.episodes=2

@@ -218,9 +218,7 @@ TABLES: dict[str, Callable[[], Table]] = {
         trials,
         headline,
     )
-} | {
-    table: functools.partial(returns, table) for table in ("returns", "mujoco", "minatar", "atari")
-}
+} | {table: functools.partial(returns, table) for table in SCORES.keys() - {"abilities", "lag"}}
 
 
 def render(name: str) -> str:

@@ -208,5 +208,7 @@ def _presets(env: str, algo: str | None) -> list[str]:
     path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2])
     parts = [] if ".py:" in env else path.split("/")
     folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]
+    if path.startswith("dmc/") and "-" in path:  # A domain's tasks share one body.
+        folders.insert(1, f"presets/{path.partition('-')[0]}")
     own = [f"{folder}/{algo}" for folder in folders if exists(f"{folder}/{algo}")]
     return [*(f"{folder}/task" for folder in folders), *(own or [f"presets/any/{algo}"])]

@@ -94,6 +94,16 @@ def test_sac_has_a_preset_for_any_environment_that_has_none():
     assert not algo(f"env={TASKS}:Reach", "algo.learn_temperature=false").scale_rewards
 
 
+def test_a_dm_control_domains_preset_lies_over_the_familys():
+    tasks = ("cartpole-swingup", "walker-run", "humanoid-walk", "dog-stand", "humanoid_CMU-run")
+    small, usual, *large = (config_of(f"env=dmc/{task}") for task in tasks)
+    assert small.algo.critic_hidden < usual.algo.critic_hidden < large[0].algo.critic_hidden
+    assert all(each.algo == large[0].algo for each in large)
+    assert all(each.algo.critics == 1 and each.action_repeat == 2 for each in (small, *large))
+    assert config_of("env=dmc/dog-run", "algo.hidden=[8]").algo.hidden == (8,)
+    assert config_of("env=dmc/dog-run", "preset=none").algo == SACConfig(name="sac")
+
+
 def test_the_same_command_carries_on_and_other_settings_are_refused(capsys):
     before = policy_bytes(train(run_dir="run"))
     assert train(run_dir="run").steps == 160 and "already finished" in capsys.readouterr().out

@@ -2,7 +2,7 @@
 algo:
   residual: true
   hidden: [128]
-  critic_hidden: [256]
+  critic_hidden: [512]
   critics: 1
   batch_size: 128
   lr: 2e-3
@@ -10,3 +10,4 @@ algo:
   weight_decay: 0.01
   tau: 0.02
   temperature: 0.01
+  target_entropy: -0.5

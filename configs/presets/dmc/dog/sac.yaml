@@ -1,0 +1,2 @@
+defaults:
+  - /presets/dmc/humanoid/sac@_global_
