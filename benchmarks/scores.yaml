@@ -85,6 +85,9 @@ atari:
   pong:
     settings: env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=5e5 eval.every=5e4 eval.episodes=1
     published: PPO 18.4 at 4.5M frames
+  pong-longer:
+    settings: env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=1e6 eval.every=1e5 eval.episodes=1
+    published: PPO 18.4 at 4.5M frames
 
 abilities:
   taxi-masked:
