@@ -52,7 +52,8 @@ def main() -> None:
         for seed in options.seeds:  # Seed by seed, so that no two runs compile the same update.
             for row, futures in rows.items():
                 folder = home / row / str(seed)
-                futures.append(pool.submit(score, folder, table[row]["settings"], seed))
+                overrides = f"{table[row]['settings']} {table[row].get('change', '')}"
+                futures.append(pool.submit(score, folder, overrides, seed))
         for row, futures in rows.items():
             results = [future.result() for future in futures]
             measured = {

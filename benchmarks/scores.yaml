@@ -1,4 +1,4 @@
-# The tables of scores.py. A row's settings are overrides of `rlrun train`.
+# The tables of scores.py. A row's settings, and its change if any, are overrides of `rlrun train`.
 returns:
   cartpole-ppo:
     settings: env=CartPole-v1 algo=ppo steps=1e5
@@ -55,6 +55,9 @@ dmc:
     published: SAC 328, SimBa 575, SimbaV2 826
 
 bodies:
+  dog-stand:
+    settings: env=dmc/dog-stand algo=sac steps=5e4 eval.every=1e4 eval.episodes=1
+    published: –
   dog-walk:
     settings: env=dmc/dog-walk algo=sac steps=5e4 eval.every=1e4 eval.episodes=1
     published: SimBa 218 on one of its seeds, from 12 untrained
@@ -88,6 +91,55 @@ atari:
   pong-longer:
     settings: env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=1e6 eval.every=1e5 eval.episodes=1
     published: PPO 18.4 at 4.5M frames
+
+ablation:
+  recipe:
+    settings: &recipe env=HalfCheetah-v5 algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
+  plain-layers:
+    settings: *recipe
+    change: algo.residual=false algo.hidden=[128,128] algo.weight_decay=0
+  slow-rates:
+    settings: *recipe
+    change: algo.lr=3e-4 algo.anneal_lr=false algo.tau=0.005
+  less-entropy:
+    settings: *recipe
+    change: algo.target_entropy=-1
+  raw-rewards:
+    settings: *recipe
+    change: algo.scale_rewards=false
+  paper:
+    settings: *recipe
+    change: preset=none
+  categorical:
+    settings: *recipe
+    change: algo=benchmarks/candidates.py:Categorical
+  unit-norm:
+    settings: *recipe
+    change: algo=benchmarks/candidates.py:UnitNorm
+  delayed-actor:
+    settings: *recipe
+    change: algo=benchmarks/candidates.py:Delayed
+  more-updates:
+    settings: *recipe
+    change: algo.updates_per_step=2
+  quadruped:
+    settings: &quadruped env=dmc/quadruped-run algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
+  narrow-critic:
+    settings: *quadruped
+    change: algo.critic_hidden=[256]
+  breakout:
+    settings: &breakout env=MinAtar/Breakout-v1 algo=pqn steps=1e6 eval.every=2e5
+  no-convolution:
+    settings: *breakout
+    change: algo.grids=false
+  pong:
+    settings: &pong env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=2e5 eval.every=5e4 eval.episodes=1
+  raw-pixels:
+    settings: *pong
+    change: obs.normalize_images=false
+  wide-kernels:
+    settings: *pong
+    change: algo.small_kernels=false
 
 abilities:
   taxi-masked:

@@ -102,6 +102,16 @@ def returns(table: str) -> Table:
         yield [name, f"`{about['settings']}`", *scores, str(about["published"])]
 
 
+def ablation() -> Table:
+    yield ["Settings", "Mean", "Each seed", "Seconds a run"]
+    rows = read("ablation")
+    for name, about in SCORES["ablation"].items():
+        row, label = rows[name], f"`{about['settings']}`"
+        if "change" in about:
+            label = f"… with `{about['change']}`"
+        yield [label, number(fmean(row["returns"])), listed(row["returns"]), number(row["seconds"])]
+
+
 def abilities() -> Table:
     yield ["Row", "Task", "Seeds", "Result for each"]
     for name, row in read("abilities").items():
@@ -199,6 +209,8 @@ def headline() -> Table:
 
 
 TABLES: dict[str, Callable[[], Table]] = {
+    table: functools.partial(returns, table) for table in SCORES
+} | {
     table.__name__: table
     for table in (
         same_work,
@@ -206,6 +218,7 @@ TABLES: dict[str, Callable[[], Table]] = {
         waits,
         heavy,
         time_to_score,
+        ablation,
         abilities,
         replay,
         frames,
@@ -218,7 +231,7 @@ TABLES: dict[str, Callable[[], Table]] = {
         trials,
         headline,
     )
-} | {table: functools.partial(returns, table) for table in SCORES.keys() - {"abilities", "lag"}}
+}
 
 
 def render(name: str) -> str:
