@@ -22,7 +22,7 @@ from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.store.metrics import read_metrics
 from rlrun.training.plan import Plan, compose_run, make_plan
-from rlrun.training.start import replay_bytes
+from rlrun.training.room import row_bytes
 
 DOCKING = f"{Path(__file__).resolve().parents[1]}/examples/batched.py:Docking"
 ACTORS = {"ppo": "CartPole-v1", "dqn": "CartPole-v1", "sac": "Pendulum-v1"}
@@ -102,7 +102,7 @@ def memory() -> None:
                 time.sleep(0.1)
             assert run.returncode == 0
         rows = Schedule.of(plan.config).kept_rows * copies
-        record("copies", str(copies), {"rows": replay_bytes(plan)[0] * rows, "run": most})
+        record("copies", str(copies), {"rows": row_bytes(plan) * rows, "run": most})
 
 
 if __name__ == "__main__":

@@ -6,8 +6,10 @@ import torch
 from torch import nn
 
 from rlrun.algos.base import Algorithm
+from rlrun.algos.bc import BC, BCConfig
 from rlrun.algos.dqn import DQN, DQNConfig
 from rlrun.algos.drq import DrQ, DrQConfig
+from rlrun.algos.iql import IQL, IQLConfig
 from rlrun.algos.ppo import PPO, PPOConfig
 from rlrun.algos.pqn import PQN, PQNConfig
 from rlrun.algos.sac import SAC, SACConfig
@@ -21,14 +23,18 @@ from rlrun.core.spec import Spec
 from rlrun.core.trees import Tree, to_tree
 
 __all__ = [
+    "BC",
     "DQN",
+    "IQL",
     "PPO",
     "PQN",
     "SAC",
     "TD3",
+    "BCConfig",
     "DQNConfig",
     "DrQ",
     "DrQConfig",
+    "IQLConfig",
     "PPOConfig",
     "PQNConfig",
     "SACConfig",
@@ -42,6 +48,8 @@ BUILT_IN: dict[str, Any] = {
     "dqn": DQN,
     "pqn": PQN,
     "ppo": PPO,
+    "bc": BC,
+    "iql": IQL,
 }
 
 

@@ -26,6 +26,7 @@ class Algorithm(nn.Module):
     # None serves any but a mixture of continuous and discrete parts.
     actions: ClassVar[Literal["continuous", "discrete", "any"] | None] = None
     for_images: ClassVar[bool] = False  # `rlrun check` suggests it only for those.
+    only_imitates: ClassVar[bool] = False  # Online, it would learn nothing from its own actions.
     actor: Any
 
     def update(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
@@ -77,11 +78,15 @@ class BuiltInConfig(AlgoConfig):
 
 
 @dataclass(frozen=True)
-class QLearningConfig(BuiltInConfig, OffPolicyConfig):
+class ReplayedConfig(BuiltInConfig, OffPolicyConfig):
     """What the built-in off-policy algorithms share."""
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+
+
+@dataclass(frozen=True)
+class QLearningConfig(ReplayedConfig):
     scale_rewards: bool = setting(
         False, "Divide rewards by the spread of the discounted return", Role.SHAPING
     )

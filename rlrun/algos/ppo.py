@@ -12,7 +12,7 @@ from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
 from rlrun.core.discounting import sums_ahead
 from rlrun.core.spec import MASK, Spec
-from rlrun.nets.distributions import Choices, Distribution, Gaussian, Joint
+from rlrun.nets.distributions import Distribution, over_actions
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS, initialize_orthogonally, mlp
 from rlrun.nets.noise import Noise
@@ -73,13 +73,8 @@ class ActorCritic(nn.Module):
             self.log_std = nn.Parameter(torch.full((floats,), config.log_std))
 
     def distribution(self, features: Tensor, observation: Observation) -> Distribution:
-        outputs, floats = self.policy(features), self.action.floats
-        if self.action.continuous:
-            return Gaussian(outputs, self.log_std)
-        if not floats:
-            return Choices(outputs, self.action.counts, observation.get(MASK))
-        choices = Choices(outputs[..., floats:], self.action.counts, observation.get(MASK))
-        return Joint(Gaussian(outputs[..., :floats], self.log_std), choices)
+        log_std = self.log_std if self.action.floats else None
+        return over_actions(self.policy(features), log_std, self.action, observation.get(MASK))
 
     def forward(
         self, observation: Observation, noise: Noise | None, carry: Tensor

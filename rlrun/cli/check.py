@@ -16,7 +16,7 @@ from rlrun.envs import diagnosis
 from rlrun.envs.cautions import SEVERAL
 from rlrun.envs.probe import probe_actions
 from rlrun.training.plan import ALGORITHMS, Plan, make_plan
-from rlrun.training.start import replay_bytes
+from rlrun.training.room import row_bytes
 
 USAGE = f"env=ENV [key=value ...]\n\n{__doc__}"
 
@@ -58,7 +58,7 @@ def _report(plan: Plan, notices: list[str]) -> None:
     trouble = None if plan.config.env_exclusive else diagnosis.trouble_side_by_side(task)
     if trouble:
         _show("Side by side", f"no. {trouble} {SEVERAL}")
-    row = replay_bytes(plan)[0]
+    row = row_bytes(plan)
     size = (
         f"{filesize.decimal(row * capacity)} for {capacity:,} steps ({filesize.decimal(row)} each)"
     )
@@ -75,7 +75,8 @@ def _fits(name: str, spec: Spec) -> bool:
         algos.check_actions(name, spec)
     except InputError:
         return False
-    return bool(spec.image_shapes) or not algos.find(name).for_images
+    found = algos.find(name)
+    return not found.only_imitates and (bool(spec.image_shapes) or not found.for_images)
 
 
 def _describe(action: ActionSpec) -> str:

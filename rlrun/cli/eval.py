@@ -1,23 +1,31 @@
 """Score a policy on fixed seeds. The last line of the output is JSON."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
+from rlrun.core.errors import InputError
+from rlrun.core.spec import Arrays
 from rlrun.envs.batch import join
+from rlrun.envs.task import Task
 from rlrun.replay.standalone import save_episodes
 from rlrun.store.experience import as_environment_has
+from rlrun.store.minari_writer import DataSetWriter
+from rlrun.workers.evaluator import Evaluator
 
 
 @dataclass(frozen=True)
 class Options(PlayOptions):
     episodes: int = setting(100, "Episodes to play", at_least=1)
     envs: int | None = setting(None, "The most to play at once; the run's by default", at_least=1)
-    save: str | None = setting(None, "Keep them in this file, as a replay", Role.TEXT)
+    save: str | None = setting(None, "Keep them in this file or folder", Role.TEXT)
+    format: Literal["replay", "minari"] = setting("replay", "Of `save`: replay or minari")
 
 
 USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
@@ -26,15 +34,25 @@ USAGE = f"RUN [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 def run(arguments: list[str]) -> None:
     (path,), settings = split(arguments, Options)
     options = parse(Options, settings)
+    if options.format == "minari" and not options.save:
+        raise InputError("format=minari needs a folder for the data set. Add save=DIR.")
     # Now, since an environment may change the working folder.
     target = options.save and Path(options.save).expanduser().absolute()
     with playing(path, options, options.episodes, options.envs) as (evaluator, task, (_, weights)):
-        file = target and output_path(target)
-        evaluator.rows = [] if file else None
+        save = _saver(target, options, task, evaluator) if target else None
+        evaluator.rows = [] if save else None
         scores = evaluator.evaluate(weights, options.seed, options.sample)
     report_cuts(scores, task)
-    if file and evaluator.rows:
-        rows = as_environment_has(join(evaluator.rows)[1], task.spec)
-        save_episodes(file, rows, tuple(leaf.name for leaf in task.spec.leaves))
-        print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {file}")
+    if save and evaluator.rows:
+        save(join(evaluator.rows)[1])
+        print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {target}")
     print(json.dumps(scores.summary(task.config.log.info)))
+
+
+def _saver(
+    target: Path, options: Options, task: Task, evaluator: Evaluator
+) -> Callable[[Arrays], None]:
+    if options.format == "minari":
+        return DataSetWriter(target.resolve(), task, evaluator.simulator).write
+    file, observed = output_path(target), tuple(leaf.name for leaf in task.spec.leaves)
+    return lambda rows: save_episodes(file, as_environment_has(rows, task.spec), observed)

@@ -50,8 +50,13 @@ def check_same(stored: Config, wanted: Config, asked: Config) -> None:
         )
 
 
+def _resumable(config: Config) -> list[str]:
+    """An offline run's data may move, since its hash tells whether it is the same."""
+    return RESUMABLE + ["replay.load"] * config.offline
+
+
 def check_resumable(stored: Config, wanted: Config) -> None:
-    free = [*RESUMABLE, *retunable(stored.algo)]
+    free = [*_resumable(stored), *retunable(stored.algo)]
     for key in differences(stored, wanted):
         if not is_among(key, free):
             raise InputError(
@@ -67,7 +72,7 @@ def check_unedited(saved: Tree | None, stored: Config, changes: list[Tree], file
     """
     edited = differences(saved, stored) if saved else {}
     made = [(change["key"], change["now"]) for change in changes]
-    free = [*RESUMABLE, "run_dir", *(key for key in edited if (key, edited[key][1]) in made)]
+    free = [*_resumable(stored), "run_dir", *(k for k in edited if (k, edited[k][1]) in made)]
     if fixed := [key for key in edited if not is_among(key, free)]:
         listed = "; ".join(
             f"{key} was {edited[key][0]} and is {edited[key][1]}" for key in fixed[:5]

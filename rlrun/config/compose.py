@@ -187,6 +187,10 @@ def _text(composed: DictConfig, key: str) -> str:
     return str(keys(Config)[key].default if value is None else value)
 
 
+def _is_on(composed: DictConfig, key: str) -> bool:
+    return getattr(parse(Config, {key: OmegaConf.select(composed, key)}), key) is True
+
+
 def _layers(
     composed: DictConfig, algo: str | None, schema: type, has_memory: bool = False
 ) -> list[str]:
@@ -197,7 +201,8 @@ def _layers(
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if _text(composed, "preset") == "auto":
         files += _presets(env, algo)
-    files += ["algo/defaults/exclusive"] * (_text(composed, "env_exclusive").lower() == "true")
+    files += ["algo/defaults/exclusive"] * _is_on(composed, "env_exclusive")
+    files += ["algo/defaults/offline"] * _is_on(composed, "offline")
     files += ["algo/defaults/indexed"] * bool(OmegaConf.select(composed, "env_index_arg"))
     files += ["algo/defaults/encoder"] * bool(OmegaConf.select(composed, "algo.encoder"))
     return list(filter(exists, files))

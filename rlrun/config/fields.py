@@ -16,6 +16,7 @@ class Role(enum.Flag):
     NONE = 0
     TEXT = enum.auto()  # On the command line it is taken as typed, not read by Hydra's grammar.
     PATH = enum.auto()  # Text, which is made absolute.
+    DATA = enum.auto()  # A path that may be the id of a Minari data set instead.
     CODE = enum.auto()  # Text, which may name a user's class; in Python, the class itself.
     RECIPES = enum.auto()  # A list of such classes, each with its arguments; see recipes.py.
     RESUMABLE = enum.auto()  # `resume` may change it.

@@ -8,6 +8,7 @@ from rlrun.core import usercode
 from rlrun.core.trees import Tree
 
 Strategy = Literal["future", "final", "episode", "next", "mixed"]
+NO_ENV = "none"  # An offline run may do without.
 _TASK = Role.TASK | Role.PLAYING
 _HOW_RUN = Role.RESUMABLE | Role.INCIDENTAL  # How it is run or watched, not what it learns.
 _ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
@@ -17,7 +18,7 @@ _ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
 class AlgoConfig:
     name: str = setting(
         "auto",
-        "sac, td3, ddpg, dqn, pqn, ppo, drq, FILE.py:NAME or module:NAME; set by algo=NAME",
+        "sac, td3, ddpg, dqn, pqn, ppo, drq, bc, iql, FILE.py:NAME or module:NAME; as algo=NAME",
         Role.CODE,
     )
     lr: float = setting(3e-4, "Adam's learning rate", above=0)
@@ -95,7 +96,16 @@ class ReplayConfig:
     her_goals: int = setting(4, "Relabelled goals for each real one", at_least=1)
     compress: bool = setting(False, "Keep images losslessly compressed")
     load: str | None = setting(
-        None, "A saved replay or a run, whose experience to start on", Role.PATH | Role.OFF_POLICY
+        None,
+        "Experience to start on: a saved replay, a run, or a Minari data set's folder or id",
+        Role.PATH | Role.DATA | Role.OFF_POLICY,
+    )
+    demo_fraction: float = setting(
+        0.0,
+        "Share of each batch from loaded rows, which then stay",
+        Role.OFF_POLICY,
+        at_least=0,
+        below=1,
     )
 
 
@@ -256,6 +266,19 @@ class Config:
     gif: GifConfig = section(GifConfig, _HOW_RUN)
     log: LogConfig = section(LogConfig, Role.PLAYING | Role.INCIDENTAL)
     vars: Tree = setting({}, "Values of your own, for ${vars.NAME} in other settings", _HOW_RUN)
+    offline: bool = setting(
+        False, "No actors: learn from replay.load alone; steps count updates", Role.OFF_POLICY
+    )
+
+    @property
+    def keeps_loaded_rows(self) -> bool:
+        """Apart from the actors' rows, and for good."""
+        return self.offline or self.replay.demo_fraction > 0
+
+    @property
+    def demo_rows(self) -> int:
+        """How much of each batch comes from those."""
+        return round(self.algo.batch_size * (self.offline or self.replay.demo_fraction))
 
     @property
     def has_scarce_env(self) -> bool:

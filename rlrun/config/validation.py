@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
+import re
 import typing
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +20,7 @@ from rlrun.core.errors import InputError, suggest
 from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
 
 T = TypeVar("T")
+_DATA_SET_ID = re.compile(r"\w[-\w/]*-v\d+")
 _LIMITS = {
     "at_least": operator.ge,
     "above": operator.gt,
@@ -87,7 +89,10 @@ def _read(name: str, value: Any, hint: Any, key: Key) -> Any:
             bounds = " and ".join(f"{kind.replace('_', ' ')} {limit}" for kind, limit in limits)
             raise InputError(f"{name}={value} is out of range: it must be {bounds}.")
     if value and Role.PATH in key.roles:
-        return str(Path(value).expanduser().resolve())
+        is_id = (
+            Role.DATA in key.roles and _DATA_SET_ID.fullmatch(value) and not Path(value).exists()
+        )
+        return value if is_id else str(Path(value).expanduser().resolve())
     return usercode.locate(value) if value and Role.CODE in key.roles else value
 
 

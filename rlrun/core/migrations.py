@@ -90,6 +90,10 @@ def _defaults_of_5(settings: Tree) -> list[str]:
     ]
 
 
+def _settings_of_6(settings: Tree) -> Tree:
+    return merge(settings, {"offline": False, "replay": {"demo_fraction": 0.0}})
+
+
 def _defaults_of_2(settings: Tree) -> list[str]:
     return ["action_repeat", "reward_clip", "obs.atari", "obs.frame_stack", "eval.max_steps"]
 
@@ -113,6 +117,7 @@ _MIGRATIONS = [
     Migration(_settings_of_3, _state_of_3, _defaults_of_3),
     Migration(_settings_of_4, lambda arrays, _: arrays, _defaults_of_4),
     Migration(_settings_of_5, lambda arrays, _: arrays, _defaults_of_5),
+    Migration(_settings_of_6, lambda arrays, _: arrays, lambda _: ()),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

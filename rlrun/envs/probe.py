@@ -86,7 +86,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         notices += _check_vector(config, simulator) if is_vector else []
         info = _first_reset(config, simulator, seed)
         if not action.continuous and (known is None or known.mask):
-            leaves = _with_mask(leaves, action, simulator, info, known)
+            leaves = with_mask(leaves, action, simulator, info, known)
         prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
         spec = Spec(_as_known(leaves, known), action, 1, config.obs.frame_stack or 1, prev_actions)
         envs = around(Task(config, spec), simulator)
@@ -96,7 +96,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         _, reward, _, _, info = simulator.step(native)
         if not (action.continuous or spec.mask) and (known is None or known.mask):
             spec = replace(
-                spec, leaves=_with_mask(spec.leaves, action, simulator, as_info(info), known)
+                spec, leaves=with_mask(spec.leaves, action, simulator, as_info(info), known)
             )
         spec = replace(spec, reward_size=max(1, np.size(as_array(reward)) // envs.count))
         envs = around(Task(config, spec), simulator)
@@ -106,15 +106,19 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         methods = methods_of(simulator) if config.callbacks else None
     if spec.mask and config.action_repeat > 1:
         raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
+    check_reward_weights(config, spec)
+    return Probe(spec, row, notices, envs.count if is_vector else None, methods)
+
+
+def check_reward_weights(config: Config, spec: Spec) -> None:
     if config.reward_weights and len(config.reward_weights) != spec.reward_size:
         raise InputError(
             f"reward_weights has {len(config.reward_weights)} values, "
             f"and the reward has {spec.reward_size}."
         )
-    return Probe(spec, row, notices, envs.count if is_vector else None, methods)
 
 
-def _with_mask(
+def with_mask(
     leaves: tuple[Leaf, ...], action: ActionSpec, simulator: Any, info: Any, known: Spec | None
 ) -> tuple[Leaf, ...]:
     """If the observation, `info` or a method gives one."""

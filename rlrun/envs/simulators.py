@@ -16,7 +16,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rlrun.config.schema import Config
+from rlrun.config.schema import NO_ENV, Config
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, summarize
 from rlrun.core.machine import cpu_allowance
@@ -99,7 +99,8 @@ def autoreset_mode(simulator: Any) -> AutoresetMode | None:
 
 def locate(config: Config) -> Callable[..., Any] | EnvSpec | None:
     """The class, factory or registration that `env` names. None for dm_control and EnvPool."""
-    name = config.env
+    if (name := config.env) == NO_ENV:
+        raise InputError("This needs an environment, and the run has none. Add env=NAME.")
     if name.startswith((_CONTROL_SUITE, pool.PREFIX)):
         return None
     brought = name.target if isinstance(name, usercode.Reference) else None

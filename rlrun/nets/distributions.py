@@ -1,11 +1,13 @@
 """Distributions over actions. With no noise, `sample` gives the most likely action."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rlrun.core.actions import ActionSpec
 from rlrun.nets.noise import Noise
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
@@ -87,6 +89,19 @@ class Joint:
 
 
 Distribution = Gaussian | Choices | Joint
+
+
+def over_actions(
+    outputs: Tensor, log_std: Any, action: ActionSpec, mask: Tensor | None, squash: bool = False
+) -> Distribution:
+    """`outputs` are the means of continuous values, and then the logits of each choice."""
+    if not (floats := action.floats):
+        return Choices(outputs, action.counts, mask)
+    means = outputs if action.continuous else outputs[..., :floats]
+    gaussian = Gaussian(means.tanh() if squash else means, log_std)
+    if action.continuous:
+        return gaussian
+    return Joint(gaussian, Choices(outputs[..., floats:], action.counts, mask))
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ of T steps is T + 1 rows, numbered `t` = 0 to T. So a row with t > 0 and the row
 step, and no observation is stored twice. A row's index counts up for ever; its slot wraps around.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +58,12 @@ class Rings:
     def window(self) -> Window:
         """The live cursors. Hold the lock while using them."""
         return Window(*self._cursors.arrays["cursors"])
+
+    def in_pieces(self, most_bytes: int = 2_000_000) -> Iterator[Window]:
+        """All their rows, in order, so few at a time that working on them takes little memory."""
+        (starts, heads), rows = self.window, max(1, most_bytes // self.row_bytes // self.count)
+        while (starts < heads).any():
+            yield Window(starts, starts := np.minimum(starts + rows, heads))
 
     def slots(self, ring: np.ndarray | int, index: np.ndarray) -> np.ndarray:
         return ring * self.size + index % self.size

@@ -215,7 +215,8 @@ class Replay:
         else:
             arrays, header = storage.read(Path(path), "replay")
             chunk = Chunk.from_arrays(arrays, header)
-        saved = {k: v for k, v in header["options"].items() if k not in ("beta", "load")}
+        training_only = ("beta", "load", "demo_fraction")
+        saved = {k: v for k, v in header["options"].items() if k not in training_only}
         replay = cls(**saved | options)
         fields = {name: field for name, field in chunk.fields.items() if name not in BOOKKEEPING}
         replay._allocate(Layout(fields, tuple(header["observed"])))

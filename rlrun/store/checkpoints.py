@@ -30,7 +30,7 @@ from rlrun.store.metrics import Row
 STATE = "state.safetensors"
 _MANY_CHUNKS = 12
 _MERGED_BYTES = 8_000_000  # Merging takes several times as much memory.
-_CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
+CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
 
 
 class DamagedRowsError(DamagedFileError):
@@ -52,6 +52,7 @@ class Progress:
     exact: bool = True
     restarts: int = 0
     loaded_steps: int = 0  # From `replay.load`.
+    loaded_hash: str | None = None  # Of those that are kept for good, which no checkpoint holds.
     metrics_bytes: int = 0
     spent: dict[str, float] = field(default_factory=dict)  # Seconds by activity.
 
@@ -127,7 +128,7 @@ def _write_rows(
     staging: Path, checkpoint: Checkpoint, rings: Rings, window: Window
 ) -> dict[str, list[int]]:
     chunks, starts = {}, window.tails
-    rows = max(1, _CHUNK_BYTES // rings.row_bytes // rings.count)
+    rows = max(1, CHUNK_BYTES // rings.row_bytes // rings.count)
     held = {name: heads for name, heads in checkpoint.chunks.items() if (heads > starts).any()}
     for name, heads in _unmerged(held, window, _MERGED_BYTES // rings.row_bytes):
         assert checkpoint.path is not None

@@ -20,7 +20,7 @@ def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:
     # By its keys, so that the run's own code need not be at hand.
     if not checkpoint.chunks or not algo.keys() >= keys(OffPolicyConfig).keys():
         raise InputError(
-            f"{path} holds no experience, being new or on-policy. "
+            f"{path} holds no experience, being new, offline or on-policy. "
             "`rlrun eval RUN save=FILE` records some."
         )
     return Chunk.join(checkpoint.read_rows()), checkpoint

@@ -25,7 +25,7 @@ from rlrun.core.trees import Tree, to_tree
 
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
 POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
-CHANGES = "changes.json"
+CHANGES, DEMONSTRATIONS = "changes.json", "demonstration-rows"
 _LONGEST_NAME = 100  # In bytes, so that two fit in the name of a file.
 PathLike = str | os.PathLike[str]
 
@@ -71,7 +71,7 @@ class RunFolder:
     def holds_run(self) -> bool:
         if (self.path / CONFIG).is_file():
             return True
-        for name in (METRICS, POLICY, BEST, CHECKPOINTS):
+        for name in (METRICS, POLICY, BEST, CHECKPOINTS, DEMONSTRATIONS):
             if (self.path / name).exists():
                 raise InputError(
                     f"{self.path} holds {name} but no {CONFIG}. Choose another run_dir."

@@ -20,11 +20,9 @@ def account_for_time(spent: Mapping[str, float], task: Task) -> str:
     largest = max(_LEARNER, key=seconds.__getitem__)
     if largest == "waiting":  # For the actors.
         largest = max(_ACTOR, key=seconds.__getitem__)
-    return (
-        f"Time of the learner: {listed(_LEARNER)}.\n"
-        f"Time of each actor: {listed(_ACTOR)}.\n"
-        f"What would make it faster: {_remedy(largest, task)}."
-    )
+    lines = [f"Time of the learner: {listed(_LEARNER)}."]
+    lines += [f"Time of each actor: {listed(_ACTOR)}."] * (not task.config.offline)
+    return "\n".join([*lines, f"What would make it faster: {_remedy(largest, task)}."])
 
 
 def _remedy(activity: str, task: Task) -> str:

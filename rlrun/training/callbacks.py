@@ -116,6 +116,8 @@ class LiveRun:
         """Call a method of every training environment, or of a wrapper, before its next episode."""
         if self._hook not in ("on_episodes", "on_evaluation"):
             raise InputError(f"call_envs is for on_episodes and on_evaluation, not {self._hook}.")
+        if self.config.offline:
+            raise InputError("call_envs is for training environments, and an offline run has none.")
         # Checked now, since a checkpoint that held a wrong call would fail at every resume.
         if self._methods is not None and method not in self._methods:
             known = [name for name, signature in self._methods.items() if signature]

@@ -1,23 +1,20 @@
-"""What a new run takes from another: weights by `init_from`, and experience by `replay.load`."""
+"""The weights that a new run takes from another, by `init_from`."""
 
 import json
-import math
 from pathlib import Path
 
-import numpy as np
 from torch import nn
 
 from rlrun.config.fields import Role, select
 from rlrun.core import storage
 from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays, Spec
+from rlrun.core.spec import Arrays
 from rlrun.core.trees import to_tree
 from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
-from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
-from rlrun.store.experience import in_environments_terms, rows_of_run
 from rlrun.store.folder import policy_file, short_name
+from rlrun.training.handover import hand_over, is_clone
 from rlrun.training.plan import Plan
 
 
@@ -58,7 +55,7 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         for name, values in own.items():
             values[...] = arrays[name]
 
-    take(network, weights)
+    take(network, hand_over(weights, network, plan.notices) if is_clone(header) else weights)
     if saved and "scale_rewards" in differing:
         plan.notices.append("init_from gives the actor alone: algo.scale_rewards differs there.")
     elif saved:
@@ -72,27 +69,3 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         plan.notices.append(f"init_from gives the actor alone: {why}.")
     if inherit := getattr(plan.algorithm, "inherit", None):
         inherit()
-
-
-def read_experience(path: Path, spec: Spec, reward_limit: float) -> Chunk:
-    """The rows of a saved replay or of a run, with actions as this run's algorithm writes them."""
-    if path.is_dir():
-        chunk, checkpoint = rows_of_run(path)
-        if not (is_encoded := checkpoint.spec.action == spec.action):
-            chunk = in_environments_terms(chunk, checkpoint.spec)
-    else:
-        chunk, is_encoded = Chunk.from_arrays(*storage.read(path, "replay")), False
-    sizes = {} if is_encoded else {piece.name: piece.size for piece in spec.action.pieces}
-    for name, size in (sizes | {"reward": spec.reward_size}).items():
-        if name not in chunk.fields or math.prod(chunk.fields[name].shape) != size:
-            raise InputError(f"The {name}s in {path} should have {size} values each.")
-    fields = {name: spec.fields[name] for name in ("action", "reward")}
-    for rows in chunk.rows:
-        if not is_encoded:
-            rows["action"] = spec.action.from_columns(rows)
-        rows["reward"] = rows["reward"].reshape(len(rows["t"]), spec.reward_size).astype("float32")
-        floats = (values for values in rows.values() if values.dtype.kind == "f")
-        if not all(np.isfinite(values).all() for values in floats):
-            raise InputError(f"{path} holds NaN or infinity.")
-        rows["reward"] = rows["reward"].clip(-reward_limit, reward_limit)
-    return chunk._replace(fields=chunk.fields | fields)

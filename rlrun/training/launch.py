@@ -21,7 +21,7 @@ from rlrun.core.signals import heeding_stops
 from rlrun.core.trees import Tree, differences, merge
 from rlrun.reporting.console import Console
 from rlrun.reporting.sinks import SINKS
-from rlrun.store import checkpoints, provenance
+from rlrun.store import checkpoints, demonstrations, provenance
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
@@ -78,8 +78,6 @@ def train(
         with folder.locked():
             if folder.holds_run:
                 raise InputError(f"Another process has just trained in {folder.path}.")
-            if plan.config.replay.load:
-                notices.append(f"Loaded {state.progress.loaded_steps:,} steps.")
             return _conduct(folder, plan, state, exchange, notices, watchers)
 
 
@@ -130,7 +128,7 @@ def _carry_on(
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
     if lost_rows:
         notices.append(f"Without {lost_rows:,} rows of its replay, the run is no longer exact.")
-    exchange = start_from(plan, state)
+    exchange = start_from(plan, state, folder)
     if _is_finished(state, plan.config):
         notices.append("This run is already finished. To extend it: rlrun resume RUN steps=MORE")
     else:
@@ -187,6 +185,8 @@ def _conduct(
         is_whole = False
         try:
             if not _is_finished(state, config):
+                if exchange.kept and not config.offline:
+                    demonstrations.save(folder, exchange.kept)
                 checkpoints.save(folder, state, exchange.rings, config)  # Fresh, or with changes.
                 storage.write_bytes(folder.path / POLICY, state.policy)
                 with _cluster(config) as actor_backend:

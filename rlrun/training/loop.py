@@ -228,7 +228,7 @@ class Loop:
             cleanup.callback(self.learner.stop)
             self._actors: list[ActorSlot] = []
             cleanup.callback(self.stop_actors)
-            for index in range(self.config.actors.count):
+            for index in range(0 if self.config.offline else self.config.actors.count):
                 self._actors.append(ActorSlot(self, index))
             for duty in self.duties:
                 duty.on_start(self, cleanup)
@@ -258,7 +258,8 @@ class Loop:
 
     def _take_turn(self, reports: list[Report]) -> None:
         state, progress = self.state, self.progress
-        heads = np.concatenate([report.state.heads for report in reports])
+        actors = [report.state for report in reports] or state.actors  # Offline, none reports.
+        heads = np.concatenate([actor.heads for actor in actors])
         carry = np.concatenate([actor.carry for actor in state.actors])
         orders = state.hooks.orders_of(self._ordered_round, progress.round + 1)
         if orders and self.config.replay.her:
@@ -266,7 +267,7 @@ class Loop:
         self._ordered_round = progress.round + 1
         call = self.learner.submit(Learner.step, progress.round, Window(state.heads, heads), carry)
         turn = self.result(call, interruptible=False)
-        state.actors = [report.state for report in reports]
+        state.actors = actors
         progress.round += 1
         progress.step += self.schedule.round_steps
         progress.updates += turn.updates

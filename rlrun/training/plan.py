@@ -18,7 +18,7 @@ from rlrun.config.fields import Role, keys, select
 from rlrun.config.recipes import code_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.config.schema import NO_ENV, Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.core import machine, migrations, storage, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
@@ -32,12 +32,16 @@ from rlrun.policy.player import Player
 from rlrun.store.folder import RunFolder, policy_file, short_name
 from rlrun.training.callbacks import Callback, build_callbacks
 from rlrun.training.goals import check_hindsight
+from rlrun.training.handover import actor_settings, is_clone
 from rlrun.training.limits import check_memory
+from rlrun.training.offline import check_loading, probe_data, without_actors
 
 ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
     family_of=algos.family_of,
-    choose=lambda config: "sac" if probe_actions(config).continuous else "ppo",
+    choose=lambda config: (
+        "iql" if config.offline else "sac" if probe_actions(config).continuous else "ppo"
+    ),
 )
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
@@ -74,6 +78,8 @@ def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
     elif config.init_from:  # Once the run has begun, it no longer needs its source.
         header = storage.read(policy_file(config.init_from), "policy")[1]
         stored = _if_same_algorithm(header["config"], config)
+        if not stored and is_clone(header):
+            kept = actor_settings(header, config)
     if usercode.is_code(config.algo.name) and request.is_of_earlier_run:  # No migration knows it.
         kept = flatten({"algo": declared_defaults(config.algo)}) | kept
         del kept["algo.name"]
@@ -91,7 +97,8 @@ def _if_same_algorithm(settings: Tree, config: Config) -> Tree | None:
 @torch_defaults()
 def make_plan(config: Config, known: Spec | None = None) -> Plan:
     """Try the environment, build the algorithm, and settle every `auto`. `probe` has `known`."""
-    config = with_registration(config)
+    has_env = not (config.offline and config.env == NO_ENV)
+    config = with_registration(config) if has_env else config
     code = list(code_in(config).values())
     code += [f"{config.env_package}:"] if config.env_package else []
     folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
@@ -99,7 +106,10 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
     config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
     _check_combinations(config)
-    spec, row, notices, copies, methods = probe(config, known=known)
+    check_loading(config)
+    config, notices = without_actors(config) if config.offline else (config, [])
+    spec, row, seen, copies, methods = probe(config, known=known) if has_env else probe_data(config)
+    notices += seen
     config = _with_evaluations_tried(config, spec)
     _check_copies(config, copies)
     check_memory(config, spec, bool(copies))
@@ -184,7 +194,7 @@ def _check_copies(config: Config, copies: int | None) -> None:
             f"{config.env} has no vector entry point. Set actors.vectorize=false, and rlrun steps "
             "actors.envs of them in turn."
         )
-    if copies not in (None, config.actors.envs):
+    if copies not in (None, config.actors.envs) and not config.offline:
         raise InputError(
             f"{config.env} has {copies} copies, and actors.envs is {config.actors.envs}. "
             f"Set actors.envs={copies}, or have it obey its num_envs argument, which rlrun sets."
@@ -218,7 +228,7 @@ def _check_combinations(config: Config) -> None:
                     f"{key} is for off-policy algorithms such as sac and dqn, "
                     f"and {config.algo.name} is on-policy. Remove it."
                 )
-    elif replay.capacity < least:
+    elif replay.capacity < least and not config.offline:
         raise InputError(
             f"replay.capacity={replay.capacity} cannot hold a round. It must be at least {least}."
         )

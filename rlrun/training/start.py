@@ -2,29 +2,26 @@
 
 import math
 import sys
-from pathlib import Path
-
-import numpy as np
-from rich import filesize
 
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import Config, OnPolicyConfig
-from rlrun.core import machine, storage
+from rlrun.config.schema import Config
+from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.trees import Tree, differences
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.policy.policy import encode_policy
-from rlrun.replay.frames import pack
-from rlrun.replay.rings import BOOKKEEPING, Rings
-from rlrun.store import provenance
+from rlrun.replay.rings import Rings
+from rlrun.store import demonstrations, provenance
 from rlrun.store.actor_state import ActorState
 from rlrun.store.checkpoints import Checkpoint, Progress
-from rlrun.store.folder import short_name
-from rlrun.training.inheritance import read_experience, take_weights
+from rlrun.store.folder import DEMONSTRATIONS, RunFolder, short_name
+from rlrun.training.inheritance import take_weights
+from rlrun.training.loading import Experience, digest
 from rlrun.training.plan import Plan
+from rlrun.training.room import actors_rings, kept_ring
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.learner import learner_state, observe
 
@@ -35,13 +32,18 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     network = PolicyNetwork(config, spec, plan.algorithm.actor)
     if config.init_from:
         take_weights(plan, network, config.init_from)
-    exchange, progress = _allocate(plan, network), Progress()
+    experience = Experience(plan.task, config.replay.load) if config.replay.load else None
+    kept = _keep(plan, experience) if experience and config.keeps_loaded_rows else None
+    exchange, progress = _allocate(plan, network, kept), Progress()
     rings, envs = exchange.rings, config.actors.envs
-    if config.replay.load:
-        experience = read_experience(Path(config.replay.load), spec, config.reward_clip or np.inf)
-        experience.append_to(rings)
+    if experience:
+        if not kept:
+            experience.append_to(rings)
         progress.loaded_steps = experience.steps
-        observe(network.features, rings, rings.window, plan.task)
+        progress.loaded_hash = digest(kept) if kept else None
+        for piece in (kept or rings).in_pieces():
+            observe(network.features, kept or rings, piece, plan.task)
+        plan.notices.extend([f"Loaded {experience.steps:,} steps.", *experience.notices])
     weights, heads = to_arrays(network), rings.window.heads.reshape(-1, envs)
     exchange.publish(0, weights)
     learner = learner_state(to_arrays(plan.algorithm), network.features)
@@ -50,13 +52,14 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     return Checkpoint(progress, spec, learner, exchange.versions, actors, policy), exchange
 
 
-def start_from(plan: Plan, checkpoint: Checkpoint) -> Exchange:
+def start_from(plan: Plan, checkpoint: Checkpoint, folder: RunFolder) -> Exchange:
     """Shared memory as it was at the checkpoint."""
     if differences := checkpoint.spec.differences(plan.task.spec):
         raise InputError(
             f"The environment is not the one that this run was trained on: {differences}."
         )
-    exchange = _allocate(plan, PolicyNetwork(plan.config, checkpoint.spec, plan.algorithm.actor))
+    network = PolicyNetwork(plan.config, checkpoint.spec, plan.algorithm.actor)
+    exchange = _allocate(plan, network, _kept_again(plan, checkpoint.progress, folder))
     learned = storage.under_prefix("algorithm", checkpoint.learner)
     check_shapes("config.yaml", to_arrays(plan.algorithm), learned)
     check_shapes("config.yaml", exchange.versions, checkpoint.versions)
@@ -116,37 +119,30 @@ def refill(exchange: Exchange, checkpoint: Checkpoint) -> None:
         chunk.restore(exchange.rings)
 
 
-def replay_bytes(plan: Plan) -> tuple[int, int]:
-    """The memory that one row takes, and the rows that this run will hold."""
-    config, schedule = plan.config, Schedule.of(plan.config)
-    sizes = {name: field.nbytes for name, field in (plan.task.spec.fields | BOOKKEEPING).items()}
-    sizes |= {name: len(pack(plan.row[name][:1])[0]) for name in _packed(plan)}
-    # Up to two rows a step are committed at once; the pages of images only as they are written.
-    rows_a_step = 1 if plan.task.spec.image_shapes else 2
-    reached = math.inf if config.replay.load else rows_a_step * config.steps / schedule.envs
-    rows = int(min(schedule.kept_rows, reached) + schedule.slack_rows)
-    return sum(sizes.values()), schedule.envs * rows
+def _allocate(plan: Plan, network: PolicyNetwork, kept: Rings | None) -> Exchange:
+    return Exchange(actors_rings(plan), to_arrays(network), plan.config.actors.lag, kept)
 
 
-def _packed(plan: Plan) -> list[str]:
-    images = plan.task.spec.of_kind("image", "recorded")
-    return [leaf.name for leaf in images if plan.config.replay.compress]
+def _keep(plan: Plan, experience: Experience) -> Rings:
+    experience.append_to(kept := kept_ring(plan, experience.rows))
+    return kept
 
 
-def _allocate(plan: Plan, network: PolicyNetwork) -> Exchange:
-    config, schedule = plan.config, Schedule.of(plan.config)
-    needed, free = math.prod(replay_bytes(plan)), machine.free_memory()
-    if needed > free:
-        on_policy = isinstance(config.algo, OnPolicyConfig)
-        remedy = "Lower actors.steps" if on_policy else "Lower replay.capacity"
-        if plan.task.spec.image_shapes and not config.replay.compress:
-            remedy += ", or set replay.compress=true"
-        raise InputError(
-            f"The replay needs {filesize.decimal(needed)} ({needed} bytes) of memory, "
-            f"and {filesize.decimal(free)} ({free} bytes) is free. {remedy}."
-        )
-    # Rows that this run can never write need no room.
-    most_rows = math.inf if config.replay.load else 2 * schedule.rounds * (config.actors.steps + 1)
-    size = int(min(schedule.kept_rows, most_rows)) + schedule.slack_rows
-    rings = Rings(plan.task.spec.fields, schedule.envs, size, _packed(plan))
-    return Exchange(rings, to_arrays(network), config.actors.lag)
+def _kept_again(plan: Plan, progress: Progress, folder: RunFolder) -> Rings | None:
+    """From the run's copy if it has one, or else from their source."""
+    if not plan.config.keeps_loaded_rows:
+        return None
+    source, rows = str(plan.config.replay.load), demonstrations.count_rows(folder)
+    way_on = f"Put the data back at {source}"
+    way_on += ", or say where it is: rlrun resume RUN replay.load=PATH" * plan.config.offline
+    if rows:
+        way_on = f"Delete {folder.path / DEMONSTRATIONS}, to read them from {source} again"
+    try:
+        kept = kept_ring(plan, rows) if rows else _keep(plan, Experience(plan.task, source))
+        for chunk in demonstrations.read(folder):
+            chunk.restore(kept)
+    except InputError as error:
+        raise InputError(f"{error} {way_on}.") from None
+    if digest(kept) != progress.loaded_hash:
+        raise InputError(f"The loaded rows are not those that this run began with. {way_on}.")
+    return kept

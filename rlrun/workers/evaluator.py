@@ -79,6 +79,10 @@ class Evaluator:
         # Set it to a list to have every row kept there, with its episode in place of its copy.
         self.rows: list[Rows] | None = None
 
+    @property
+    def simulator(self) -> Any:
+        return self._envs.simulator
+
     def evaluate(self, weights: Arrays, seed: int, sample: bool = False) -> Scores:
         self._player.load(weights)
         self._played, at_once = Scores([], 0, self._notices), self._envs.count

@@ -18,11 +18,12 @@ class Link(Protocol):
 class Exchange:
     """The shared memory of one run: the rings, and the last lag + 1 versions of the weights.
 
+    `kept` has the loaded rows of an offline run, or demonstrations, which never change.
     Weights need no lock: version k + 1 replaces k - lag, whose last round was k.
     """
 
-    def __init__(self, rings: Rings, weights: Arrays, lag: int) -> None:
-        self.rings, self._slots = rings, lag + 1
+    def __init__(self, rings: Rings, weights: Arrays, lag: int, kept: Rings | None = None) -> None:
+        self.rings, self.kept, self._slots = rings, kept, lag + 1
         fields = {k: Field((self._slots, *v.shape), v.dtype.name) for k, v in weights.items()}
         self._versions = SharedArrays(fields)
 

@@ -64,7 +64,7 @@ class Learner:
         self._feed: Feed = (
             RolloutFeed(task, schedule, exchange, self._algorithm)
             if isinstance(config.algo, OnPolicyConfig)
-            else ReplayFeed(task, schedule, exchange.rings, self._algorithm, self._network.features)
+            else ReplayFeed(task, schedule, exchange, self._algorithm, self._network.features)
         )
         is_users = config.algo.name not in algos.BUILT_IN
         self._has_own_prepare = is_users and isinstance(self._feed, RolloutFeed)
@@ -100,7 +100,8 @@ class Learner:
         with self._computing():
             # For users' algorithms that draw on torch's generator, as dropout does.
             torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
-            observe(self._network.features, self._exchange.rings, new, self._task)
+            if not self._config.offline:
+                observe(self._network.features, self._exchange.rings, new, self._task)
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()

@@ -1,5 +1,6 @@
 """Batches for an off-policy algorithm."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,60 @@ from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler
+from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import BLOCK_BYTES, Blocks, blank_observations, to_tensors
 from rlrun.workers.return_scale import ReturnScale
+
+_KEPT = "kept/"
+
+
+class _Source:
+    """Rings that give `share` steps of each batch."""
+
+    def __init__(self, task: Task, rings: Rings, share: int, hindsight: Hindsight | None) -> None:
+        self._rings, self._share, replay = rings, share, task.config.replay
+        gamma = task.config.algo.gamma
+        self._sampler = Sampler(rings, task.spec.depths, gamma, replay.n_step, hindsight)
+        self.priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
+
+    def open(self, rows: Window) -> None:
+        self._rows, self._steps = rows, self._sampler.steps_in(rows)
+        if self.priorities:
+            self.priorities.follow(self._steps)
+
+    def draw(self, batches: int, beta: float, rng: np.random.Generator) -> Any:
+        """The fields of a `Batch`, as arrays [batches, share, ...]."""
+        count = math.prod(shape := (batches, self._share))
+        if self.priorities:
+            ring, index, priorities = self.priorities.draw(count, rng)
+            weights = importance_weights(priorities.reshape(shape), beta).ravel()
+        else:
+            ring, index = self._sampler.uniform(self._steps, count, rng)
+            weights = np.ones(count, "float32")
+        self._drawn, drawn = (ring, index), self._sampler.gather(self._rows, ring, index, rng)
+        action = self._rings.take("action", drawn.slots)
+        flat = drawn.observation, action, drawn.reward, drawn.discount, drawn.next_observation
+        return tree_map(lambda array: array.reshape(*shape, *array.shape[1:]), (*flat, weights))
+
+    def give_back(self, errors: np.ndarray) -> np.ndarray:
+        """It takes the first columns of [batches, steps], and returns the rest."""
+        if self.priorities:
+            self.priorities.update(*self._drawn, errors[:, : self._share].ravel())
+        return errors[:, self._share :]
 
 
 class ReplayFeed:
     def __init__(
-        self, task: Task, schedule: Schedule, rings: Rings, algorithm: Algorithm, features: Features
+        self,
+        task: Task,
+        schedule: Schedule,
+        exchange: Exchange,
+        algorithm: Algorithm,
+        features: Features,
     ) -> None:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
-        self._algo, self._rings, replay = task.config.algo, rings, task.config.replay
+        self._algo, self._kept, replay = task.config.algo, exchange.kept, task.config.replay
         self.update: nn.Module = UpdateModule(algorithm, features, takes_bytes(self._algo))
         hindsight, self.goal_env = None, None
         if replay.her:
@@ -43,12 +87,16 @@ class ReplayFeed:
                 self.goal_env = goal_env = open_batch(task, [seed], first_index=index)
                 goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
-        self._sampler = Sampler(rings, task.spec.depths, self._algo.gamma, replay.n_step, hindsight)
-        self._priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
+        self._sources: dict[str, _Source] = {}  # By the prefix of their priorities in a checkpoint.
+        if share := self._algo.batch_size - task.config.demo_rows:
+            self._sources[""] = _Source(task, exchange.rings, share, hindsight)
+        if kept := exchange.kept:
+            self._sources[_KEPT] = _Source(task, kept, task.config.demo_rows, hindsight)
+            self._sources[_KEPT].open(kept.window)
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scale = None
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
-            self._scale = ReturnScale(rings, self._algo.gamma, self._reward_weights)
+            self._scale = ReturnScale(exchange.rings, self._algo.gamma, self._reward_weights)
         batch_bytes = sum(tensor.nbytes for tensor in tree_leaves(self.example()))
         self._block_size = max(1, BLOCK_BYTES // batch_bytes)
 
@@ -63,42 +111,37 @@ class ReplayFeed:
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
         rows = Window.newest(new.heads, self._schedule.kept_rows)
-        steps = self._sampler.steps_in(rows)
-        if self._priorities:
-            self._priorities.follow(steps)
+        if collected := self._sources.get(""):
+            collected.open(rows)
         reward_weights = self._reward_weights
         if self._scale:
+            if self._kept and not round_:
+                self._scale.observe_all(self._kept)
             self._scale.observe(new if round_ else rows)  # With any that were loaded.
             reward_weights = reward_weights / float(self._scale.unit)
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
         beta = self._config.replay.beta
         beta += (1 - beta) * self._schedule.progress(round_)
         for done in range(0, owed, self._block_size):
-            shape = (min(self._block_size, owed - done), self._algo.batch_size)
-            count = shape[0] * shape[1]
-            if self._priorities:
-                ring, index, priorities = self._priorities.draw(count, rng)
-                weights = importance_weights(priorities.reshape(shape), beta).ravel()
-            else:
-                ring, index = self._sampler.uniform(steps, count, rng)
-                weights = np.ones(count, "float32")
-            drawn = self._sampler.gather(rows, ring, index, rng)
-            action = self._rings.take("action", drawn.slots)
-            rewards = drawn.reward * reward_weights
-            flat = self._batch(
-                drawn.observation, action, rewards, drawn.discount, drawn.next_observation, weights
-            )
-            errors = yield _split(flat, shape)
-            if self._priorities and errors is not None:
-                self._priorities.update(ring, index, errors.ravel())
+            batches = min(self._block_size, owed - done)
+            parts = [source.draw(batches, beta, rng) for source in self._sources.values()]
+            observation, action, rewards, *rest = tree_map(_side_by_side, *parts)
+            errors = yield self._batch(observation, action, rewards * reward_weights, *rest)
+            for source in self._sources.values():
+                errors = None if errors is None else source.give_back(errors)
 
     def state(self) -> Arrays:
-        scale = with_prefix("scale", to_arrays(self._scale)) if self._scale else {}
-        return scale | (self._priorities.state() if self._priorities else {})
+        state = with_prefix("scale", to_arrays(self._scale)) if self._scale else {}
+        for prefix, source in self._sources.items():
+            if source.priorities:
+                state |= {prefix + k: values for k, values in source.priorities.state().items()}
+        return state
 
     def restore(self, state: Arrays) -> None:
-        if self._priorities and state:
-            self._priorities.restore(state)
+        for prefix, source in self._sources.items():
+            if source.priorities and state:
+                own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+                source.priorities.restore(own)
         if self._scale and state:
             load_arrays(self._scale, under_prefix("scale", state))
 
@@ -106,5 +149,5 @@ class ReplayFeed:
         return Batch(*to_tensors(arrays, self._config.device))
 
 
-def _split(batch: Batch, shape: tuple[int, int]) -> Any:
-    return tree_map(lambda tensor: tensor.unflatten(0, shape), batch)
+def _side_by_side(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]

@@ -31,18 +31,25 @@ class ReturnScale(nn.Module):
 
     def observe(self, rows: Window) -> None:
         """Take in the rows that follow those it has seen."""
-        returns = self._returns_so_far(rows)
+        self._update(self._returns_so_far(self._rings, rows, self.running.numpy()))
+
+    def observe_all(self, other: Rings) -> None:
+        running = np.zeros(other.count)
+        for rows in other.in_pieces():
+            self._update(self._returns_so_far(other, rows, running))
+
+    def _update(self, returns: np.ndarray) -> None:
         self.returns.update(returns)
         self.largest.clamp_(min=np.abs(returns).max(initial=0))
         if largest := float(self.largest):
             self.unit.fill_(max(float(self.returns.variance) ** 0.5, largest / _VALUE_LIMIT))
 
-    def _returns_so_far(self, rows: Window) -> np.ndarray:
+    def _returns_so_far(self, rings: Rings, rows: Window, running: np.ndarray) -> np.ndarray:
         """For each step, the discounted sum of its episode's rewards up to it."""
         ring, index = rows.indices()
-        slots, running = self._rings.slots(ring, index), self.running.numpy()
-        is_step = self._rings.take("t", slots) > 0
-        rewards = (self._rings.take("reward", slots) * self._weights).sum(-1, "float64")
+        slots = rings.slots(ring, index)
+        is_step = rings.take("t", slots) > 0
+        rewards = (rings.take("reward", slots) * self._weights).sum(-1, "float64")
         rewards, kept = rewards * is_step, self._gamma * is_step
         first, last = index == rows.tails[ring], index == rows.heads[ring] - 1
         rewards[first] += kept[first] * running[ring[first]]

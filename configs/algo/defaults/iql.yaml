@@ -1,0 +1,3 @@
+algo:
+  lr_schedule: cosine
+  grids: true

@@ -1,0 +1,2 @@
+# With offline=true, an environment is made only if one is named.
+env: none

@@ -1,0 +1,155 @@
+"""A Minari data set as rows. Its episodes are like ours: T + 1 observations and T actions."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.config.schema import Config
+from rlrun.core.actions import ActionSpec
+from rlrun.core.errors import InputError, summarize
+from rlrun.core.spec import MASK, MASK_KEYS, Arrays, Leaf, Spec
+from rlrun.envs import spaces
+from rlrun.envs.probe import with_mask
+
+_METADATA = "metadata.json"
+
+
+def import_minari(module: str = "minari") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError("Minari's data sets need Minari. Install rlrun's minari extra.") from None
+
+
+def is_data_set(source: str) -> bool:
+    """Of `replay.load`, which is an absolute path unless it is an id."""
+    return not Path(source).is_absolute() or bool(_data_folder(source))
+
+
+def _data_folder(source: str) -> Path | None:
+    folders = (Path(source, "data"), Path(source)) if Path(source).is_absolute() else ()
+    return next((folder for folder in folders if (folder / _METADATA).is_file()), None)
+
+
+class DataSet:
+    """`spec` is what its own spaces say, read with the run's settings."""
+
+    def __init__(self, source: str, config: Config) -> None:
+        self._source, minari = source, import_minari()
+        with self._reading():
+            try:
+                folder = _data_folder(source)
+                self._data = minari.MinariDataset(folder) if folder else minari.load_dataset(source)
+            except FileNotFoundError:
+                raise InputError(
+                    f"{source} is neither a folder nor a Minari data set on this machine. rlrun "
+                    f"downloads nothing; to fetch it, run: minari download {source}"
+                ) from None
+            if not self._data.total_steps:
+                raise InputError(f"{source} holds no steps.")
+            first = self._data[0]
+        self.rows: int = self._data.total_steps + self._data.total_episodes
+        self.clipped_steps = 0  # Of those read so far, the ones with an action out of bounds.
+        self.env_id: str | None = self._data.env_spec and self._data.env_spec.id
+        leaves, texts = spaces.observation_leaves(self._data.observation_space)
+        self.notices = [f"{name} is text, and is left out." for name in texts]
+        action = spaces.action_spec(self._data.action_space, config.action_bounds)
+        if not action.continuous:
+            leaves = with_mask(leaves, action, None, first.infos or {}, None)
+        self.spec = Spec(leaves, action, np.size(first.rewards[0]), config.obs.frame_stack or 1)
+
+    def check_fits(self, spec: Spec) -> None:
+        """What comes beside the observation is looked for in each episode's infos."""
+        ours, theirs = _facts(spec), _facts(self.spec)
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                raise InputError(
+                    f"{self._source} does not fit the environment: {name} is "
+                    f"{theirs.get(name, 'missing')} in the data set, and "
+                    f"{ours.get(name, 'missing')} in the environment."
+                )
+
+    def episodes(self, spec: Spec) -> Iterator[Arrays]:
+        """The rows of each in turn, so that the whole is never in memory twice."""
+        with self._reading():
+            for episode in self._data.iterate_episodes():
+                try:
+                    if len(episode.rewards):
+                        yield self._rows(episode, spec)
+                except ValueError as error:
+                    where = f"{self._source}, episode {episode.id}"
+                    raise InputError(f"{where}: {error}.") from None
+
+    def _rows(self, episode: Any, spec: Spec) -> Arrays:
+        t = np.arange(len(episode.rewards) + 1, dtype="int32")
+        rows = {leaf.name: _observed(leaf, episode, spec.action, len(t)) for leaf in spec.leaves}
+        steps = {
+            "action": self._actions(episode.actions, spec.action, len(t) - 1),
+            "reward": np.reshape(episode.rewards, (len(t) - 1, spec.reward_size)),
+            "terminal": np.asarray(episode.terminations, bool),
+        }
+        if not np.isfinite(steps["reward"]).all():
+            raise ValueError("reward holds NaN or infinity")
+        opening = {"action": spec.action.blank, "reward": [0] * spec.reward_size, "terminal": False}
+        rows |= {name: np.concatenate([[opening[name]], steps[name]]) for name in steps}
+        # An episode that does not terminate is truncated, whether or not it says so.
+        return rows | {"t": t, "last": t == t[-1], "time": np.zeros(len(t))}
+
+    def _actions(self, given: Any, action: ActionSpec, steps: int) -> np.ndarray:
+        columns, is_clipped = {}, np.zeros(steps, bool)
+        parts = action.unnested(given) if action.parts else [given]
+        for piece, part in zip(action.pieces, parts, strict=True):
+            if np.size(part) != steps * piece.size:
+                raise ValueError(f"{piece.name} has shape {np.shape(part)}, for {steps} steps")
+            values = np.reshape(part, (steps, piece.size))
+            columns[piece.name] = within = values.clip(piece.low, piece.high)
+            wrong = ~np.isfinite(values) if piece.continuous else values != within.round()
+            if wrong.any():
+                raise ValueError(f"{piece.name} holds {values[wrong][0]}, which its space does not")
+            is_clipped |= (values != within).any(axis=1)
+        self.clipped_steps += int(is_clipped.sum())
+        return action.from_columns(columns)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"Minari cannot read {self._source}. {summarize(error)}") from error
+
+
+def _observed(leaf: Leaf, episode: Any, action: ActionSpec, count: int) -> np.ndarray:
+    infos = episode.infos or {}
+    if leaf.kind == "mask":
+        given = leaf.find(episode.observations) if leaf.path else _mask_in(infos)
+        return action.read_mask(given, (count,))
+    values = leaf.read(episode.observations, infos, (count,))
+    if misfit := leaf.first_misfit(values):
+        raise ValueError(misfit[1].removeprefix("gave "))
+    return values
+
+
+def _mask_in(infos: dict[str, Any]) -> Any:
+    if (key := next(filter(infos.__contains__, MASK_KEYS), None)) is None:
+        raise ValueError(f"its infos lack the {MASK}. Record with record_infos=True")
+    return infos[key]
+
+
+def _facts(spec: Spec) -> dict[str, str]:
+    """What two specs must share, by field. A float's precision is not among it."""
+    facts = {"reward": f"{spec.reward_size} number{'s' * (spec.reward_size > 1)}"}
+    for leaf in (leaf for leaf in spec.leaves if leaf.path is not None):
+        kind = "float" if leaf.is_float else leaf.dtype
+        if leaf.counts:
+            kind = f"{list(leaf.counts)} options from {list(leaf.starts)}"
+        facts[leaf.name] = f"{kind} {leaf.shape}"
+    for piece in spec.action.pieces:
+        low, high = (", ".join(f"{x:.5g}" for x in end) for end in (piece.low, piece.high))
+        facts[piece.name] = f"{piece.space} {piece.shape} from [{low}] to [{high}]"
+    return facts

@@ -1,0 +1,111 @@
+"""Played episodes as a Minari data set."""
+
+import itertools
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+
+from rlrun.core.errors import InputError, summarize
+from rlrun.core.spec import Arrays
+from rlrun.envs import simulators
+from rlrun.envs.task import Task
+from rlrun.store.minari_reader import import_minari
+
+
+class DataSetWriter:
+    """Built before the episodes are played, so that what can be refused is refused first."""
+
+    def __init__(self, folder: Path, task: Task, simulator: Any) -> None:
+        self._minari, self._folder, self._spec = import_minari(), folder, task.spec
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} exists. A data set needs a new or empty folder.")
+        self._leaves = {leaf.path: leaf for leaf in task.spec.leaves if leaf.path is not None}
+        observed, self._action_space = simulators.spaces_of(simulator)
+        if task.config.obs.pixels is True:
+            observed = spaces.Box(0, 255, self._leaves[()].shape, np.uint8)
+        self._observation_space = self._recorded(observed, ())
+        self._env_spec = _registration(task, simulator)
+
+    def write(self, rows: Arrays) -> None:
+        """Of whole episodes, with an algorithm's actions. The folder appears once it is whole."""
+        ends = [*np.flatnonzero(rows["t"] == 0), len(rows["t"])]
+        episodes = ({k: v[a:b] for k, v in rows.items()} for a, b in itertools.pairwise(ends))
+        try:
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._folder.parent) as home:
+                (scratch := Path(home, "set")).mkdir()
+                storage = import_minari("minari.dataset.minari_storage").MinariStorage.new(
+                    scratch / "data",
+                    self._observation_space,
+                    self._action_space,
+                    self._env_spec,
+                    jpeg_encoding=False,  # It loses detail.
+                )
+                about = {"dataset_id": self._id(), "minari_version": self._minari.__version__}
+                storage.update_metadata(about)
+                storage.update_episodes(map(self._buffer, episodes))
+                scratch.replace(self._folder)
+        except Exception as error:
+            raise InputError(f"Minari cannot write {self._folder}. {summarize(error)}") from error
+
+    def _id(self) -> str:
+        """Minari lists a data set in its own folder only if the id says where it lies."""
+        root = import_minari("minari.storage").get_dataset_path().resolve()
+        place = self._folder.relative_to(root) if root in self._folder.parents else None
+        name = re.sub(r"[^\w/-]+", "_", str(place or self._folder.name))
+        return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+
+    def _buffer(self, rows: Arrays) -> Any:
+        terminations, action = rows["terminal"][1:], self._spec.action
+        truncations = np.zeros_like(terminations)
+        truncations[-1] = not terminations[-1]
+        beside = {leaf.name: rows[leaf.name] for leaf in self._spec.leaves if leaf.path is None}
+        return import_minari("minari.data_collector").EpisodeBuffer(
+            observations=self._nested(self._observation_space, (), rows),
+            actions=action.to_array(rows["action"][1:]),
+            rewards=rows["reward"][1:] if self._spec.reward_size > 1 else rows["reward"][1:, 0],
+            terminations=terminations,
+            truncations=truncations,
+            infos=beside,
+        )
+
+    def _recorded(self, space: Any, path: tuple[Any, ...]) -> Any:
+        """The space without the parts that rows leave out, such as text. None if that is all."""
+        if isinstance(space, spaces.Dict):
+            if odd := [key for key in space if not isinstance(key, str) or "/" in key]:
+                raise InputError(f"Minari cannot store the key {odd[0]!r}. Use format=replay.")
+            parts = [(key, self._recorded(part, (*path, key))) for key, part in space.items()]
+            return spaces.Dict(kept) if (kept := [x for x in parts if x[1] is not None]) else None
+        if isinstance(space, spaces.Tuple):
+            items = [self._recorded(part, (*path, key)) for key, part in enumerate(space)]
+            if None in items:
+                raise InputError("A Tuple that holds text cannot be recorded. Use format=replay.")
+            return spaces.Tuple(items)
+        return space if path in self._leaves else None
+
+    def _nested(self, space: Any, path: tuple[Any, ...], rows: Arrays) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: self._nested(part, (*path, key), rows) for key, part in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(self._nested(part, (*path, key), rows) for key, part in enumerate(space))
+        return rows[self._leaves[path].name].reshape(-1, *space.shape).astype(space.dtype)
+
+
+def _registration(task: Task, simulator: Any) -> EnvSpec | None:
+    """Only if Minari would recover from it the very task that was played."""
+    config, found = task.config, getattr(simulator, "spec", None)
+    changes: list[Any] = [
+        config.action_repeat > 1,
+        config.obs.pixels,
+        config.obs.atari,
+        config.wrappers,
+    ]
+    changes += [config.max_episode_steps, config.reset_options]
+    if any(changes) or simulators.is_vector(simulator) or not isinstance(found, EnvSpec):
+        return None
+    return found if isinstance(found.entry_point, str) else None
