@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -21,6 +22,7 @@ from rlrun.core.signals import STOP_SIGNALS
 from rlrun.core.trees import Tree, to_tree
 from rlrun.store.metrics import Row
 from rlrun.training import launch
+from rlrun.training.device import gpus_for
 from rlrun.training.duties import Duty
 from rlrun.training.loop import Loop
 
@@ -33,6 +35,7 @@ class Job:
     def __init__(self, composition: Composition, log: Path) -> None:
         self.log, (self._pipe, theirs) = log, forkserver.CONTEXT.Pipe()
         self.cpus: int | None = None  # Once it has said.
+        self.gpus: list[int] = []  # Those that it may take, and once it is admitted, its own.
         self.is_admitted = self.was_killed = False
         self.outcome: Outcome | None = None
         self._said: Outcome | None = None
@@ -56,8 +59,8 @@ class Job:
         status, has_evaluated = self._process.exitcode, False
         try:
             while not self._pipe.closed and self._pipe.poll():
-                if isinstance(message := self._pipe.recv(), int):
-                    self.cpus = message
+                if isinstance(message := self._pipe.recv(), tuple):
+                    self.cpus, self.gpus = message
                 elif message == _EVALUATED:
                     has_evaluated = True
                 else:
@@ -71,10 +74,10 @@ class Job:
             self._process.close()
         return has_evaluated
 
-    def admit(self) -> None:
-        self.is_admitted = True
+    def admit(self, gpu: int | None) -> None:
+        self.is_admitted, self.gpus = True, [] if gpu is None else [gpu]
         with suppress(OSError):  # If it has died, `receive` says so.
-            self._pipe.send(None)
+            self._pipe.send(gpu)
 
     def terminate(self) -> None:
         self._process.terminate()
@@ -109,7 +112,7 @@ def _serve(
         for descriptor in (1, 2):
             os.dup2(file.fileno(), descriptor)
     multiprocessing.set_start_method(None, force=True)
-    sys.orig_argv, admitted = command, threading.Event()
+    sys.orig_argv, admitted = command, Future[int | None]()
     if is_warm:
         atexit._clear()  # The server's.
         forkserver.fork_off(pipe)
@@ -119,13 +122,13 @@ def _serve(
 
     def follow_sweep() -> None:
         with suppress(EOFError, OSError):  # The pipe closes with the sweep, however that dies.
-            while pipe.recv() is None:
-                admitted.set()
+            while True:
+                admitted.set_result(pipe.recv())
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def admit(config: Config) -> None:
-        pipe.send(int(config.threads))
-        admitted.wait()
+    def admit(config: Config) -> int | None:
+        pipe.send((int(config.threads), gpus_for(config)))
+        return admitted.result()
 
     def run() -> None:
         try:

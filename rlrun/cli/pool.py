@@ -1,5 +1,6 @@
 """Jobs side by side, within the CPU allowance."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from multiprocessing import connection
 from pathlib import Path
@@ -28,10 +29,11 @@ class Pool(Generic[Name]):
         self.jobs[name] = Job(composition, log)
 
     def admit(self) -> Name | None:
-        """The next that is ready, if it fits."""
+        """The next that is ready, if it fits. It gets the GPU that has the fewest jobs."""
         for name in self._ready[:1]:
             if not self._busy or self._busy + (self.jobs[name].cpus or 0) <= self._cpus:
-                self.jobs[name].admit()
+                load = Counter(n for job in self.jobs.values() if job.is_admitted for n in job.gpus)
+                self.jobs[name].admit(min(self.jobs[name].gpus, key=load.__getitem__, default=None))
                 return name
         return None
 

@@ -241,14 +241,12 @@ class Config:
     ray_address: str | None = setting(
         None, "The Ray cluster to join; a local one by default", Role.TEXT | _HOW_RUN
     )
-    device: Literal["auto", "cpu", "cuda"] = setting(
-        "auto", "The learner's: auto, cpu or cuda", _ARITHMETIC
-    )
+    device: str = setting("auto", "The learner's: auto, cpu, cuda or cuda:N", _ARITHMETIC)
     threads: int | Literal["auto"] = setting(
         "auto", "The learner's threads, or auto", _ARITHMETIC, at_least=1, at_most=1024
     )
     compile: bool | Literal["auto"] = setting(
-        "auto", "Compile the update: auto, true or false", _ARITHMETIC
+        "auto", "Compile the update, or graph it on a GPU: auto, true or false", _ARITHMETIC
     )
     max_restarts: int = setting(20, "Workers that one command may restart", _HOW_RUN, at_least=0)
     callbacks: tuple[Tree, ...] = setting(

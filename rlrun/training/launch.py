@@ -37,7 +37,7 @@ from rlrun.training.duties.recording import Recording
 from rlrun.training.duties.tensorboard import TensorBoard
 from rlrun.training.duties.tracking import Tracking
 from rlrun.training.loop import Loop
-from rlrun.training.plan import Plan, make_plan
+from rlrun.training.plan import Plan, make_plan, on_tried_gpu
 from rlrun.training.retuning import retune
 from rlrun.training.start import apply_changes, start_fresh, start_from
 from rlrun.workers.exchange import Exchange
@@ -61,18 +61,22 @@ class Run:
 @machine.one_thread()
 def train(
     composition: Composition,
-    admit: Callable[[Config], None] = lambda _: None,
+    admit: Callable[[Config], int | None] = lambda _: None,
     watchers: Sequence[Duty] = (),
 ) -> Run:
-    """`admit` is given the settled config before anything is written, and may make the run wait."""
+    """`admit` is given the settled config before anything is written.
+
+    It may make the run wait, and may give it the index of a GPU.
+    """
     with composition.setting_variables():
         plan = make_plan(composition.config)
-        admit(plan.config)
+        gpu_index = admit(plan.config)
         if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
             with folder.locked():
                 stored = _read_config(folder, objects_in(plan.config))
                 check_same(stored, plan.config, composition.config)
-                return _carry_on(folder, None, stored, stored, watchers)
+                return _carry_on(folder, None, stored, stored, watchers, gpu_index=gpu_index)
+        plan = on_tried_gpu(plan, composition.config, gpu_index)
         state, exchange = start_fresh(plan)
         folder, notices = RunFolder.create(plan.config), composition.notices + plan.notices
         with folder.locked():
@@ -110,6 +114,7 @@ def _carry_on(
     wanted: Config,
     watchers: Sequence[Duty],
     salvages: bool = False,
+    gpu_index: int | None = None,
 ) -> Run:
     check_resumable(stored, wanted)
     lost_rows = 0
@@ -117,12 +122,12 @@ def _carry_on(
         lost_rows = blank_damaged_rows(path, stored)
     state, problems = (checkpoints.load(path), []) if path else checkpoints.load_newest(folder)
     if state is None:  # It was killed before its first checkpoint.
-        plan = make_plan(wanted)
+        plan = on_tried_gpu(make_plan(wanted), wanted, gpu_index)
         return _conduct(folder, plan, *start_fresh(plan), plan.notices, watchers)
     if saved := state.made_with.get("settings"):
         saved = with_gained_keys(saved, stored.algo)
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
-    plan = make_plan(wanted, state.spec)
+    plan = on_tried_gpu(make_plan(wanted, state.spec), wanted, gpu_index)
     check_states_fit(plan.callbacks, state.hooks.states)
     retune(state, saved or stored, plan.config)
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
@@ -181,7 +186,7 @@ def _conduct(
         # In this order, a checkpoint holds what the others did at its step.
         duties = [ProgressLine(), *board, *trackers, *watchers, hooks, Evaluation(is_awaited)]
         duties += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
-        run = Loop(plan.task, folder, state, exchange, console, stop_request, duties)
+        run = Loop(plan.task, folder, state, exchange, console, stop_request, duties, plan.gpu)
         is_whole = False
         try:
             if not _is_finished(state, config):

@@ -11,6 +11,7 @@ import numpy as np
 from rlrun.backends.handles import InlineHandle, Result, WorkerLost
 from rlrun.backends.processes import ProcessHandle
 from rlrun.backends.supervisor import Backend, Supervisor
+from rlrun.compile.gpu import Gpu
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
 from rlrun.core import storage
@@ -55,6 +56,7 @@ class Loop:
     console: Console
     stop_request: StopRequest
     duties: Sequence[Duty]
+    gpu: Gpu | None
 
     def __post_init__(self) -> None:
         config = self.config
@@ -223,7 +225,7 @@ class Loop:
         with self.meter.timing("start-up"):
             shared = (self.exchange, self.task, self.schedule)
             self.learner = self.supervisor.spawn(
-                self.backend, "The learner", Learner, *shared, self.state.learner
+                self.backend, "The learner", Learner, *shared, self.state.learner, self.gpu
             )
             cleanup.callback(self.learner.stop)
             self._actors: list[ActorSlot] = []

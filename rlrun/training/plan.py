@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from rlrun import algos
 from rlrun.algos.base import Algorithm
+from rlrun.compile.gpu import Gpu
 from rlrun.compile.library import compiler
 from rlrun.config.compare import declared_defaults, with_gained_keys
 from rlrun.config.compose import Algorithms, compose
@@ -31,6 +30,7 @@ from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.store.folder import RunFolder, policy_file, short_name
 from rlrun.training.callbacks import Callback, build_callbacks
+from rlrun.training.device import check_device, choose_device, gpus_for, try_gpu, unusable
 from rlrun.training.goals import check_hindsight
 from rlrun.training.handover import actor_settings, is_clone
 from rlrun.training.limits import check_memory
@@ -58,6 +58,7 @@ class Plan:
     notices: list[str]
     callbacks: dict[str, Callback]
     methods: dict[str, Any] | None  # The environment's.
+    gpu: Gpu | None = None  # Once it has been tried.
 
     @property
     def config(self) -> Config:
@@ -104,7 +105,8 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
     config = replace(config, env_folder=next(folders, None))
     stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
-    config = replace(config, obs=replace(config.obs, frame_stack=stack), device=_device(config))
+    config = replace(config, obs=replace(config.obs, frame_stack=stack))
+    check_device(config)
     _check_combinations(config)
     check_loading(config)
     config, notices = without_actors(config) if config.offline else (config, [])
@@ -123,19 +125,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         raise InputError(
             "replay.compress is for images, and these observations have none. Remove it."
         )
-    if config.threads == "auto":
-        weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
-        heavy = weights * config.algo.batch_size >= _WORK_WORTH_THREADS or spec.image_shapes
-        threads = min(machine.cpu_allowance(), _MOST_THREADS) if heavy else 1
-        config = replace(config, threads=threads)
-    compiles = config.compile
-    if compiles == "auto":
-        compiles = config.device == "cpu" and _pays(config)
-        if compiles and not (compiles := bool(compiler())):
-            notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
-    if compiles and config.device != "cpu":
-        notices.append("The update runs uncompiled: compiling is for the CPU.")
-    config = replace(config, compile=compiles and config.device == "cpu")
+    config = _with_arithmetic_settled(config, spec, algorithm, notices)
     if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
         notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
     notices += [
@@ -149,6 +139,43 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     return Plan(
         Task(config, spec), algorithm, row, bool(copies), notices, build_callbacks(config), methods
     )
+
+
+def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
+    """The plan to train by. `asked` has its `auto`s, and `index` is the GPU that a sweep gives."""
+    if not (gpus := gpus_for(plan.config)):
+        return plan
+    gpu, config = Gpu(gpus[0] if index is None else index), plan.config
+    problem, name, graph_problem = try_gpu(plan.task, plan.algorithm, gpu)
+    if problem and asked.device != "auto":
+        raise unusable(config, problem)
+    if problem:
+        plan = make_plan(replace(asked, device="cpu"), plan.task.spec)
+        return replace(
+            plan, notices=[f"cuda:{gpu.index} failed its check: {problem}", *plan.notices]
+        )
+    notices = [f"The learner runs on cuda:{gpu.index}, {name}.", *plan.notices]
+    if graph_problem:
+        notices.append(f"The update runs without a CUDA graph: {graph_problem}")
+        config = replace(config, compile=False)
+    return replace(plan, task=Task(config, plan.task.spec), notices=notices, gpu=gpu)
+
+
+def _with_arithmetic_settled(
+    config: Config, spec: Spec, algorithm: Algorithm, notices: list[str]
+) -> Config:
+    weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
+    work, threads, compiles = weights * config.algo.batch_size, config.threads, config.compile
+    device, said = choose_device(config, work, bool(spec.image_shapes))
+    notices += said
+    if threads == "auto":
+        is_heavy = device == "cpu" and (work >= _WORK_WORTH_THREADS or spec.image_shapes)
+        threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
+    if compiles == "auto":
+        compiles = _pays(config)
+        if compiles and device == "cpu" and not (compiles := bool(compiler())):
+            notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
+    return replace(config, device=device, threads=threads, compile=compiles)
 
 
 def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
@@ -179,13 +206,6 @@ def _pays(config: Config) -> bool:
         return updates >= _UPDATES_WORTH_COMPILING
     assert isinstance(algo, OffPolicyConfig)
     return (config.steps - algo.warmup_steps) * algo.updates_per_step >= _UPDATES_WORTH_COMPILING
-
-
-def _device(config: Config) -> Any:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        reason = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
-        raise InputError(f"device=cuda cannot be used: {reason}. Use device=cpu.")
-    return "cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
 def _check_copies(config: Config, copies: int | None) -> None:

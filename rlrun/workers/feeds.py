@@ -33,7 +33,7 @@ class Feed(Protocol):
     def restore(self, state: Arrays) -> None: ...
 
 
-def to_tensors(arrays: Any, device: str) -> Any:
+def to_tensors(arrays: Any, device: torch.device | str = "cpu") -> Any:
     return tree_map(lambda array: torch.from_numpy(array).to(device), arrays)
 
 

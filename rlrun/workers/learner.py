@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from rlrun import algos
+from rlrun.compile.gpu import Gpu
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Updater
 from rlrun.config.schedule import Schedule
@@ -51,6 +53,7 @@ class Learner:
         task: Task,
         schedule: Schedule,
         state: Arrays,
+        gpu: Gpu | None = None,
     ) -> None:
         self._exchange, self._schedule, self._task = exchange, schedule, task
         self._config = config = task.config
@@ -58,20 +61,31 @@ class Learner:
         self._network = PolicyNetwork(config, task.spec, self._algorithm.actor)
         load_arrays(self._algorithm, under_prefix("algorithm", state))
         load_arrays(self._network.features, under_prefix("features", state))
-        self._algorithm.to(config.device)
-        self._network.to(config.device)
-        self._weights = self._network.state_dict()
-        self._feed: Feed = (
-            RolloutFeed(task, schedule, exchange, self._algorithm)
-            if isinstance(config.algo, OnPolicyConfig)
-            else ReplayFeed(task, schedule, exchange, self._algorithm, self._network.features)
+        self._gpu, place, features = (
+            gpu,
+            gpu.place if gpu else torch.device("cpu"),
+            self._network.features,
         )
+        with gpu.in_use() if gpu else nullcontext():
+            self._algorithm.to(place)
+            self._weights = self._network.to(place).state_dict()
+            self._feed: Feed = (
+                RolloutFeed(task, schedule, exchange, self._algorithm, place)
+                if isinstance(config.algo, OnPolicyConfig)
+                else ReplayFeed(task, schedule, exchange, self._algorithm, features)
+            )
+            self._feed.restore(under_prefix("feed", state))
+            self._updater = Updater(self._feed.update, self._feed.example(), gpu)
         is_users = config.algo.name not in algos.BUILT_IN
         self._has_own_prepare = is_users and isinstance(self._feed, RolloutFeed)
-        self._feed.restore(under_prefix("feed", state))
-        self._updater = Updater(self._feed.update, self._feed.example())
         if config.replay.prioritized and not self._updater.gives_priorities:
             raise RunError(f'replay.prioritized needs {config.algo.name} to return a "priority".')
+
+    def compare_with_cpu(self) -> tuple[str, str | None]:
+        """The GPU's name, and how an update there differs, if it does."""
+        assert self._gpu is not None
+        with self._computing():
+            return self._gpu.name(), self._updater.compare_with_cpu()
 
     def begin_compiling(self) -> bool | str:
         """Whether a library is being built meanwhile, or else why none can be."""
@@ -82,7 +96,7 @@ class Learner:
 
     def finish_compiling(self) -> list[str] | str:
         """The operations that are left to torch, or else why the build failed."""
-        return self._attempt(lambda: self._updater.finish_compiling().left_to_torch)
+        return self._attempt(self._updater.finish_compiling)
 
     def obey(self, orders: list[Order]) -> None:
         """Hindsight's environment must reward as the actors' do."""
@@ -95,27 +109,35 @@ class Learner:
         """Make the updates that the rows `new` earn, and publish the next weights."""
         started, updating = time.perf_counter(), 0.0
         rng = generator(self._config.seed, Stream.LEARNER, 0, round_)
-        names, progress = self._updater.metric_names, self._schedule.progress(round_)
-        updates, totals, priorities = 0, np.zeros(max(1, len(names))), None
+        progress = self._schedule.progress(round_)
+        reported, priorities = list[Tensor](), None
         with self._computing():
-            # For users' algorithms that draw on torch's generator, as dropout does.
-            torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
+            # For users' algorithms that draw on torch's generators, as dropout does.
+            torch.default_generator.manual_seed(seed := int(rng.integers(1 << 62)))
+            if self._gpu:
+                self._gpu.seed(seed)
             if not self._config.offline:
                 observe(self._network.features, self._exchange.rings, new, self._task)
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
-                if self._has_own_prepare and not updates:
+                if self._has_own_prepare and not reported:
                     self._updater.follow_attributes()
-                metrics, priorities = self._updater.run(block, rng, progress)
+                results = self._updater.run(block, rng, progress)
+                reported.append(results.metrics)
+                if self._config.replay.prioritized and results.priorities is not None:
+                    self._read_metrics(round_, [results.metrics])
+                    priorities = results.priorities.numpy(force=True)
                 updating += time.perf_counter() - before
-                self._check_finite(round_, dict(zip(names, metrics.T, strict=False)))
-                updates, totals = updates + len(metrics), totals + metrics.sum(axis=0)
+            before = time.perf_counter()
+            metrics = self._read_metrics(round_, reported)
+            updating += time.perf_counter() - before
         weights = {name: tensor.numpy(force=True) for name, tensor in self._weights.items()}
         self._check_finite(round_, weights)
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
-        return Turn(updates, dict(zip(names, totals.tolist(), strict=False)), seconds)
+        totals = {name: float(values.sum(dtype="float64")) for name, values in metrics.items()}
+        return Turn(sum(map(len, reported)), totals, seconds)
 
     def state(self, round_: int) -> Arrays:
         """All that this learner has learned before this round."""
@@ -132,6 +154,13 @@ class Learner:
             said = str(error) if isinstance(error, Unrecordable) else summarize(error)
             return said.splitlines()[0][:200]
 
+    def _read_metrics(self, round_: int, reported: list[Tensor]) -> Arrays:
+        """This waits for a GPU, and so is put off until it must be done."""
+        columns = torch.cat(reported).numpy(force=True).T if reported else ()
+        metrics = dict(zip(self._updater.metric_names, columns, strict=False))
+        self._check_finite(round_, metrics)
+        return metrics
+
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():
             if not np.isfinite(values).all():
@@ -147,7 +176,7 @@ class Learner:
         torch.set_num_threads(int(self._config.threads))
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow numbers.
         try:
-            with torch_defaults():
+            with torch_defaults(), self._gpu.in_use() if self._gpu else nullcontext():
                 yield
         finally:
             torch.set_flush_denormal(False)

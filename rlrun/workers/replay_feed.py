@@ -146,7 +146,7 @@ class ReplayFeed:
             load_arrays(self._scale, under_prefix("scale", state))
 
     def _batch(self, *arrays: Any) -> Batch:
-        return Batch(*to_tensors(arrays, self._config.device))
+        return Batch(*to_tensors(arrays))
 
 
 def _side_by_side(*parts: np.ndarray) -> np.ndarray:

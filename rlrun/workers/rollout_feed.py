@@ -51,10 +51,15 @@ class RewardScaler(nn.Module):
 
 class RolloutFeed:
     def __init__(
-        self, task: Task, schedule: Schedule, exchange: Exchange, algorithm: Algorithm
+        self,
+        task: Task,
+        schedule: Schedule,
+        exchange: Exchange,
+        algorithm: Algorithm,
+        device: torch.device,
     ) -> None:
         assert isinstance(task.config.algo, OnPolicyConfig)
-        self._algo, self._spec, self._device = task.config.algo, task.spec, task.config.device
+        self._algo, self._spec, self._device = task.config.algo, task.spec, device
         self._schedule, self._exchange, self._algorithm = schedule, exchange, algorithm
         self._shape = (schedule.envs, schedule.actors.steps)
         self.update: nn.Module = UpdateModule(algorithm, None)
@@ -152,4 +157,4 @@ class RolloutFeed:
 def _rows_of(tensor: Tensor, order: np.ndarray) -> Tensor:
     if tensor.is_cpu:  # numpy gathers short rows several times faster.
         return torch.from_numpy(tensor.numpy().take(order, axis=0))
-    return tensor[torch.from_numpy(order).to(tensor.device)]
+    return tensor[torch.from_numpy(order).to(tensor.device, non_blocking=True)]

@@ -44,7 +44,8 @@ class Compilation(Duty):
             left = run.result(learner.submit(Learner.finish_compiling))
         if isinstance(left, str):
             return self._give_up(run, left)
-        run.is_compiled, self._is_under_way = True, False
+        # That tells the actors to compile too, and a CUDA graph needed no compiler.
+        run.is_compiled, self._is_under_way = not run.gpu or bool(compiler()), False
         if left:
             counts = ", ".join(f"{count} × {name}" for name, count in Counter(left).items())
             run.console.log(f"The compiled update leaves these to torch: {counts}.")

@@ -1,0 +1,103 @@
+"""Every call to CUDA, behind one class that tests can replace, and an update as a CUDA graph."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_WARM_UPS = 3  # Libraries choose their kernels and take their memory before a capture.
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Making one starts nothing, so it can be sent to the process that will use it."""
+
+    index: int
+
+    @staticmethod
+    def count() -> int:
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+    @property
+    def place(self) -> torch.device:
+        return torch.device("cuda", self.index)
+
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.place)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Around all of the calls below."""
+        with repeatable_arithmetic(), torch.cuda.device(self.place):
+            yield
+
+    def seed(self, seed: int) -> None:
+        torch.cuda.manual_seed(seed)
+
+    def upload(self, tensor: Tensor) -> Tensor:
+        """Without waiting. torch keeps the pinned copy until it has been read."""
+        return tensor.pin_memory().to(self.place, non_blocking=True) if tensor.is_cpu else tensor
+
+    def mark(self) -> Callable[[], None]:
+        """A function that waits for the work queued so far, and for none that follows."""
+        (event := torch.cuda.Event()).record()
+        return event.synchronize
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A function that queues the same kernels again. `work` is done a few times first."""
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):  # Also leaves that stream if the capture fails.
+            for _ in range(_WARM_UPS):
+                work()
+            with torch.cuda.graph(graph, stream=stream):
+                work()
+        torch.cuda.synchronize()
+        return graph.replay
+
+
+@contextmanager
+def repeatable_arithmetic() -> Iterator[None]:
+    """In full float32. An operation with no deterministic kernel warns, and does not fail."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    wanted = [
+        (torch.backends.cudnn, "benchmark", False),
+        (torch.backends.cudnn, "deterministic", True),
+        (torch.backends.cudnn, "allow_tf32", False),
+        (torch.utils.deterministic, "fill_uninitialized_memory", False),
+    ]
+    with ExitStack() as undo:
+        undo.callback(torch.use_deterministic_algorithms, was_on, warn_only=warned)
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        for owner, flag, value in wanted:
+            undo.callback(setattr, owner, flag, getattr(owner, flag))
+            setattr(owner, flag, value)
+        yield
+
+
+class Graph:
+    """`update` reads `inputs` and writes `outputs`, whose memory a graph has built in."""
+
+    def __init__(
+        self, gpu: Gpu, update: Callable[[], None], inputs: list[Tensor], outputs: list[Tensor]
+    ) -> None:
+        self._inputs, self._outputs, self._replay = inputs, outputs, gpu.capture(update)
+
+    @torch.no_grad()
+    def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        """Queue a call for each row of `columns`. Reading a result is what waits for them."""
+        if [(x.shape[1:], x.dtype) for x in columns] != [(x.shape, x.dtype) for x in self._inputs]:
+            raise ValueError("The batch has changed shape. Keep it fixed, or set compile=false.")
+        results = [fixed.new_empty((len(columns[0]), *fixed.shape)) for fixed in self._outputs]
+        for row in range(len(columns[0])):
+            for fixed, column in zip(self._inputs, columns, strict=True):
+                fixed.copy_(column[row])
+            self._replay()
+            for result, fixed in zip(results, self._outputs, strict=True):
+                result[row].copy_(fixed)
+        return results
