@@ -25,14 +25,11 @@ returns:
     settings: env=Hopper-v5 algo=ppo steps=1e6
     published: 2,383 (v4)
   swingup-sac:
-    settings: env=dmc/cartpole-swingup algo=sac steps=5e4
+    settings: env=dmc/cartpole-swingup algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
     published: SAC 853, SimBa 869
   walker-sac:
-    settings: env=dmc/walker-walk algo=sac steps=5e4
+    settings: env=dmc/walker-walk algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
     published: SAC 783, SimBa 951
-  cheetah-sac:
-    settings: env=dmc/cheetah-run algo=sac steps=5e4
-    published: SAC 329, SimBa 559
 
 dmc:
   walker-run:
@@ -91,6 +88,11 @@ atari:
   pong-longer:
     settings: env=ALE/Pong-v5 algo=ppo env_args.repeat_action_probability=0 steps=1e6 eval.every=1e5 eval.episodes=1
     published: PPO 18.4 at 4.5M frames
+
+pixels:
+  balance:
+    settings: env=dmc/cartpole-balance algo=drq obs.shadows=false obs.reflections=false steps=3e4 eval.every=3e3 eval.episodes=1
+    published: DrQ-v2 985, at full size on a GPU
 
 ablation:
   recipe:
@@ -193,9 +195,6 @@ abilities:
   spot-drq:
     settings: env=examples/tasks.py:Spot algo=drq env_args.discrete=false steps=5e3
     task: The same, DrQ
-  balance-pixels:
-    settings: env=dmc/cartpole-balance algo=drq steps=2e4 eval.every=0 eval.episodes=1
-    task: dmc/cartpole-balance from 48×48 pixels, DrQ, 40k frames
 
 lag:
   cartpole-0:
