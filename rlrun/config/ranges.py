@@ -92,7 +92,7 @@ def default_ranges(family: str | None, is_continuous: bool) -> list[str]:
     names = ["any", family, f"{family}-continuous" if is_continuous else None]
     files = filter(lambda file: file.is_file(), (CONFIGS / f"spaces/{name}.yaml" for name in names))
     ranges = {key: text for file in files for key, text in yaml_files.read(file).settings.items()}
-    return [f"{key}={text}" for key, text in ranges.items()]
+    return [f"{key}={text}" for key, text in ranges.items() if text is not None]
 
 
 def _interval(override: str, low: float, high: float, is_log: bool, is_whole: bool) -> Range:
