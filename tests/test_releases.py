@@ -33,6 +33,12 @@ def read_json(path):
     return json.loads(path.read_text())
 
 
+@pytest.fixture(autouse=True)
+def data_sets_beside_the_run(request, monkeypatch):
+    if "folder" in request.fixturenames:
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(request.getfixturevalue("folder").parent))
+
+
 def copy(folder):
     return shutil.copytree(folder, Path("stored"))
 

@@ -1,14 +1,18 @@
-"""Write tiny runs and files that every later version must open: python write.py FOLDER.
+"""Write tiny runs and files that every later version must open.
 
+Usage: PYTHONPATH=tests python tests/stored/write.py FOLDER
 Each run is left as if it had been killed at its last step, with its checkpoint from halfway.
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
+from recordings import collect
 
 import rlrun
 
@@ -25,6 +29,7 @@ TINY = {
     "gif.enabled": False,
 }
 OFF_POLICY = TINY | {"algo.warmup_steps": 20}
+RECORDED = {"env": "Pendulum-v1", "replay.load": "swings-v0"}
 RUNS = {
     "sac": OFF_POLICY | {"env": "Pendulum-v1", "algo": "sac", "obs.frame_stack": 2},
     "ddpg-dmc": OFF_POLICY | {"env": "dmc/cartpole-swingup", "algo": "ddpg"},
@@ -43,6 +48,9 @@ RUNS = {
     | {"env": "Pendulum-v1", "algo": "td3", "algo.activation": "elu", "algo.lr_schedule": "cosine"}
     | {"wrappers": ["gymnasium.wrappers.TimeAwareObservation"], "reset_options.x_init": 1.0}
     | {"eval.variants": {"heavy": {"g": 15.0}}},
+    "sac-demos": OFF_POLICY | RECORDED | {"algo": "sac", "replay.demo_fraction": 0.5},
+    "iql": TINY | RECORDED | {"algo": "iql", "offline": True},
+    "bc": TINY | RECORDED | {"algo": "bc", "offline": True},
 }
 
 
@@ -77,6 +85,9 @@ def write_replay(path):
 if __name__ == "__main__":
     home = Path(sys.argv[1])
     home.mkdir(parents=True)  # Never replace what a release stored.
+    os.environ["MINARI_DATASETS_PATH"] = str(home.absolute())  # An id holds no machine's path.
+    env = gym.make("Pendulum-v1", max_episode_steps=20)
+    collect(env, RECORDED["replay.load"], episodes=2, home=home)
     for name, settings in RUNS.items():
         write_run(home / name, settings)
     expected = {"runs": RUNS, "replay": write_replay(home / "replay.safetensors")}

@@ -1,0 +1,2 @@
+format_version: 6
+steps: 120
