@@ -197,6 +197,35 @@ def trials() -> Table:
         yield [about, number(ours), number(theirs), f"{ours / theirs:.1f}×", *found]
 
 
+def on_seeds(table: str, labels: dict[str, str]) -> Table:
+    yield ["", "Mean", "Each seed"]
+    for name, row in read(table).items():
+        yield [labels[name], number(fmean(row["returns"])), listed(row["returns"])]
+
+
+def offline() -> Table:
+    return on_seeds("offline", {"bc": "Cloning", "iql": "IQL", "d3rlpy": "d3rlpy's IQL"})
+
+
+def demonstrations() -> Table:
+    labels = {"without": "No demonstrations", "with": "`replay.demo_fraction=0.5`"}
+    return on_seeds("demonstrations", labels)
+
+
+def offline_rates() -> Table:
+    yield ["Updates a second", "rlrun", "d3rlpy", "Ratio"]
+    for name, row in read("offline_rates").items():
+        lead = f"{ratio(row, 'rlrun', 'd3rlpy'):.1f}×"
+        yield [name.upper(), spread(row["rlrun"]), spread(row["d3rlpy"]), lead]
+
+
+def loading() -> Table:
+    yield ["Steps", "Seconds", "Their arrays, MB", "Memory taken at the peak, MB"]
+    for row in read("loading").values():
+        sizes = (number(row[kind] / 1e6) for kind in ("size", "peak"))
+        yield [number(row["steps"]), number(row["seconds"], 2), *sizes]
+
+
 def headline() -> Table:
     yield ["", "Steps a second", *(f"Over {name}" for name in PEERS.values())]
     for name, row in read("same_work").items():
@@ -229,6 +258,10 @@ TABLES: dict[str, Callable[[], Table]] = {
         lag,
         tuning,
         trials,
+        offline,
+        demonstrations,
+        offline_rates,
+        loading,
         headline,
     )
 }
