@@ -29,7 +29,7 @@ class StandIn(Gpu):
 
     def seed(self, seed):
         torch.default_generator.manual_seed(seed)
-        self.note("seed")
+        self.note(f"seed {seed}")
 
     def upload(self, tensor):
         self.note("upload")

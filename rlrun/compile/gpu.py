@@ -1,14 +1,16 @@
 """Every call to CUDA, behind one class that tests can replace, and an update as a CUDA graph."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-_WARM_UPS = 3  # Libraries choose their kernels and take their memory before a capture.
+_WARM_UPS = 2  # Libraries choose their kernels and take their memory before a capture.
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,23 @@ class Gpu:
         with torch.cuda.stream(stream):  # Also leaves that stream if the capture fails.
             for _ in range(_WARM_UPS):
                 work()
+            with _refusing_to_wait():
+                work()
             with torch.cuda.graph(graph, stream=stream):
                 work()
         torch.cuda.synchronize()
         return graph.replay
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """A call that waits for the GPU would spoil a capture, whose error does not name it."""
+    with warnings.catch_warnings(action="ignore"):  # That this mode is a prototype.
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @contextmanager
@@ -65,10 +80,12 @@ def repeatable_arithmetic() -> Iterator[None]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    cudnn: Any = torch.backends.cudnn
+    products = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn)
     wanted = [
-        (torch.backends.cudnn, "benchmark", False),
-        (torch.backends.cudnn, "deterministic", True),
-        (torch.backends.cudnn, "allow_tf32", False),
+        *((each, "fp32_precision", "ieee") for each in products),
+        (cudnn, "benchmark", False),
+        (cudnn, "deterministic", True),
         (torch.utils.deterministic, "fill_uninitialized_memory", False),
     ]
     with ExitStack() as undo:

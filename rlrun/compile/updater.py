@@ -63,9 +63,9 @@ class Updater:
             self._obstacle = "it changes Python attributes or gradients, and not only buffers"
         elif _global_generators() != drawn:
             self._obstacle = "it draws on numpy's or Python's generator, where it should use noise"
+        self._gpu, self._place = gpu, gpu.place if gpu else torch.device("cpu")
         self.metric_names = [name for name in reported if name != "priority"]
         self.gives_priorities = "priority" in reported
-        self._gpu, self._place = gpu, gpu.place if gpu else torch.device("cpu")
         self._outputs = [torch.zeros_like(x, device=self._place) for x in self._gather(reported)]
         self._native: NativeFunction | Graph | None = None
         self._await_earlier_block: Callable[[], None] = lambda: None
@@ -139,8 +139,11 @@ class Updater:
 
     def _captured(self, gpu: Gpu, update: Callable[[], None], inputs: list[Tensor]) -> Graph:
         """Checked on other inputs than it was captured on, which shows any that it built in."""
+        drawn = torch.get_rng_state()
         with undone(self._module):
             graph = Graph(gpu, update, inputs, self._outputs)
+        if not torch.equal(torch.get_rng_state(), drawn):
+            raise Unrecordable("it draws on the CPU's generator, where it should use noise")
         others = [each.to(self._place) for each in self._varied_inputs()]
         gpu.seed(0)
         expected = effect_of(lambda: self._update(others), self._module)
@@ -163,7 +166,7 @@ class Updater:
 
     def _gather(self, reported: dict[str, Tensor]) -> list[Tensor]:
         scalars = [reported[name].detach().float().mean() for name in self.metric_names]
-        metrics = torch.stack(scalars or [torch.zeros(())])
+        metrics = torch.stack(scalars or [torch.zeros((), device=self._place)])
         return [metrics, reported["priority"].detach()] if self.gives_priorities else [metrics]
 
 

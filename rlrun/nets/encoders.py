@@ -12,7 +12,7 @@ from rlrun.nets.grids import Grids, is_grid
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8
-_IMAGES_IN_A_PIECE = 32
+_IMAGES_IN_A_PIECE, IMAGES_IN_A_GPUS_PIECE = 32, 1024
 
 
 class Encoder(nn.Module):
@@ -48,9 +48,8 @@ class Encoder(nn.Module):
         """The same, for many images at once: a few at a time stay in the cache."""
         if not self._images:
             return self(observation)
-        pieces = zip(
-            *(part.split(_IMAGES_IN_A_PIECE) for part in observation.values()), strict=True
-        )
+        size = _IMAGES_IN_A_PIECE if next(self.parameters()).is_cpu else IMAGES_IN_A_GPUS_PIECE
+        pieces = zip(*(part.split(size) for part in observation.values()), strict=True)
         return torch.cat([self(dict(zip(observation, piece, strict=True))) for piece in pieces])
 
     def _pixels(self, name: str, image: Tensor) -> Tensor:

@@ -61,11 +61,8 @@ class Learner:
         self._network = PolicyNetwork(config, task.spec, self._algorithm.actor)
         load_arrays(self._algorithm, under_prefix("algorithm", state))
         load_arrays(self._network.features, under_prefix("features", state))
-        self._gpu, place, features = (
-            gpu,
-            gpu.place if gpu else torch.device("cpu"),
-            self._network.features,
-        )
+        self._gpu, features = gpu, self._network.features
+        place = gpu.place if gpu else torch.device("cpu")
         with gpu.in_use() if gpu else nullcontext():
             self._algorithm.to(place)
             self._weights = self._network.to(place).state_dict()
@@ -123,6 +120,8 @@ class Learner:
                 before = time.perf_counter()
                 if self._has_own_prepare and not reported:
                     self._updater.follow_attributes()
+                    if self._gpu:  # Checking a new graph leaves the generator on a fixed seed.
+                        self._gpu.seed(seed + 1)
                 results = self._updater.run(block, rng, progress)
                 reported.append(results.metrics)
                 if self._config.replay.prioritized and results.priorities is not None:

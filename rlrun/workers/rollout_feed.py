@@ -17,6 +17,7 @@ from rlrun.core.batches import Observation, Rollout
 from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import Arrays
 from rlrun.envs.task import Task
+from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
 from rlrun.nets.normalizer import Normalizer
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
@@ -134,8 +135,9 @@ class RolloutFeed:
     def _normalize_images(self, raw: Observation) -> Observation:
         """In pieces, into the same memory every round: so many floats are slow to allocate."""
         count = self._schedule.round_steps
-        for start in range(0, count, _ROWS_IN_A_PIECE):
-            rows = slice(start, start + _ROWS_IN_A_PIECE)
+        size = _ROWS_IN_A_PIECE if self._device.type == "cpu" else IMAGES_IN_A_GPUS_PIECE
+        for start in range(0, count, size):
+            rows = slice(start, start + size)
             for name, part in self._behaviour.features(
                 {k: v[rows] for k, v in raw.items()}
             ).items():

@@ -13,6 +13,7 @@ import torch
 from helpers import TASKS, cli, config_of, last_checkpoint, overrides, policy_bytes, tiny, train
 
 import rlrun
+from rlrun.algos import PPO, SAC
 from rlrun.cli.job import Job
 from rlrun.cli.pool import Pool
 from rlrun.compile.gpu import repeatable_arithmetic
@@ -107,6 +108,33 @@ def test_a_graph_that_fails_gives_way_to_the_plain_update(kind, said, use, capsy
     assert policy_bytes(run) == policy_bytes(train(device="cpu"))
 
 
+class Tossing(SAC):
+    def update(self, batch, noise, progress):
+        return super().update(batch, noise, progress) | {
+            "heads": progress + int(torch.rand(()) < 2)
+        }
+
+
+class Counting(PPO):
+    turns = 0
+
+    def prepare(self, rollout, behaviour):
+        self.turns += 1
+        return super().prepare(rollout, behaviour)
+
+
+def test_a_draw_on_the_cpu_is_not_built_into_a_graph(use, capsys):
+    train(f"{__file__}:Tossing", device="cuda", compile=True, runtime="inline")
+    assert "without a CUDA graph: it draws on the CPU's generator" in capsys.readouterr().out
+
+
+def test_a_turn_that_captures_again_draws_numbers_of_its_own(use):
+    settings = tiny("ppo", device="cuda", compile=True, runtime="inline")
+    rlrun.train(**settings | {"algo": settings["algo"] | {"name": f"{__file__}:Counting"}})
+    seeds = re.findall(r"seed (\d+)\n(?:wait \d+\n)?mark", Path("gpu0.log").read_text())
+    assert len(set(seeds)) == len(seeds) > 1
+
+
 def test_a_block_is_sent_while_the_last_runs_and_results_are_read_once_a_turn(use, monkeypatch):
     read = torch.Tensor.numpy
 
@@ -118,7 +146,7 @@ def test_a_block_is_sent_while_the_last_runs_and_results_are_read_once_a_turn(us
     monkeypatch.setattr("rlrun.workers.replay_feed.BLOCK_BYTES", 1)  # A block for each update.
     monkeypatch.setattr(torch.Tensor, "numpy", noting)
     train(device="cuda", compile=True, runtime="inline", steps=60)
-    turn = "\n".join(events()).rpartition("seed\n")[2].splitlines()
+    turn = "\n".join(events()).rpartition("seed ")[2].splitlines()[1:]
     kinds = [kind for kind, _ in itertools.groupby(event.split()[0] for event in turn)]
     assert kinds == ["mark", "upload", "replay", *["wait", "mark", "upload", "replay"] * 4, "read"]
     # Each wait is for a mark that came before the last block, which can thus still be running.
@@ -157,12 +185,16 @@ def test_a_pool_spreads_its_jobs_and_each_takes_the_gpu_that_it_is_given(use):
     assert events(1) and not Path("gpu0.log").exists()
 
 
-def test_the_deterministic_flags_are_set_and_put_back(monkeypatch):
+def test_the_deterministic_flags_are_set_and_put_back(monkeypatch, request):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+
     def flags():
-        cudnn = torch.backends.cudnn
-        return torch.are_deterministic_algorithms_enabled(), cudnn.deterministic, cudnn.allow_tf32
+        precisions = {each.fp32_precision for each in (cudnn.conv, cudnn.rnn, matmul)}
+        return torch.are_deterministic_algorithms_enabled(), cudnn.deterministic, precisions
 
     monkeypatch.setattr(os, "environ", {})
+    request.addfinalizer(lambda: setattr(matmul, "fp32_precision", "none"))
+    matmul.fp32_precision = "tf32"
     with repeatable_arithmetic():
-        assert flags() == (True, True, False) and os.environ["CUBLAS_WORKSPACE_CONFIG"]
-    assert flags() == (False, False, True)
+        assert flags() == (True, True, {"ieee"}) and os.environ["CUBLAS_WORKSPACE_CONFIG"]
+    assert flags() == (False, False, {"tf32"})
