@@ -64,6 +64,7 @@ class BuiltInConfig(AlgoConfig):
     grids: bool = setting(False, "Convolve grids of flags or whole numbers", Role.SHAPING)
     small_kernels: bool = setting(False, "Convolve images at a third of the cost", Role.SHAPING)
     anneal_lr: bool = setting(False, "Lower the learning rate linearly to zero", Role.RESUMABLE)
+    annealing: ClassVar[str] = "linear"  # The schedule that anneal_lr stands for.
     lr_schedule: Literal["constant", "linear", "cosine"] | None = setting(
         None,
         "constant, or linear or cosine to zero; as anneal_lr has it by default",
@@ -72,7 +73,7 @@ class BuiltInConfig(AlgoConfig):
 
     def lr_scale(self, progress: Tensor) -> Tensor:
         """With no branch, so that all schedules share one compiled library."""
-        schedule = self.lr_schedule or ("linear" if self.anneal_lr else "constant")
+        schedule = self.lr_schedule or (self.annealing if self.anneal_lr else "constant")
         wave = (1 - (math.pi * progress).cos()) / 2
         return 1 - progress * (schedule == "linear") - wave * (schedule == "cosine")
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.base import Algorithm, ReplayedConfig
+from rlrun.config.fields import setting
 from rlrun.core.batches import Batch, Observation
 from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import Distribution, over_actions
@@ -19,7 +20,8 @@ LOG_STD_RANGE = (-5.0, 2.0)
 
 @dataclass(frozen=True)
 class BCConfig(ReplayedConfig):
-    pass
+    anneal_lr: bool = setting(True, "Lower the learning rate to zero, along a cosine")
+    annealing = "cosine"
 
 
 class ClonedActor(nn.Module):

@@ -77,6 +77,7 @@ class DQN(Algorithm):
 
     def inherit(self) -> None:
         self.actor.epsilon.fill_(self.config.epsilon)
+        polyak_update(self.target_values, self.actor.values, 1.0)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         config = self.config

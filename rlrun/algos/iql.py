@@ -21,6 +21,8 @@ class IQLConfig(CriticsConfig):
     expectile: float = setting(0.7, "Of action values, for a state's value", above=0, below=1)
     beta: float = setting(3.0, "How much better actions count for more; 0 clones", at_least=0)
     max_weight: float = setting(100.0, "Limit of an action's weight", above=0)
+    anneal_lr: bool = setting(True, "Lower the learning rate to zero, along a cosine")
+    annealing = "cosine"
 
 
 class IQL(Algorithm):

@@ -73,6 +73,10 @@ class TD3(ActorAndCritics):
         self.critic_optimizer = Adam(self.critics, self.actor.encoder, lr=lr, weight_decay=decay)
         self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
 
+    def inherit(self) -> None:
+        if self.has_target_actor:
+            polyak_update(self.target_head, self.actor.head, 1.0)
+
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         self.actor.noise_std.fill_(self.exploration(progress))
         lr_scale = self.config.lr_scale(progress)

@@ -58,7 +58,8 @@ def playing(
             max_steps=options.max_steps or config.eval.max_steps,
         ),
     )
-    if differences := policy.spec.differences(probe(config, render, policy.spec).spec):
+    found = probe(config, render, policy.spec).spec.at_any_precision()
+    if differences := policy.spec.at_any_precision().differences(found):
         raise InputError(f"The environment does not fit this policy: {differences}.")
     task = Task(config, policy.spec)
     with (

@@ -111,11 +111,13 @@ class ReplayConfig:
 
 @dataclass(frozen=True)
 class ObsConfig:
-    normalize: bool = setting(True, "Normalize continuous parts by their running statistics")
+    normalize: bool = setting(
+        True, "Normalize continuous parts by their running statistics", Role.SHAPING
+    )
     normalize_images: bool = setting(
         False, "Normalize pixels too, which hides a still background", Role.SHAPING
     )
-    clip: float = setting(10.0, "Limit of a normalized value", above=0)
+    clip: float = setting(10.0, "Limit of a normalized value", Role.SHAPING, above=0)
     pixels: bool | Literal["both", "record"] = setting(
         False, "Rendered frames: true (alone), both (beside states) or record (stored, not learned)"
     )

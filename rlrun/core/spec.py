@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, NamedTuple
 
@@ -203,6 +203,11 @@ class Spec:
             "action": Field((self.action.size,), self.action.blank.dtype.name),
             "reward": Field((self.reward_size,), "float32"),
         }
+
+    def at_any_precision(self) -> "Spec":
+        """For comparing, where observations are only read: any float serves for another."""
+        leaves = (replace(leaf, dtype="float") if leaf.is_float else leaf for leaf in self.leaves)
+        return replace(self, leaves=tuple(leaves))
 
     def differences(self, other: "Spec") -> str:
         """The first few ways in which `other` is unlike this; empty if there is none."""

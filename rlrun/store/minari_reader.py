@@ -1,12 +1,15 @@
 """A Minari data set as rows. Its episodes are like ours: T + 1 observations and T actions."""
 
 import importlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rlrun.config.schema import Config
 from rlrun.core.actions import ActionSpec
@@ -51,13 +54,19 @@ class DataSet:
                 ) from None
             if not self._data.total_steps:
                 raise InputError(f"{source} holds no steps.")
-            first = self._data[0]
+            first, storage = self._data[0], self._data.storage
+            about = storage.read_raw_metadata(storage.data_path)
+            observed, played = (
+                _as_declared(getattr(self._data, key), json.loads(about.get(key, "null")))
+                for key in ("observation_space", "action_space")
+            )
+        self.action_repeat: int = about.get("action_repeat", 1)  # As rlrun notes it.
         self.rows: int = self._data.total_steps + self._data.total_episodes
         self.clipped_steps = 0  # Of those read so far, the ones with an action out of bounds.
-        self.env_id: str | None = self._data.env_spec and self._data.env_spec.id
-        leaves, texts = spaces.observation_leaves(self._data.observation_space)
+        self.env_spec: EnvSpec | None = self._data.env_spec
+        leaves, texts = spaces.observation_leaves(observed)
         self.notices = [f"{name} is text, and is left out." for name in texts]
-        action = spaces.action_spec(self._data.action_space, config.action_bounds)
+        action = spaces.action_spec(played, config.action_bounds)
         if not action.continuous:
             leaves = with_mask(leaves, action, None, first.infos or {}, None)
         self.spec = Spec(leaves, action, np.size(first.rewards[0]), config.obs.frame_stack or 1)
@@ -122,6 +131,16 @@ class DataSet:
             raise
         except Exception as error:
             raise InputError(f"Minari cannot read {self._source}. {summarize(error)}") from error
+
+
+def _as_declared(space: Any, stored: Any) -> Any:
+    """Minari sorts a Dict's keys as it reads them, but a policy needs the environment's order."""
+    if stored and isinstance(space, gym.spaces.Dict):
+        parts = stored["subspaces"].items()
+        return gym.spaces.Dict([(key, _as_declared(space[key], part)) for key, part in parts])
+    if stored and isinstance(space, gym.spaces.Tuple):
+        return gym.spaces.Tuple(map(_as_declared, space, stored["subspaces"]))
+    return space
 
 
 def _observed(leaf: Leaf, episode: Any, action: ActionSpec, count: int) -> np.ndarray:

@@ -29,7 +29,7 @@ class DataSetWriter:
         if task.config.obs.pixels is True:
             observed = spaces.Box(0, 255, self._leaves[()].shape, np.uint8)
         self._observation_space = self._recorded(observed, ())
-        self._env_spec = _registration(task, simulator)
+        self._env_spec, self._repeat = _registration(task, simulator), task.config.action_repeat
 
     def write(self, rows: Arrays) -> None:
         """Of whole episodes, with an algorithm's actions. The folder appears once it is whole."""
@@ -47,7 +47,7 @@ class DataSetWriter:
                     jpeg_encoding=False,  # It loses detail.
                 )
                 about = {"dataset_id": self._id(), "minari_version": self._minari.__version__}
-                storage.update_metadata(about)
+                storage.update_metadata(about | {"action_repeat": self._repeat})
                 storage.update_episodes(map(self._buffer, episodes))
                 scratch.replace(self._folder)
         except Exception as error:

@@ -11,7 +11,7 @@ from rlrun.core.storage import Header
 from rlrun.core.trees import Tree, flatten
 from rlrun.policy.network import PolicyNetwork, to_arrays
 
-_ALGO_KEYS = ("hidden", "activation", "residual", "grids", "small_kernels")
+_ALGO_KEYS = ("algo.hidden", "algo.activation", "algo.residual", "algo.grids", "algo.small_kernels")
 
 
 def is_clone(policy: Header) -> bool:
@@ -21,8 +21,7 @@ def is_clone(policy: Header) -> bool:
 def actor_settings(policy: Header, config: Config) -> Tree:
     """Those of the clone's that shape its actor, and that the new run has too."""
     theirs, ours = flatten(policy["config"]), select(config, Role.SHAPING)
-    keys = ("obs.normalize_images", *(f"algo.{name}" for name in _ALGO_KEYS))
-    return {key: theirs[key] for key in keys if key in ours}
+    return {key: theirs[key] for key in ours if key.startswith("obs.") or key in _ALGO_KEYS}
 
 
 def hand_over(weights: Arrays, network: PolicyNetwork, notices: list[str]) -> Arrays:

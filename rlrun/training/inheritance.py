@@ -8,7 +8,7 @@ from torch import nn
 from rlrun.config.fields import Role, select
 from rlrun.core import storage
 from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays
+from rlrun.core.spec import MASK, Arrays, Spec
 from rlrun.core.trees import to_tree
 from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
@@ -39,8 +39,11 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         raise InputError(
             f"init_from={source} was trained with algo.activation={theirs['activation']}."
         )
-    if any(name.startswith("features.pixels.") for name in weights) and not network.features.pixels:
-        raise InputError(f"init_from={source} was trained with obs.normalize_images=true.")
+    for part, key in {"normalizer": "normalize", "pixels": "normalize_images"}.items():
+        had_it = any(name.startswith(f"features.{part}.") for name in weights)
+        if had_it and not getattr(network.features, part):
+            raise InputError(f"init_from={source} was trained with obs.{key}=true.")
+    _check_order(source, Spec.from_tree(header["spec"]), network.spec)
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Adam's moments start afresh, and so do single numbers, such as exploration rates.
@@ -69,3 +72,16 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         plan.notices.append(f"init_from gives the actor alone: {why}.")
     if inherit := getattr(plan.algorithm, "inherit", None):
         inherit()
+
+
+def _check_order(source: str, *specs: Spec) -> None:
+    """Networks take a Dict's parts by their place."""
+    theirs, ours = (
+        [leaf.name for leaf in spec.leaves if leaf.name != MASK]
+        + [piece.name for piece in spec.action.pieces]
+        for spec in specs
+    )
+    if theirs != ours and sorted(theirs) == sorted(ours):
+        raise InputError(
+            f"init_from={source} has its spaces' keys in another order: {', '.join(theirs)}."
+        )

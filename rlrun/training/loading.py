@@ -14,6 +14,7 @@ from rlrun.envs.task import Task
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import BOOKKEEPING, Rings
 from rlrun.store.experience import in_environments_terms, rows_of_run
+from rlrun.store.folder import RunFolder
 from rlrun.store.minari_reader import DataSet, is_data_set
 
 
@@ -25,9 +26,12 @@ class Experience:
         if is_data_set(source):
             data = DataSet(source, task.config)
             data.check_fits(task.spec)
+            self._compare_repeat(data.action_repeat)
             self.rows, self._chunks = data.rows, self._chunks_of(data)
         else:
-            chunk = _read_saved(Path(source), task.spec)
+            chunk = _read_saved(path := Path(source), task.spec)
+            if path.is_dir():
+                self._compare_repeat(RunFolder.find(path)[0].read_settings()["action_repeat"])
             self.rows, self._chunks = sum(len(rows["t"]) for rows in chunk.rows), iter([chunk])
 
     def append_to(self, rings: Rings) -> None:
@@ -41,7 +45,7 @@ class Experience:
             raise InputError(f"{self._source} holds no steps.")
 
     def _chunks_of(self, data: DataSet) -> Iterator[Chunk]:
-        spec, repeat = self._task.spec, self._task.config.action_repeat
+        spec = self._task.spec
         for rows in data.episodes(spec):
             yield Chunk(spec.fields | BOOKKEEPING, [0], [rows])
         if data.clipped_steps:
@@ -49,10 +53,12 @@ class Experience:
                 f"{data.clipped_steps:,} steps of the data set have actions beyond their bounds, "
                 "which are clipped."
             )
-        if repeat > 1:
+
+    def _compare_repeat(self, recorded: int) -> None:
+        if (repeat := self._task.config.action_repeat) != recorded:
             self.notices.append(
-                f"With action_repeat={repeat}, the data set's steps must be as long. If each is "
-                "one step of the simulator, set action_repeat=1."
+                f"The loaded steps seem to be of action_repeat={recorded}, and this run's are of "
+                f"{repeat}. They are taken as they are, so you may want action_repeat={recorded}."
             )
 
 
@@ -82,6 +88,8 @@ def _read_saved(path: Path, spec: Spec) -> Chunk:
     for rows in chunk.rows:
         if not is_encoded:
             rows["action"] = spec.action.from_columns(rows)
+        elif spec.action.continuous and spec.action.bounded:  # As they were played.
+            rows["action"] = rows["action"].clip(-1, 1)
         rows["reward"] = rows["reward"].reshape(len(rows["t"]), spec.reward_size).astype("float32")
         floats = (values for values in rows.values() if values.dtype.kind == "f")
         if not all(np.isfinite(values).all() for values in floats):

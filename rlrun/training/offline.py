@@ -53,7 +53,10 @@ def probe_data(config: Config) -> Probe:
     if not is_data_set(source):
         raise InputError(f"Only a Minari data set carries its spaces. For {source}, add env=NAME.")
     data = DataSet(source, config)
-    way_on = f"Add env={data.env_id}, where it was recorded" if data.env_id else "Add env=NAME"
+    way_on = "Add env=NAME"
+    if made := data.env_spec:
+        way_on = f"Add env={made.id}, where it was recorded"
+        way_on += f" with the env_args {made.kwargs}" * bool(made.kwargs)
     if config.eval.enabled:
         raise InputError(f"Evaluations need an environment. {way_on}, or set eval.enabled=false.")
     for key, is_set in {"replay.her": config.replay.her, "obs.pixels": config.obs.pixels}.items():

@@ -1,5 +1,6 @@
 """Demonstrations that are kept, and runs with no actors."""
 
+import itertools
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ import hooks
 import minari
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from helpers import (
     ENVS,
@@ -23,14 +25,16 @@ from helpers import (
     policy_bytes,
     same_arrays,
     step_of,
+    stored_rows,
     tiny,
     train,
     wait_until,
 )
-from recordings import collect, offline, train_offline
+from recordings import collect, loaded_rows, offline, train_offline
 from toy_envs import Strict, box
 
 import rlrun
+from rlrun.cli import eval as eval_command
 from rlrun.config.schedule import Schedule
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.replay.rings import Window
@@ -241,6 +245,59 @@ def test_an_online_run_begins_with_the_offline_policy(env, online, sets):
     seen = np.random.default_rng(0).normal(0, 0.2, (50, *gym.make(env).observation_space.shape))
     ours, theirs = (rlrun.load_policy(each).act_batch(seen) for each in ("first", source))
     assert np.allclose(ours, theirs, atol=1e-6) and len(np.unique(theirs)) > 1
+
+
+@pytest.mark.parametrize(
+    ("env", "online", "target", "source"),
+    [
+        ("Pendulum-v1", "td3", "target_head.0", "actor.head.0"),
+        ("CartPole-v1", "dqn", "target_values.head.0", "actor.values.head.0"),
+    ],
+)
+def test_target_networks_begin_as_the_actor_that_was_given(env, online, target, source, sets):
+    plan = plan_for({"env": env, "algo": online, "init_from": str(train_offline(sets[env]).path)})
+    state = start_fresh(plan)[0].learner
+    assert (state[f"algorithm/{target}.weight"] == state[f"algorithm/{source}.weight"]).all()
+
+
+def test_how_a_clone_normalized_is_kept_or_else_the_run_is_refused(sets):
+    source = train_offline(sets["Pendulum-v1"], obs__clip=3)
+    settings = {"env": "Pendulum-v1", "algo": "sac", "init_from": str(source.path)}
+    assert plan_for(settings).config.obs.clip == 3
+    with pytest.raises(rlrun.InputError, match=r"obs\.normalize=true"):
+        rlrun.train(**settings | {"obs.normalize": False})
+
+
+def unsorted(keys="za", dtype="float32"):
+    observed = spaces.Dict([(key, spaces.Box(-1, 1, (1,), dtype)) for key in keys])
+    return Strict(observed, spaces.Dict([(key, box(1, 1)) for key in keys]))
+
+
+def test_a_clone_with_no_environment_has_the_order_of_its_keys_and_plays_at_any_precision():
+    clone, env = train_offline(collect(unsorted(dtype="float64")), "bc"), f"{__file__}:unsorted"
+    spec = last_checkpoint(clone).spec
+    assert [part.name[-1] for part in (*spec.leaves, *spec.action.pieces)] == [*"zaza"]
+    eval_command.run([str(clone.path), f"env={env}", "episodes=1"])
+    with pytest.raises(rlrun.InputError, match="keys in another order"):
+        train("td3", env=env, env_args={"keys": "az"}, init_from=str(clone.path))
+
+
+@pytest.mark.parametrize("algo", ["bc", "iql"])
+def test_annealing_can_be_turned_off(algo, sets):
+    for anneals, expected in {True: (1 + 0.5**0.5) / 2, False: 1}.items():
+        config = plan_for(offline(sets["Pendulum-v1"], algo, algo__anneal_lr=anneals)).config
+        assert config.algo.lr_scale(torch.tensor(0.25)) == pytest.approx(expected)
+
+
+def test_a_runs_rows_are_loaded_as_played_and_another_repeat_is_named(capsys):
+    source = train("iql", action_repeat=4)
+    assert abs(stored_rows(source)[0]["action"]).max() > 1
+    assert abs(loaded_rows(source.path, env="Pendulum-v1")["action"]).max() == 1
+    eval_command.run([str(source.path), "episodes=1", "save=played", "format=minari"])
+    for data, repeat in itertools.product((source.path, Path("played").absolute()), (1, 4)):
+        capsys.readouterr()
+        train_offline(data, env="Pendulum-v1", action_repeat=repeat, steps=20)
+        assert ("may want action_repeat=4" in capsys.readouterr().out) == (repeat == 1)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,2 @@
 algo:
-  lr_schedule: cosine
   grids: true

@@ -37,8 +37,8 @@ algo:
   activation: relu
   grids: true
   small_kernels: false
-  anneal_lr: false
-  lr_schedule: cosine
+  anneal_lr: true
+  lr_schedule: null
   residual: false
   weight_decay: 0.0
   scale_rewards: true
