@@ -38,7 +38,7 @@ LESSONS = {
     "td3": Lesson("env=Pendulum-v1", 8000, -500),
     "ddpg": Lesson("env=Pendulum-v1", 8000, -500),
     "dqn": Lesson(f"{SPOT} algo.batch_size=32", 2400, 6),
-    "drq": Lesson(f"{SPOT} env_args.discrete=false algo.batch_size=32", 3000, 6),
+    "drq": Lesson(f"{SPOT} env_args.discrete=false algo.batch_size=32", 4000, 6),
     "ppo": Lesson("env=CartPole-v1", 20_480, 100),
     "pqn": Lesson("env=CartPole-v1", 51_200, 60),
     "bc": Lesson(OFFLINE, 2000, -500),

@@ -1,5 +1,6 @@
 """The rates of gpu.py: equal networks, batches and updates, for a few seconds on each side."""
 
+import copy
 import runpy
 import tempfile
 import time
@@ -106,8 +107,9 @@ def rate_of_sb3(work: Work, device: str) -> float:
 
     has_images, is_ppo = work.env == _SPOT, work.algo["name"] == "ppo"
     envs = make_vec_env(large_spot if has_images else work.env, 8 if is_ppo else 1, seed=0)
+    settings = copy.deepcopy(work.sb3 or {})  # Its SAC writes into `policy_kwargs`.
     model = getattr(stable_baselines3, work.algo["name"].upper())(
-        "CnnPolicy" if has_images else "MlpPolicy", envs, seed=0, device=device, **work.sb3 or {}
+        "CnnPolicy" if has_images else "MlpPolicy", envs, seed=0, device=device, **settings
     )
     stopwatch, cycle = Stopwatch(), 8 * 128 if is_ppo else 1
 
