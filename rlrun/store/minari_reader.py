@@ -4,6 +4,7 @@ import importlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from rlrun.envs import spaces
 from rlrun.envs.probe import with_mask
 
 _METADATA = "metadata.json"
+_EPISODES_AN_OPENING = 64  # Until its file is closed, HDF5 holds about 70 kB for each that it read.
 
 
 def import_minari(module: str = "minari") -> Any:
@@ -85,7 +87,9 @@ class DataSet:
     def episodes(self, spec: Spec) -> Iterator[Arrays]:
         """The rows of each in turn, so that the whole is never in memory twice."""
         with self._reading():
-            for episode in self._data.iterate_episodes():
+            ids, count = self._data.episode_indices, _EPISODES_AN_OPENING
+            groups = (ids[first : first + count] for first in range(0, len(ids), count))
+            for episode in chain.from_iterable(map(self._data.iterate_episodes, groups)):
                 try:
                     if len(episode.rewards):
                         yield self._rows(episode, spec)

@@ -48,6 +48,12 @@ def test_rows_are_the_episodes_with_both_kinds_of_ending():
     assert np.flatnonzero(rows["terminal"]).tolist() == [1, 8]
 
 
+def test_episodes_are_read_once_and_in_order_though_the_file_is_opened_anew():
+    data = collect(gym.make("CartPole-v1"), episodes=130)
+    seen = [episode.observations for episode in minari.MinariDataset(data / "data")]
+    assert np.array_equal(loaded_rows(data, algo="bc")["observation"], np.concatenate(seen))
+
+
 def test_nested_observations_keep_their_values_and_actions_are_scaled():
     data = collect(nested(), episodes=1, jpeg_encoding=False)
     rows, (episode,) = loaded_rows(data, env=nested), minari.MinariDataset(data / "data")
