@@ -38,7 +38,8 @@ LESSONS = {
     "td3": Lesson("env=Pendulum-v1", 8000, -500),
     "ddpg": Lesson("env=Pendulum-v1", 8000, -500),
     "dqn": Lesson(f"{SPOT} algo.batch_size=32", 2400, 6),
-    "drq": Lesson(f"{SPOT} env_args.discrete=false algo.batch_size=32", 4000, 6),
+    # Ten seeds scored from 5.3 to 10, and a GPU's rounding acts as another seed.
+    "drq": Lesson(f"{SPOT} env_args.discrete=false algo.batch_size=32", 4000, 4),
     "ppo": Lesson("env=CartPole-v1", 20_480, 100),
     "pqn": Lesson("env=CartPole-v1", 51_200, 60),
     "bc": Lesson(OFFLINE, 2000, -500),
