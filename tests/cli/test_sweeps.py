@@ -104,7 +104,7 @@ def jobs_of(monkeypatch, *arguments):
     ("values", "names"),
     [
         ("choice(sac,td3)", ["sac", "td3"]),
-        ("glob(*)", ["ddpg", "dqn", "drq", "ppo", "pqn", "sac", "td3"]),
+        ("glob(*)", ["bc", "ddpg", "dqn", "drq", "iql", "ppo", "pqn", "sac", "td3"]),
         ("glob(d*,exclude=dqn)", ["ddpg", "drq"]),
         ("auto,td3", ["auto", "td3"]),
     ],

@@ -224,7 +224,7 @@ def test_no_algorithms_file_sets_what_defines_the_task():
     setters = {
         file.stem for file in files if flatten(yaml.safe_load(file.read_text())).keys() & task
     }
-    assert setters == {"task"}
+    assert setters == {"task", "offline"}  # Each is the same for every algorithm.
 
 
 def test_info_and_cfg_show_what_is_composed():

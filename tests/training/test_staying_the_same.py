@@ -295,7 +295,7 @@ def test_a_run_of_an_earlier_version_keeps_its_way_of_reading_the_environment(mo
         "dqn", env=f"{ROOT}/tests/real_envs.py:forbidding", env_args={"by": "observation"}
     )
     with monkeypatch.context() as earlier:
-        earlier.setattr(probe, "_with_mask", lambda leaves, *_: leaves)
+        earlier.setattr(probe, "with_mask", lambda leaves, *_: leaves)
         run = rlrun.train(**settings)
     assert not rlrun.load_policy(rlrun.resume(run, steps=200)).spec.mask
     assert (

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import config_of
+from helpers import ROOT, config_of
 
 from rlrun import InputError, RunError, algos
 from rlrun.config.command_line import CommandLine
@@ -111,11 +111,12 @@ def test_a_metric_between_evaluations_is_its_mean_there():
 def test_each_default_space_is_valid_and_changes_no_compiled_update(algo):
     env = "CartPole-v1" if algos.find(algo).actions == "discrete" else "Pendulum-v1"
     ranges = [parse_range(text) for text in default_ranges(algo, env == "Pendulum-v1")]
+    data = ["offline=true", f"replay.load={ROOT}/tests/stored/v6/swings-v0"] * (algo == "bc")
     for end in (0, -1):
         values = [
             each.set_to(each.extremes[end]) for each in ranges if "target_every" not in each.key
         ]
-        config = config_of(f"env={env}", f"algo={algo}", *values)
+        config = config_of(f"env={env}", f"algo={algo}", *data, *values)
     outside_it = {"replay.n_step", "algo.epochs"}
     assert len(ranges) >= 3 and {each.key for each in ranges} <= {
         *retunable(config.algo),

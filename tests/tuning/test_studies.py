@@ -94,7 +94,8 @@ def test_interruptions_and_more_trials_change_nothing(study):
         assert "carries on" in process.communicate()[0] and process.returncode == 130
     with background(*arguments, "trials=12") as process:
         wait_until(lambda: len(trials("s")) >= 8)
-        assert "Another process" in cli(*arguments, status=2).stderr or process.poll() is not None
+        os.killpg(process.pid, signal.SIGSTOP)  # Or it may finish before the second has started.
+        assert "Another process" in cli(*arguments, status=2).stderr
         for member in group_of(process):
             member.kill()
     cli(*arguments, "trials=12", "actors.timeout=999")
