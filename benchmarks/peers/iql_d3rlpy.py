@@ -9,7 +9,7 @@ import time
 import d3rlpy
 import minari
 import torch
-from d3rlpy.dataset import Episode, InfiniteBuffer, ReplayBuffer
+from d3rlpy.dataset import Episode, InfiniteBuffer, MultiStepTransitionPicker, ReplayBuffer
 from d3rlpy.preprocessing import ReturnBasedRewardScaler, StandardObservationScaler
 
 folder, (updates, seed, threads) = sys.argv[1], map(int, sys.argv[2:5])
@@ -25,8 +25,11 @@ episodes = [
     )
     for each in minari.MinariDataset(f"{folder}/data")
 ]
-# The paper's settings for locomotion are its defaults, with these. Observations are as rlrun's.
+# The paper's settings for locomotion, with rlrun's observations, rates and 3-step returns.
 agent = d3rlpy.algos.IQLConfig(
+    actor_learning_rate=1e-3,
+    critic_learning_rate=1e-3,
+    tau=0.02,
     actor_optim_factory=d3rlpy.optimizers.AdamFactory(
         lr_scheduler_factory=d3rlpy.optimizers.CosineAnnealingLRFactory(updates)
     ),
@@ -35,7 +38,7 @@ agent = d3rlpy.algos.IQLConfig(
 ).create(device="cpu:0")
 times = []
 agent.fit(
-    ReplayBuffer(InfiniteBuffer(), episodes=episodes),
+    ReplayBuffer(InfiniteBuffer(), MultiStepTransitionPicker(3, 0.99), episodes=episodes),
     n_steps=updates,
     n_steps_per_epoch=updates,
     logger_adapter=d3rlpy.logging.NoopAdapterFactory(),

@@ -64,6 +64,21 @@ class Detour(gym.Env):
         return np.float32([self.place]), -float(self.place > 0), False, False, {}
 
 
+class LongDetour(Detour):
+    """The pay comes twenty steps later."""
+
+    observation_space = box(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.side = self.time = 0
+        return np.float32([0, 0]), {}
+
+    def step(self, action):
+        self.side, self.time = self.side or 2 * int(action) - 1, self.time + 1
+        reward = {1: -1.0, 21: 10.0}.get(self.time, 0.0) * (self.side > 0)
+        return np.float32([self.side, self.time / 21]), reward, self.time == 21, False, {}
+
+
 @pytest.fixture(scope="module")
 def sets(tmp_path_factory):
     home = tmp_path_factory.mktemp("sets")
@@ -215,6 +230,16 @@ def test_iql_takes_the_detour_that_most_of_the_data_shuns_and_cloning_does_not(d
     share = np.mean([np.sum(e.actions[0]) > 0 for e in minari.MinariDataset(data / "data")])
     expectile = 4 * 0.9 * share / (0.9 * share + 0.1 * (1 - share))
     assert agent.value(start) == pytest.approx(expectile, abs=0.2)
+
+
+def test_iqls_preset_sees_a_distant_reward_in_few_updates():
+    rng = np.random.default_rng(0)
+    data = collect(LongDetour(True), episodes=40, act=lambda _: int(rng.random() < 0.3))
+    task = {"env": LongDetour, "env_args": {"discrete": True}, "steps": 1500, "preset": "auto"}
+    task |= {"algo__hidden": [64, 64], "algo__batch_size": 128, "runtime": "inline"}
+    papers_pace = {"algo__lr": 3e-4, "algo__tau": 0.005, "replay__n_step": 1}
+    assert train_offline(data, **task).score == 9
+    assert train_offline(data, **task, **papers_pace).score == 0
 
 
 @pytest.mark.parametrize("algo", ["bc", "iql"])
