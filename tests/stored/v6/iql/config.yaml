@@ -27,7 +27,7 @@ callbacks: []
 trackers: [tensorboard]
 algo:
   name: iql
-  lr: 0.0003
+  lr: 0.001
   gamma: 0.99
   batch_size: 8
   hidden: [8]
@@ -44,7 +44,7 @@ algo:
   scale_rewards: true
   critic_hidden: null
   critics: 2
-  tau: 0.005
+  tau: 0.02
   expectile: 0.7
   beta: 30.0
   max_weight: 100.0
@@ -58,7 +58,7 @@ actors:
   timeout: 120.0
 replay:
   capacity: 1000000
-  n_step: 1
+  n_step: 3
   prioritized: false
   alpha: 0.6
   beta: 0.4
