@@ -89,9 +89,9 @@ def read_agent(run: Path, code: Tree) -> Agent:
     checkpoint = checkpoints.newest_of(run)
     assert checkpoint.path is not None
     policy = read_policy(checkpoint.path / POLICY, code)
-    algorithm = algos.build(config := policy.config.algo, policy.spec, 0).eval()
+    algorithm = algos.build(config := policy.config.algo, policy.spec, policy.config.seed)
     load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
     is_scaled = isinstance(config, OnPolicyConfig) and config.scale_rewards
     scale = checkpoint.learner.get("feed/returns.scale", 1.0) if is_scaled else 1.0
     unit = checkpoint.learner.get("feed/scale/unit", 1.0)
-    return Agent(algorithm, policy, float(scale / unit))
+    return Agent(algorithm.eval(), policy, float(scale / unit))

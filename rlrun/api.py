@@ -9,7 +9,7 @@ from rlrun import algos
 from rlrun.agent import Agent, read_agent
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
-from rlrun.core import streams
+from rlrun.core import streams, usercode
 from rlrun.core.process_state import preserved, torch_defaults
 from rlrun.core.trees import Tree, merge
 from rlrun.policy.policy import Policy, read_policy
@@ -21,6 +21,7 @@ from rlrun.training.plan import compose_run
 @contextmanager
 def _as_guest() -> Iterator[None]:
     """The caller's process is left as it was found."""
+    usercode.forget_stored()
     with preserved(), torch_defaults(), streams.forgiving():
         yield
 

@@ -66,7 +66,7 @@ class Crashing(StandIn):
 
 
 class Miscalculating(StandIn):
-    """Every other gradient points the wrong way."""
+    """Its first gradient points the wrong way."""
 
     @contextmanager
     def in_use(self):
@@ -82,7 +82,7 @@ class _Flip(TorchFunctionMode):
         result = func(*args, **kwargs or {})
         if func is torch.autograd.grad:
             self.calls += 1
-            return [part * (-1) ** self.calls for part in result]
+            return [-part if self.calls == 1 else part for part in result]
         return result
 
 

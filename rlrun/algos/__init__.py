@@ -15,12 +15,16 @@ from rlrun.algos.pqn import PQN, PQNConfig
 from rlrun.algos.sac import SAC, SACConfig
 from rlrun.algos.td3 import TD3, TD3Config
 from rlrun.config.fields import keys
+from rlrun.config.recipes import note_stored
 from rlrun.config.schema import AlgoConfig, Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.config.validation import parse
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, suggest, summarize
+from rlrun.core.seeds import seeded_globals
 from rlrun.core.spec import Spec
 from rlrun.core.trees import Tree, to_tree
+from rlrun.nets.modes import start_training
+from rlrun.state.module_state import follow
 
 __all__ = [
     "BC",
@@ -53,8 +57,10 @@ BUILT_IN: dict[str, Any] = {
 }
 
 
-def to_config(settings: Tree) -> Config:
-    """From settings that name their algorithm, as stored ones do."""
+def to_config(settings: Tree, is_stored: bool = True) -> Config:
+    """Check settings that name their algorithm. The code that stored ones name is announced."""
+    if is_stored:
+        note_stored(settings)
     usercode.look_in(settings.get("env_folder"))
     named = parse(AlgoConfig, {"name": settings["algo"].get("name", "auto")}, "algo.")
     return parse(Config, settings, algo=find(named.name).Config)
@@ -88,31 +94,28 @@ def family_of(name: str) -> tuple[str | None, Tree]:
     return family, {f"algo.{key}": to_tree(own[key].default) for key in redeclared}
 
 
-def build(config: AlgoConfig, spec: Spec, seed: int) -> Algorithm:
-    """A new algorithm, whose weights depend on `seed` alone."""
+def build(
+    config: AlgoConfig, spec: Spec, seed: int, device: torch.device | None = None
+) -> Algorithm:
+    """Build an algorithm in training mode. Its weights depend on `seed` alone."""
     check_actions(config.name, spec)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded_globals(seed):
         try:
             algorithm: Algorithm = find(config.name)(config, spec)
+            start_training(algorithm)
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"Could not build {config.name}. {summarize(error)}") from error
     if not isinstance(getattr(algorithm, "actor", None), nn.Module):
         raise InputError(f"{config.name} needs an `actor` attribute that is a torch.nn.Module.")
-    attributes = (value for part in algorithm.modules() for value in vars(part).values())
-    if any(isinstance(value, torch.optim.Optimizer) for value in attributes):
-        raise InputError(
-            f"{config.name} holds a torch.optim optimizer, whose state no checkpoint would keep. "
-            "Use rlrun.parts.Adam."
-        )
+    follow(algorithm.to(device) if device else algorithm, config.has_users_code)
     return algorithm
 
 
 def takes_bytes(config: AlgoConfig) -> bool:
     """Whether it can learn from images of uint8, a quarter the size. Users' code gets floats."""
-    return config.name in BUILT_IN and not config.encoder
+    return not config.has_users_code
 
 
 def check_actions(name: str, spec: Spec) -> None:

@@ -14,7 +14,7 @@ from rlrun.nets.noise import Noise
 
 
 class Algorithm(nn.Module):
-    """Built as `Class(config, spec)`. All of its state is parameters and buffers.
+    """Built as `Class(config, spec)`. All of its state is saved with the run.
 
     `actor(observation, noise, carry)` gives the action and the next carry, and is deterministic
     when `noise` is None. A carry is [batch, actor.carry_size] (default 0), and zero at an
@@ -30,7 +30,7 @@ class Algorithm(nn.Module):
     actor: Any
 
     def update(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        """Learn from one batch, in place, with fixed shapes and no branch on a tensor's value.
+        """Learn from one batch.
 
         `progress` runs from 0 to 1 over the run. Scalars that are returned get logged;
         "priority" [batch] goes to a prioritized replay.

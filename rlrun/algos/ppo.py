@@ -1,7 +1,8 @@
 """PPO (Schulman et al., 2017) with generalized advantage estimation, feed-forward or recurrent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import Distribution, over_actions
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS, initialize_orthogonally, mlp
+from rlrun.nets.modes import evaluating, modes_of, set_modes, start_training
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 from rlrun.nets.recurrent import Memory
@@ -95,6 +97,7 @@ class ActorCritic(nn.Module):
 class PPO(Algorithm):
     Config = PPOConfig
     actions = "any"
+    _training_modes: Sequence[bool] = ()  # Of the actor's modules.
 
     def __init__(self, config: PPOConfig, spec: Spec) -> None:
         super().__init__()
@@ -104,10 +107,21 @@ class PPO(Algorithm):
             self.actor, lr=config.lr, max_grad_norm=config.max_grad_norm, eps=1e-5
         )
 
+    def train(self, mode: bool = True) -> Self:
+        """Keep the actor in eval mode, or dropout and batch norm would move the ratio from 1."""
+        if self.actor.training:
+            start_training(self.actor)
+            self._training_modes = modes_of(self.actor)
+        super().train(mode)
+        self.actor.eval()
+        return self
+
     @torch.no_grad()
     def prepare(self, rollout: Rollout, behaviour: ActorCritic) -> Minibatch:
         """The whole rollout as one minibatch. `behaviour` is the actor that collected it."""
         gamma, first = self.config.gamma, rollout.first
+        if self.config.encoder or [*self.actor.buffers()]:
+            self._update_statistics(rollout, behaviour)
         policy, values, carries = behaviour.unroll(rollout.observation, rollout.carry, first)
         encoded = behaviour.encoder(rollout.cut_observation)
         after_cuts, _ = behaviour.memory(encoded, carries[rollout.cut])
@@ -170,3 +184,14 @@ class PPO(Algorithm):
             encoded, encoded.new_zeros(len(encoded), self.actor.carry_size)
         )
         return self.actor.value(features).squeeze(-1)
+
+    def _update_statistics(self, rollout: Rollout, behaviour: ActorCritic) -> None:
+        """Show the rollout to the actor in training mode, so that batch norm takes it in.
+
+        The old policy gets the new statistics too, and so differs only by its weights.
+        """
+        with evaluating(self.actor):
+            set_modes(self.actor, self._training_modes)
+            self.actor.unroll(rollout.observation, rollout.carry, rollout.first)
+        for old, new in zip(behaviour.buffers(), self.actor.buffers(), strict=True):
+            old.copy_(new)

@@ -17,6 +17,7 @@ from rlrun.core.spec import MASK, Spec
 from rlrun.nets.distributions import masked, pick
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS
+from rlrun.nets.modes import evaluating
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 
@@ -67,8 +68,9 @@ class PQN(Algorithm):
         """Peng's λ-returns, on the values of the newest weights."""
         gamma, trace = self.config.gamma, self.config.q_lambda
         observation = {name: part.flatten(0, 1) for name, part in rollout.observation.items()}
-        next_values = self.state_value(observation).view_as(rollout.cut).roll(-1, dims=1)
-        next_values[rollout.cut] = self.state_value(rollout.cut_observation)
+        with evaluating(self.actor):
+            next_values = self.state_value(observation).view_as(rollout.cut).roll(-1, dims=1)
+            next_values[rollout.cut] = self.state_value(rollout.cut_observation)
         # Where the rollout goes on, the next step's return has the share λ.
         bootstrap = gamma * (1 - trace * ~rollout.cut) * ~rollout.terminal * next_values
         target = sums_ahead(rollout.reward + bootstrap, rollout.cut, gamma * trace)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
-from rlrun.core.errors import InputError, RunError
+from rlrun.core.errors import InputError, MachineError, RunError, is_machines_fault
 from rlrun.core.heartbeat import Heartbeat
 
 Worker = TypeVar("Worker")
@@ -31,8 +31,9 @@ class Call(NamedTuple):
             return self.function(first, *self.args, **self.kwargs)
         except (InputError, RunError) as error:
             return RunError(f"failed: {error}")
-        except (Exception, SystemExit):
-            return RunError(f"failed:\n{traceback.format_exc().rstrip()}")
+        except (Exception, SystemExit) as error:
+            kind = MachineError if is_machines_fault(error) else RunError
+            return kind(f"failed:\n{traceback.format_exc().rstrip()}")
 
 
 class Host:

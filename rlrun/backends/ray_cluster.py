@@ -37,6 +37,7 @@ def cluster(address: str | None, workers: int) -> Iterator[Backend]:
         os.environ.update(HASH_SEED | dict(os.environ))
     import ray
 
+    is_joined = bool(address) or ray.is_initialized()
     with ExitStack() as stack:
         if not ray.is_initialized():
             handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
@@ -55,7 +56,10 @@ def cluster(address: str | None, workers: int) -> Iterator[Backend]:
         cpus = min(1, ray.cluster_resources().get("CPU", 0) * 100 // workers / 100) or 1
         options: Any = {"concurrency_groups": {"beat": 1}}
         remote: Any = ray.remote(**options)(_RemoteHost)
-        spread = remote.options(num_cpus=cpus, scheduling_strategy="SPREAD")
+        # A cluster that was started elsewhere has not inherited our variables.
+        variables = {name: os.environ.get(name, value) for name, value in HASH_SEED.items()}
+        joined = {"runtime_env": {"env_vars": variables}} if is_joined else {}
+        spread = remote.options(num_cpus=cpus, scheduling_strategy="SPREAD", **joined)
         yield functools.partial(RayHandle, spread)
 
 

@@ -12,11 +12,13 @@ from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
 from rlrun.core.errors import InputError
 from rlrun.core.spec import Arrays
+from rlrun.core.trees import to_tree
 from rlrun.envs.batch import join
 from rlrun.envs.task import Task
 from rlrun.replay.standalone import save_episodes
 from rlrun.store.experience import as_environment_has
 from rlrun.store.minari_writer import DataSetWriter
+from rlrun.store.origins import origin_of
 from rlrun.workers.evaluator import Evaluator
 
 
@@ -41,7 +43,7 @@ def run(arguments: list[str]) -> None:
     with playing(path, options, options.episodes, options.envs) as (evaluator, task, (_, weights)):
         save = _saver(target, options, task, evaluator) if target else None
         evaluator.rows = [] if save else None
-        scores = evaluator.evaluate(weights, options.seed, options.sample)
+        scores = evaluator.evaluate(weights, options.seed, task.config.eval.sample)
     report_cuts(scores, task)
     if save and evaluator.rows:
         save(join(evaluator.rows)[1])
@@ -55,4 +57,5 @@ def _saver(
     if options.format == "minari":
         return DataSetWriter(target.resolve(), task, evaluator.simulator).write
     file, observed = output_path(target), tuple(leaf.name for leaf in task.spec.leaves)
-    return lambda rows: save_episodes(file, as_environment_has(rows, task.spec), observed)
+    origin = origin_of(to_tree(task.config))
+    return lambda rows: save_episodes(file, as_environment_has(rows, task.spec), observed, origin)

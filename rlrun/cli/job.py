@@ -17,7 +17,7 @@ from rlrun.cli.main import exit_after
 from rlrun.config.request import Composition
 from rlrun.config.schema import Config
 from rlrun.config.sweeps import Outcome
-from rlrun.core.errors import InputError, RunError, gist
+from rlrun.core.errors import InputError, MachineError, RunError, gist, is_machines_fault
 from rlrun.core.signals import STOP_SIGNALS
 from rlrun.core.trees import Tree, to_tree
 from rlrun.store.metrics import Row
@@ -132,14 +132,15 @@ def _serve(
 
     def run() -> None:
         try:
-            composition = Composition(algos.to_config(settings), notices, {})
+            composition = Composition(algos.to_config(settings, is_stored=False), notices, {})
             score = launch.train(composition, admit, [_Herald(pipe)]).score
             pipe.send(float("nan") if score is None else float(score))
         except InputError as error:
             pipe.send(InputError(str(error)))
             raise
-        except RunError as error:
-            pipe.send(RunError(f"{gist(error)} See {log}"))
+        except (RunError, OSError) as error:
+            kind = MachineError if is_machines_fault(error) else RunError
+            pipe.send(kind(f"{gist(error)} See {log}"))
             raise
         finally:
             atexit._run_exitfuncs()  # A forked process would end without.

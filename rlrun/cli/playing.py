@@ -9,8 +9,7 @@ from typing import Any
 
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
-from rlrun.config.recipes import TARGET
-from rlrun.core import machine, usercode
+from rlrun.core import machine
 from rlrun.core.errors import InputError, RunError, suggest
 from rlrun.core.process_state import preserved
 from rlrun.envs.probe import probe
@@ -25,7 +24,7 @@ from rlrun.workers.evaluator import Evaluator, Reel, Scores
 class PlayOptions:
     policy: str | None = setting(None, WHICH_POLICY)
     seed: int = setting(0, "Seed of the episodes", at_least=0)
-    sample: bool = setting(False, "Sample actions, as in training")
+    sample: bool | None = setting(None, "Sample actions; the run's eval.sample by default")
     max_steps: int | None = setting(
         None, "Where to cut an endless episode; the run's by default", at_least=1
     )
@@ -39,21 +38,21 @@ def playing(
     run: str, options: PlayOptions, episodes: int, envs: int | None = None, render: bool = False
 ) -> Iterator[tuple[Evaluator, Task, Reel]]:
     policy = read_policy(policy_file(run, options.policy))
+    weights = to_arrays(policy.network)
     if options.variant and options.variant not in (variants := policy.config.eval.variants):
         advice = suggest(options.variant, variants) if variants else "It has none."
         raise InputError(f"The run has no variant {options.variant}. {advice}")
     config = for_evaluation(policy.config, options.variant)
-    usercode.announce(
-        None if options.env else config.env, *(each[TARGET] for each in config.wrappers)
-    )
     config = dataclasses.replace(
         config,
         env=options.env or config.env,
         env_folder=None if options.env else config.env_folder,
         env_package=None if options.env else config.env_package,
+        env_seed_arg=None if options.env else config.env_seed_arg,
         env_args=config.env_args | options.env_args,
         eval=dataclasses.replace(
             config.eval,
+            sample=config.eval.sample if options.sample is None else options.sample,
             envs=envs or config.eval.envs,
             max_steps=options.max_steps or config.eval.max_steps,
         ),
@@ -68,7 +67,7 @@ def playing(
         closing(Evaluator(None, task, episodes, render)) as evaluator,
     ):
         try:
-            yield evaluator, task, (policy.step, to_arrays(policy.network))
+            yield evaluator, task, (policy.step, weights)
         except (InputError, RunError, OSError):
             raise
         except (Exception, SystemExit):

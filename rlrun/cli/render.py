@@ -45,7 +45,9 @@ def run(arguments: list[str]) -> None:
         )
         if reels and seconds:
             film = film._replace(seconds=None, seconds_each=seconds / len(reels) / options.episodes)
-        scores = evaluator.record(reels or [latest], out, film, options.seed, options.sample)
+        scores = evaluator.record(
+            reels or [latest], out, film, options.seed, task.config.eval.sample
+        )
         report_cuts(scores, task)
     print(
         f"Wrote {out}" + f", of the steps {', '.join(f'{step}' for step, _ in reels)}" * bool(reels)

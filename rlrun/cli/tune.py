@@ -18,7 +18,7 @@ from rlrun.config.fields import keys
 from rlrun.config.overrides import key_of, parse_value
 from rlrun.config.validation import parse
 from rlrun.core import machine
-from rlrun.core.errors import InputError, RunError, Stopped
+from rlrun.core.errors import InputError, MachineError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
 from rlrun.store.folder import RunFolder
 from rlrun.training.plan import ALGORITHMS
@@ -60,6 +60,8 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
     goal = f"{'Minimizing' if options.minimize else 'Maximizing'} {options.metric}"
     _say(f"Tuning {config.algo.name} on {config.env} in {folder}")
     _say("\n  ".join([f"{goal} after {config.steps:,} steps, over", *map(str, setup.ranges)]))
+    if fixed_task := setup.scored_task:
+        _say(f"Evaluations keep the same {' and '.join(fixed_task)} in every trial (eval.task).")
     cautions = []
     if changes := "; ".join(setup.changes_since(study)):
         cautions.append(f"Since the study began, {changes}. Its scores may not be comparable.")
@@ -87,6 +89,8 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
 
 def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> None:
     pool, kills = Pool["Entry"](), Counter["Entry"]()
+    place = shlex.quote(str(folder))
+    carrying_on = f"The study is saved. The same command with run_dir={place} carries on."
 
     def start(entry: "Entry") -> None:
         # The jobs of a study that was killed take a moment to save their runs.
@@ -103,6 +107,8 @@ def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> Non
             while not stop.signal_number:
                 for entry, job in pool.collect():
                     kills[entry] += job.was_killed
+                    if isinstance(job.outcome, MachineError):  # It says nothing of the trial.
+                        raise MachineError(f"{entry.name}: {job.outcome}\n{carrying_on}")
                     if job.outcome is None and not course.is_wanted(entry):
                         job.terminate()
                     elif job.outcome is not None and not (job.was_killed and kills[entry] < _TRIES):
@@ -118,7 +124,5 @@ def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> Non
                     return
         finally:
             pool.close()
-    _say(
-        f"The study is saved. The same command with run_dir={shlex.quote(str(folder))} carries on."
-    )
+    _say(carrying_on)
     raise Stopped(stop.signal_number)

@@ -1,7 +1,6 @@
-"""Whether two ways of making one update do the same, apart from rounding."""
+"""Whether two ways of making an update do the same, apart from rounding."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -9,44 +8,103 @@ from torch import Tensor, nn
 
 # Adam takes a full step along a gradient that is only rounding, so a few values may differ.
 _SHARE_THAT_MAY_DIFFER = 0.05
+_TOLERANCE, _ROUNDING = 0.02, 1e-6
 
 
-class Effect(NamedTuple):
-    metrics: Tensor
-    changes: Tensor  # Of all parameters and buffers. Adam's moments hold the gradients.
+class Way(NamedTuple):
+    """`update` takes a flat list of inputs, changes `tensors`, and returns its metrics first."""
 
-    def differs_from(self, other: "Effect") -> str | None:
-        if not torch.allclose(self.metrics, other.metrics, 0.02, 0.02, equal_nan=True):
-            return "reports other losses"
-        changed = int(((self.changes != 0) | (other.changes != 0)).sum())
-        apart = int((~torch.isclose(self.changes, other.changes, 0.02, 1e-7, True)).sum())
-        if apart > _SHARE_THAT_MAY_DIFFER * changed:
-            return f"differs in {apart / changed:.0%} of what it changes"
-        return None
+    update: Callable[[list[Tensor]], list[Tensor]]
+    tensors: dict[str, Tensor]
 
 
-@contextmanager
-def undone(module: nn.Module) -> Iterator[list[tuple[Tensor, Tensor]]]:
-    """Gives each of its tensors with the value that it gets back afterwards."""
-    pairs = [(tensor, tensor.clone()) for tensor in module.state_dict().values()]
-    try:
-        yield pairs
-    finally:
-        for tensor, before in pairs:
-            tensor.copy_(before)
+class _Effect(NamedTuple):
+    outputs: list[Tensor]
+    before: dict[str, Tensor]
+    after: dict[str, Tensor]
 
 
-def effect_of(update: Callable[[], list[Tensor]], module: nn.Module) -> Effect:
-    with undone(module) as pairs:
-        metrics = update()[0].cpu().flatten().clone()
-        changes = [(now.cpu().double() - was.cpu().double()).flatten() for now, was in pairs]
-    return Effect(metrics, torch.cat(changes))
+def difference(
+    expected: Way, found: Way, batches: Iterable[list[Tensor]], seed: Callable[[int], object]
+) -> str | None:
+    """Make an update for each batch in both ways, and say how they first differ, if they do.
+
+    Both begin each update where `expected` left off, so that rounding does not build up.
+    """
+
+    def effect(way: Way, start: dict[str, Tensor], inputs: list[Tensor]) -> _Effect:
+        _assign(way.tensors, start)
+        seed(number)
+        outputs = way.update([each.clone() for each in inputs])
+        return _Effect([*map(_copy, outputs)], start, _copies(way.tensors))
+
+    state = _copies(expected.tensors)
+    for number, inputs in enumerate(batches):  # noqa: B007  (`effect` reads it)
+        got, wanted = effect(found, state, inputs), effect(expected, state, inputs)
+        if not all(each.isfinite().all() for each in wanted.outputs):
+            return "cannot be checked, since made-up data gives it NaN or infinity"
+        if _compare(got, wanted, wanted):
+            # Much of a result may be rounding alone, as the gradient of a bias before batch norm
+            # is. A second update from slightly other values shows how much.
+            weights = {k for k, each in expected.tensors.items() if isinstance(each, nn.Parameter)}
+            shaken = {k: _shaken(each) if k in weights else each for k, each in state.items()}
+            if problem := _compare(got, wanted, effect(expected, shaken, [*map(_shaken, inputs)])):
+                return problem
+        state = wanted.after
+    return None
 
 
-def varied(example: Tensor, generator: torch.Generator) -> Tensor:
-    """On the CPU. A batch of equal rows would hide most mistakes."""
-    example, shares = example.cpu(), torch.rand(example.shape, generator=generator)
-    if example.is_floating_point():
-        return example + (shares / 2).to(example.dtype)
-    is_image = example.dtype == torch.uint8 and example.ndim > 3
-    return (255 * shares).byte() if is_image else example.clone()
+def _compare(got: _Effect, wanted: _Effect, shaken: _Effect) -> str | None:
+    metrics = [each.outputs[0].double() for each in (got, wanted, shaken)]
+    allowed = 0.01 * metrics[1].abs() + 0.002 + 10 * (metrics[2] - metrics[1]).abs()
+    if not ((metrics[0] - metrics[1]).abs() <= allowed).all():
+        return "reports other losses"
+    if wanted.outputs[1:]:
+        ours, theirs, other = (each.outputs[1] for each in (got, wanted, shaken))
+        if _share_apart(ours, theirs, 0) > _SHARE_THAT_MAY_DIFFER + _share_apart(other, theirs, 0):
+            return "gives other priorities"
+    for name, after in wanted.after.items():
+        if torch.equal(got.after[name], after):
+            continue
+        rounding = after.abs().nan_to_num(0, 0, 0) * 3e-7 if after.is_floating_point() else 0
+        ours, theirs = _change(got, name), _change(wanted, name)
+        excess = (share := _share_apart(ours, theirs, rounding)) - _SHARE_THAT_MAY_DIFFER
+        if excess > 0 and excess > 3 * _share_apart(_change(shaken, name), theirs, rounding):
+            return f"differs in {share:.0%} of what it changes in {name.partition('algorithm.')[2]}"
+    return None
+
+
+def _change(effect: _Effect, name: str) -> Tensor:
+    after, before = effect.after[name], effect.before[name]
+    if not (after.is_floating_point() or after.is_complex()):
+        after, before = after.double(), before.double()
+    return torch.where(after == before, 0, after - before)
+
+
+def _share_apart(ours: Tensor, theirs: Tensor, rounding: Tensor | float) -> float:
+    """Of the values that are not zero in both, the share that differ by more than a little."""
+    size, counted = theirs.abs(), int(((ours != 0) | (theirs != 0)).sum())
+    allowed = _TOLERANCE * (size + size.nansum() / max(1, counted)) + rounding
+    is_close = ((ours - theirs).abs() <= allowed) | (ours.isnan() & theirs.isnan())
+    return int((~is_close).sum()) / max(1, counted)
+
+
+def _shaken(values: Tensor) -> Tensor:
+    if not values.is_floating_point():
+        return values
+    noise = torch.randn(values.shape, generator=torch.Generator().manual_seed(values.numel()))
+    return (values * (1 + _ROUNDING * noise)).to(values.dtype)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: _copy(tensor) for name, tensor in tensors.items()}
+
+
+def _assign(tensors: dict[str, Tensor], values: dict[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if not torch.equal(tensor.cpu(), values[name]):  # A constant may be one that is expanded.
+            tensor.detach().copy_(values[name])

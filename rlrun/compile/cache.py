@@ -10,9 +10,10 @@ from pathlib import Path
 from rlrun.core.storage import write_bytes
 
 MOST_BYTES = 100_000_000
+_BLOCK_BYTES = 4096  # The least that a file takes.
 _HASH = "[0-9a-f]"
-# Only these are ever deleted. The second is what earlier versions kept here.
-_OURS = (f"{_HASH * 32}-{_HASH * 8}.*o", f"{_HASH * 32}.pt2")
+# Only these are ever deleted. The last is what earlier versions kept here.
+_OURS = (f"{_HASH * 32}-{_HASH * 8}.*o", f"{_HASH * 32}-{_HASH * 8}.ok", f"{_HASH * 32}.pt2")
 
 
 class Entry:
@@ -46,7 +47,7 @@ class Entry:
             files = {path: path.stat() for name in _OURS for path in self._folder.glob(name)}
             size = 0
             for path in sorted(files, key=lambda path: -files[path].st_mtime):
-                if (size := size + files[path].st_size) > MOST_BYTES:
+                if (size := size + max(files[path].st_size, _BLOCK_BYTES)) > MOST_BYTES:
                     path.unlink(missing_ok=True)
 
     @contextmanager

@@ -83,6 +83,10 @@ class Library:
                 self._entry.store(path.read_bytes())
                 return self.load() or ctypes.CDLL(str(path))
 
+    def verdict(self, settings: str) -> cache.Entry:
+        """The cache's note that this library agrees with torch, under these settings."""
+        return self._entry_for([*self._parts, settings], ".ok")
+
     def _entry_for(self, sources: list[str], ending: str) -> cache.Entry:
         # It is built for this processor, and a cluster's nodes may share one cache.
         host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())

@@ -28,6 +28,7 @@ class Program:
     ) -> None:
         with torch.no_grad(), Guard(), _Recorder() as recorder:
             self.outputs = function()
+        recorder.check_generator()
         mutated = _memory([each.args for each in recorder.operations if each.mutates])
         settled, needed = _memory(weights) - mutated, _memory(self.outputs)
         kernels = Kernels(lambda tensor: _memory(tensor) <= settled, by_row)

@@ -71,7 +71,7 @@ def check_unedited(saved: Tree | None, stored: Config, changes: list[Tree], file
     `changes` are those that `resume` has made, perhaps after that checkpoint.
     """
     edited = differences(saved, stored) if saved else {}
-    made = [(change["key"], change["now"]) for change in changes]
+    made = [(change["key"], change["now"]) for change in changes if "callback" not in change]
     free = [*_resumable(stored), "run_dir", *(k for k in edited if (k, edited[k][1]) in made)]
     if fixed := [key for key in edited if not is_among(key, free)]:
         listed = "; ".join(

@@ -1,6 +1,7 @@
 """The user's code that settings name: alone, or in lists of {_target_: NAME, ARGUMENT: ...}."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from rlrun.config.fields import Role, named, select
@@ -23,6 +24,16 @@ def code_in(settings: Config | Tree) -> Tree:
             if isinstance(recipe, Mapping) and TARGET in recipe:
                 found[f"{key}.{place}.{TARGET}"] = recipe[TARGET]
     return found
+
+
+def note_stored(settings: Tree) -> None:
+    """Have all the code that these settings name announced, since they come from a file."""
+    names = [*code_in(settings).values(), f"{settings.get('env_package') or ''}:"]
+    for key in named(Config, Role.RECIPES):  # These have other spellings, which `as_recipes` reads.
+        with suppress(InputError):
+            for listed in (settings.get(key), flatten(settings).get(f"eval.task.{key}")):
+                names += [recipe[TARGET] for recipe in as_recipes(key, listed)]
+    usercode.note_stored(names)
 
 
 def objects_in(settings: Config | Tree) -> Tree:

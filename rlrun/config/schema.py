@@ -1,6 +1,6 @@
 """Every setting of a run, with its default and its meaning. Algorithms add their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rlrun.config.fields import Role, section, setting
@@ -33,6 +33,10 @@ class AlgoConfig:
     def has_memory(self) -> bool:
         """Whether the actor's carry takes part in choosing its most likely action."""
         return False
+
+    @property
+    def has_users_code(self) -> bool:
+        return usercode.is_code(self.name) or bool(self.encoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process cannot import a user's class by its module's name.
@@ -100,6 +104,7 @@ class ReplayConfig:
         "Experience to start on: a saved replay, a run, or a Minari data set's folder or id",
         Role.PATH | Role.DATA | Role.OFF_POLICY,
     )
+    other_env: bool = setting(False, "Accept experience that another environment recorded")
     demo_fraction: float = setting(
         0.0,
         "Share of each batch from loaded rows, which then stay",
@@ -116,6 +121,9 @@ class ObsConfig:
     )
     normalize_images: bool = setting(
         False, "Normalize pixels too, which hides a still background", Role.SHAPING
+    )
+    normalize_flags: bool = setting(
+        False, "Normalize 0/1 values too, and the integers that your encoder gets", Role.SHAPING
     )
     clip: float = setting(10.0, "Limit of a normalized value", Role.SHAPING, above=0)
     pixels: bool | Literal["both", "record"] = setting(
@@ -141,6 +149,12 @@ class EvalConfig:
         None, "Another environment, for evaluations and GIFs", _TASK | Role.CODE
     )
     env_args: Tree = setting({}, "Other arguments over env_args, for the same", _TASK)
+    task: Tree = setting(
+        {},
+        "Values that evaluations take in place of env_args, wrappers, reset_options, "
+        "reward_weights or max_episode_steps",
+        _TASK,
+    )
     variants: dict[str, Tree] = setting(
         {}, "Further evaluations by name, each with arguments over those", _TASK
     )
@@ -149,12 +163,19 @@ class EvalConfig:
     envs: int = setting(
         10, "The most episodes that it plays at once", Role.PLAYING, at_least=1, at_most=131_072
     )
+    sample: bool = setting(False, "Sample actions in evaluations and videos", Role.PLAYING)
+    metric: str = setting("eval/return", "The result that picks the best policy", Role.TEXT)
+    minimize: bool = setting(False, "Take the lowest eval.metric as the best")
     stop_at: float | None = setting(None, "End the run at this mean return")
     stop_at_success: float | None = setting(None, "End it at this success rate", above=0, at_most=1)
     epsilon: float = setting(
         0.0, "Chance of a random action in evaluations and videos", _TASK, at_least=0, at_most=1
     )
     max_steps: int = setting(10_000, "Steps at which an endless episode is cut", _TASK, at_least=1)
+
+    @property
+    def has_own_task(self) -> bool:
+        return bool(self.env or self.env_args or self.task)
 
     @property
     def has_target(self) -> bool:
@@ -210,6 +231,11 @@ class Config:
     env_index_arg: str | None = setting(
         None,
         "An argument that gets a number which no other live environment has",
+        Role.TEXT | Role.PLAYING,
+    )
+    env_seed_arg: str | None = setting(
+        "auto",
+        "An argument that gets each environment's own seed; auto: seed, if reset ignores its own",
         Role.TEXT | Role.PLAYING,
     )
     env_exclusive: bool = setting(
@@ -269,6 +295,15 @@ class Config:
     offline: bool = setting(
         False, "No actors: learn from replay.load alone; steps count updates", Role.OFF_POLICY
     )
+
+    def retuned(self, values: Tree) -> "Config":
+        """Return it with these values of the algorithm's, or itself if it has them already."""
+        is_same = all(getattr(self.algo, name) == value for name, value in values.items())
+        return self if is_same else replace(self, algo=replace(self.algo, **values))
+
+    @property
+    def has_env(self) -> bool:
+        return not (self.offline and self.env == NO_ENV)
 
     @property
     def keeps_loaded_rows(self) -> bool:

@@ -23,6 +23,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config import yaml_files
+from rlrun.config.recipes import note_stored
 from rlrun.config.schema import Config
 from rlrun.config.validation import canonical
 from rlrun.core.errors import InputError
@@ -77,6 +78,7 @@ class UserFolder(ConfigSource):
         if VERSION_KEY in settings:  # A run's own, in which nothing is left to resolve.
             settings = literal(upgrade_settings(settings, settings.pop(VERSION_KEY), file))
         settings, header = canonical(settings), self._get_header_dict(text.replace("\xa0", " "))
+        note_stored({"algo": settings} if group == "algo" else settings)
         if config_path.startswith("experiment/"):
             header["package"] = header["package"] or "_global_"
         if group == "algo" and file.stem in BUILT_IN:

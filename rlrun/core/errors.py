@@ -1,12 +1,18 @@
 """The ways in which rlrun stops early. Each maps to an exit status."""
 
 import difflib
+import errno
 import itertools
 import signal
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+
+_MACHINE_FAULTS = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS, errno.ESTALE),
+    *(errno.ENOMEM, errno.EMFILE, errno.ENFILE),
+)
 
 
 class InputError(ValueError):
@@ -19,6 +25,14 @@ class DamagedFileError(InputError):
 
 class RunError(RuntimeError):
     """A failure while running. The message says all there is to say, traceback included."""
+
+
+class MachineError(RunError):
+    """A fault of the machine, such as a full disk. The same run may succeed once it is mended."""
+
+
+def is_machines_fault(error: BaseException) -> bool:
+    return isinstance(error, MachineError) or getattr(error, "errno", None) in _MACHINE_FAULTS
 
 
 class Stopped(KeyboardInterrupt):

@@ -44,7 +44,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, type | types.FunctionType) and _is_importable(value):
         return [value.__module__, value.__qualname__]
     if isinstance(value, types.FunctionType):
-        named = [value.__globals__.get(name) for name in _names(value.__code__)]
+        named = [value.__globals__.get(name) for name in names_in(value.__code__)]
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, named, cells]
     if isinstance(value, type):
@@ -59,6 +59,7 @@ def _is_importable(value: Any) -> bool:
     return value.__module__ != "__main__" and "<" not in value.__qualname__
 
 
-def _names(code: types.CodeType) -> list[str]:
+def names_in(code: types.CodeType) -> list[str]:
+    """The globals and attributes that this code names, with those of the functions inside it."""
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
+    return [*code.co_names, *(name for each in inner for name in names_in(each))]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlrun.core.errors import DamagedFileError, InputError
+from rlrun.core.scaling import is_constant, standard_scale
 from rlrun.core.spec import Arrays
 from rlrun.core.trees import Tree, flatten, merge
 
@@ -23,6 +24,8 @@ class Migration(NamedTuple):
     # Of these settings, the keys whose default or preset changed.
     # The command that began an old run keeps its values.
     new_defaults: Callable[[Tree], Iterable[str]]
+    # Of a policy, a checkpoint or a normalizer: the arrays of their networks.
+    weights: Callable[[Arrays], Arrays] = lambda arrays: arrays
 
 
 def _settings_of_2(settings: Tree) -> Tree:
@@ -94,6 +97,29 @@ def _settings_of_6(settings: Tree) -> Tree:
     return merge(settings, {"offline": False, "replay": {"demo_fraction": 0.0}})
 
 
+def _settings_of_7(settings: Tree) -> Tree:
+    added: Tree = {
+        "eval": {"task": {}, "sample": False, "metric": "eval/return", "minimize": False}
+    }
+    added |= {"obs": {"normalize_flags": True}, "replay": {"other_env": False}}
+    return merge(settings, added, {"env_seed_arg": None})
+
+
+def _defaults_of_7(settings: Tree) -> list[str]:
+    return ["obs.normalize_flags", "env_seed_arg"]
+
+
+def _weights_of_7(arrays: Arrays) -> Arrays:
+    """An observation that had never varied was multiplied by 1e8."""
+    arrays = dict(arrays)
+    for name in arrays:
+        if re.fullmatch(r"((.*/)?features[./]normalizer\.)?scale", name):
+            mean, variance = (arrays[name.removesuffix("scale") + k] for k in ("mean", "variance"))
+            mended = standard_scale(mean, variance)
+            arrays[name] = np.where(is_constant(mean, variance), mended, arrays[name])
+    return arrays
+
+
 def _defaults_of_2(settings: Tree) -> list[str]:
     return ["action_repeat", "reward_clip", "obs.atari", "obs.frame_stack", "eval.max_steps"]
 
@@ -118,6 +144,7 @@ _MIGRATIONS = [
     Migration(_settings_of_4, lambda arrays, _: arrays, _defaults_of_4),
     Migration(_settings_of_5, lambda arrays, _: arrays, _defaults_of_5),
     Migration(_settings_of_6, lambda arrays, _: arrays, lambda _: ()),
+    Migration(_settings_of_7, lambda arrays, _: arrays, _defaults_of_7, _weights_of_7),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -1,5 +1,6 @@
 """Random numbers are a function of (seed, stream, index, round or episode), and have no state."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ import torch
 
 
 class Stream(IntEnum):
-    WEIGHTS = 0
     CONSTRUCTION = 1
     EPISODE = 2
     ACTOR = 3
@@ -34,14 +34,17 @@ def generator(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> np
 def seed_globals(seed: int) -> None:
     """For environments that draw on a global generator instead of their own."""
     random.seed(seed)
-    np.random.seed(seed)
+    np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
+    if torch.version.cuda:  # If CUDA has not started, torch keeps the seed until it does.
+        torch.cuda.manual_seed_all(seed)
 
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """And put back afterwards, for an environment in this process may be drawing on them."""
     python, numpy, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    cudas = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     seed_globals(seed)
     try:
         yield
@@ -49,3 +52,9 @@ def seeded_globals(seed: int) -> Iterator[None]:
         random.setstate(python)
         np.random.set_state(numpy)
         torch.set_rng_state(torchs)
+        torch.cuda.set_rng_state_all(cudas)
+
+
+def global_generators() -> bytes:
+    """The states of Python's and numpy's generators, to tell whether some code draws on them."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))

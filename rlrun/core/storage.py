@@ -12,11 +12,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rlrun.core import migrations
-from rlrun.core.errors import DamagedFileError
+from rlrun.core import foreign_files, migrations
+from rlrun.core.errors import DamagedFileError, InputError
 from rlrun.core.spec import Arrays
 
 Header = dict[str, Any]
+
+# safetensors refuses a header of 100 MB, so a long one is stored as an array of this name.
+_HEADER, _LONGEST_HEADER = "(header)", 1_000_000
 
 
 @contextmanager
@@ -49,6 +52,8 @@ def encode(kind: str, arrays: Arrays, header: Header) -> bytes:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     envelope = {"kind": kind, "version": migrations.FORMAT_VERSION, "header": header}
     envelope["checksum"] = _checksum(arrays, header)
+    if len(text := json.dumps(header)) > _LONGEST_HEADER:
+        arrays[_HEADER], envelope["header"] = np.frombuffer(text.encode(), "uint8"), None
     # One key, because safetensors orders several at random and equal files should be equal bytes.
     return safetensors.numpy.save(arrays, {"rlrun": json.dumps(envelope)})
 
@@ -78,12 +83,18 @@ def decode(
         pending = migrations.since(envelope["version"], path)
         if envelope["kind"] != kind:
             raise DamagedFileError(f"{path} holds a {envelope['kind']}, not a {kind}.")
+        if _HEADER in arrays:
+            envelope["header"] = json.loads(arrays.pop(_HEADER).tobytes())
         if envelope["checksum"] != _checksum(arrays, envelope["header"]):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
+    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeError, KeyError) as error:
+        if foreign := foreign_files.describe(path, content, kind):
+            raise InputError(foreign) from None
         raise DamagedFileError(f"{path} is damaged, or is no rlrun file ({error}).") from None
     header = envelope["header"]
     for migration in pending:
+        if kind in ("policy", "checkpoint", "normalizer"):
+            arrays = migration.weights(arrays)
         if kind == "policy":
             header["config"] = migration.settings(header["config"])
         if kind == "checkpoint" and settings:

@@ -1,6 +1,7 @@
 """Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
 
 import importlib
+import importlib.util
 import inspect
 import itertools
 import sys
@@ -16,6 +17,13 @@ from rlrun.core import userfile
 from rlrun.core.errors import InputError, suggest, summarize
 
 IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
+
+_INSTALLED = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+_LIBRARIES = ("rlrun", "torch", "gymnasium", *sys.stdlib_module_names)
+
+_folders: list[str] = []  # Where settings say that modules of the user's lie.
+_packages: set[str] = set()  # Those from which settings have named a class or a function.
+_stored: dict[str, bool] = {}  # The sources that files name, and whether each has been announced.
 
 
 class Reference(str):
@@ -95,15 +103,41 @@ def module_folder(reference: str) -> str | None:
 
 
 def look_in(folder: str | None) -> None:
-    if folder and folder not in sys.path:
-        sys.path.insert(0, folder)
+    """Note a folder in which to look for a named module, if that is not installed."""
+    if folder:
+        _folders[:] = [folder, *(each for each in _folders if each != folder)]
 
 
-def announce(*references: object) -> None:
-    """Say which code a stored run is about to make us import."""
-    names = (reference for reference in references if type(reference) is str)
-    for source in filter(None, dict.fromkeys(name.rpartition(":")[0] for name in names)):
+def note_stored(references: Iterable[object]) -> None:
+    """Note that a file names this code, so that it is announced before it is imported."""
+    for reference in references:
+        if type(reference) is str and (source := reference.rpartition(":")[0]):
+            _stored.setdefault(_canonical(source), False)
+
+
+def forget_stored() -> None:
+    """Begin a new command, which announces its own imports."""
+    _stored.clear()
+
+
+def import_source(source: str) -> ModuleType:
+    """Import a FILE.py or a module that the settings name. No other function does."""
+    if _stored.get(source := _canonical(source)) is False:
         print(f"Importing {source}, which the run names.", file=sys.stderr, flush=True)
+        _stored[source] = True
+    if source.endswith(".py"):
+        if not Path(source).is_file():
+            raise InputError(f"There is no file {source}.")
+        return importlib.import_module(userfile.name_for(Path(source)))
+    package = source.partition(".")[0]
+    if package not in sys.modules and not getattr(importlib.util.find_spec(package), "origin", ""):
+        # The folder goes last, so that nothing else in it can stand in for an installed module.
+        folders = (Path(folder).resolve() for folder in (*_folders, "."))
+        holding = (
+            str(x) for x in folders if (x / package).is_dir() or (x / f"{package}.py").exists()
+        )
+        sys.path.extend(each for each in itertools.islice(holding, 1) if each not in sys.path)
+    return importlib.import_module(source)
 
 
 def is_code(reference: str) -> bool:
@@ -112,7 +146,9 @@ def is_code(reference: str) -> bool:
 
 
 def load(reference: str) -> Any:
+    """Return the class or the function that a setting names."""
     if isinstance(reference, Reference):
+        _packages.add(str(getattr(reference.target, "__module__", "")).partition(".")[0])
         return reference.target
     if reference.startswith(IN_MEMORY):
         raise InputError(
@@ -122,10 +158,10 @@ def load(reference: str) -> Any:
         )
     if not is_code(reference):
         raise InputError(f"{reference} should have the form FILE.py:NAME or module:NAME.")
-    parts, (source, _, name) = split(reference), reference.rpartition(":")
-    look_in(module_folder(reference))
+    split(reference)  # It refuses a file with no name.
+    source, _, name = reference.rpartition(":")
     try:
-        module = _import(parts[0].resolve()) if parts else importlib.import_module(source)
+        module = import_source(source)
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -135,16 +171,27 @@ def load(reference: str) -> Any:
             k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
         )
         raise InputError(f"{source} defines no class or function {name}. {suggest(name, own)}")
+    _packages.add(module.__name__.partition(".")[0])
     return getattr(module, name)
+
+
+def is_users(module: str) -> bool:
+    """Whether this imported module is the user's own code, as against a library."""
+    package = module.partition(".")[0]
+    if module == "__main__" or module.startswith(userfile.PREFIX):
+        return True
+    if package in _LIBRARIES:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return package in _packages or (isinstance(file, str) and not file.startswith(_INSTALLED))
 
 
 def imported() -> set[Path]:
     """The source files of the modules loaded so far that are neither installed nor rlrun's."""
-    installed = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
     names = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
     files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
     return {
-        file for file in files if file.is_file() and not any(map(file.is_relative_to, installed))
+        file for file in files if file.is_file() and not any(map(file.is_relative_to, _INSTALLED))
     }
 
 
@@ -156,7 +203,5 @@ def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path,
     return {file: file.relative_to(home) for file, home in pairs if file.is_relative_to(home)}
 
 
-def _import(file: Path) -> ModuleType:
-    if not file.is_file():
-        raise InputError(f"There is no file {file}.")
-    return importlib.import_module(userfile.name_for(file))
+def _canonical(source: str) -> str:
+    return str(Path(source).expanduser().resolve()) if source.endswith(".py") else source

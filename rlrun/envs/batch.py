@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from rlrun.core.errors import RunError
 from rlrun.core.heartbeat import Heartbeat
@@ -36,7 +37,16 @@ class Rows(NamedTuple):
 
 
 def as_info(info: Any) -> Mapping[Any, Any]:
-    return info if isinstance(info, Mapping) else {}
+    """Return `info` as a dict. A vector's list of one for each copy becomes a dict of arrays."""
+    if isinstance(info, Mapping):
+        return info
+    joined: dict[str, Any] = {}
+    if isinstance(info, list | tuple) and all(isinstance(each, dict) for each in info):
+        vector = VectorEnv[Any, Any, Any]()
+        vector.num_envs = len(info)
+        for copy, each in enumerate(info):
+            joined = vector._add_info(joined, each, copy)
+    return joined
 
 
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:

@@ -5,6 +5,7 @@ import re
 import time
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,29 @@ def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
         (new := around(task, simulator)).lasting[0].restore(lasting)
         afresh = trace(new)
     return next((name for name in after_a_past if after_a_past[name] != afresh.get(name)), None)
+
+
+def needs_constructor_seed(task: Task) -> bool:
+    """Whether episodes vary, but only by the constructor's `seed`, which every copy would share."""
+    config = task.config
+    if "seed" in config.env_args or "seed" not in simulators.parameters_of(config):
+        return False
+
+    def episodes(*seeds: int) -> list[list[bytes]]:
+        with trying(replace(config, env_args=config.env_args | {"seed": 1})) as simulator:
+            envs, played = around(task, simulator), []
+            for seed in seeds:
+                rng, pieces = np.random.default_rng(0), [envs.reset({0: seed})]
+                while len(pieces) < _STEPS_SIDE_BY_SIDE and not envs.idle:
+                    pieces += envs.step(envs.random_actions(rng, pieces[-1]))
+                played.append(_content(pieces))
+            return played
+
+    try:
+        first = episodes(1, 2, 3, 4)
+        return any(each != first[0] for each in first) and episodes(5, 6, 7, 8) == first
+    except InputError:  # Its `seed` may be something else, such as the name of a level.
+        return False
 
 
 def trouble_side_by_side(task: Task) -> str | None:

@@ -4,6 +4,7 @@ import functools
 import os
 import subprocess
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,6 +53,12 @@ def _first_working(platform: str | None) -> str:
 
 def is_missing() -> bool:
     return os.environ.get("MUJOCO_GL") == "disable" and "mujoco" in sys.modules
+
+
+def is_about_opengl(error: BaseException) -> bool:
+    """Whether it was raised where MuJoCo or dm_control makes a context to render in."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return any("render" in frame.filename or "context" in frame.name for frame in frames)
 
 
 def _works(backend: str) -> bool:

@@ -44,7 +44,7 @@ def open_batch(
         for index, seed in enumerate(seeds, first_index):
             seed_globals(seed)
             with (heartbeat or Heartbeat.unwatched()).starting():
-                members.append(simulators.build(task.config, render, len(seeds), index))
+                members.append(simulators.build(task.config, render, len(seeds), index, seed))
             on_failure.callback(simulators.close, members[-1])
             if simulators.is_vector(members[0]) or stop_after():
                 break

@@ -38,6 +38,7 @@ class Probe(NamedTuple):
     notices: list[str]
     copies: int | None  # Of a batched simulator.
     methods: dict[str, Any] | None  # For callbacks to call; see `methods_of`.
+    registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
 
 
 @contextmanager
@@ -55,7 +56,10 @@ def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any
         except (Exception, SystemExit) as error:
             if "expected 5, got 4" in str(error):  # Raised by a wrapper or by Singles.
                 raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
-            raise InputError(f"{config.env} failed when tried. {summarize(error)}") from error
+            advice = f" {gl.ADVICE}" if gl.is_missing() and gl.is_about_opengl(error) else ""
+            raise InputError(
+                f"{config.env} failed when tried. {summarize(error)}{advice}"
+            ) from error
         finally:
             simulators.close(simulator)
 
@@ -104,10 +108,11 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
             lasting.read()  # To refuse now what could not be stored later.
         notices += cautions.cautions(config, spec, envs, row, sockets)
         methods = methods_of(simulator) if config.callbacks else None
+        made = registry.registration_of(simulator) if config.replay.load else None
     if spec.mask and config.action_repeat > 1:
         raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
     check_reward_weights(config, spec)
-    return Probe(spec, row, notices, envs.count if is_vector else None, methods)
+    return Probe(spec, row, notices, envs.count if is_vector else None, methods, made)
 
 
 def check_reward_weights(config: Config, spec: Spec) -> None:
@@ -193,8 +198,7 @@ def _first_reset(config: Config, simulator: Any, seed: int) -> Mapping[Any, Any]
     except TypeError:
         raise InputError(_OLD_API.format(name, "reset takes no seed")) from None
     result = reset(simulator, seed, config.reset_options)
-    if not (
-        isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping | None)
-    ):
+    infos: Any = Mapping | list | None if simulators.is_vector(simulator) else Mapping | None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], infos)):
         raise InputError(_OLD_API.format(name, "reset does not return two values"))
     return as_info(result[1])

@@ -66,6 +66,18 @@ def portable(registered: EnvSpec) -> EnvSpec:
     return dataclasses.replace(registered, **{k: pkgutil.resolve_name(v) for k, v in own.items()})
 
 
+def registration_of(simulator: Any) -> EnvSpec | None:
+    """Return what gymnasium made a single environment from, with its arguments and wrappers."""
+    found = None if hasattr(simulator, "single_action_space") else getattr(simulator, "spec", None)
+    return found if isinstance(found, EnvSpec) else None
+
+
+def creator(registered: EnvSpec) -> Any:
+    """Return the class or the factory of a single environment."""
+    point = registered.entry_point
+    return gym.envs.registration.load_env_creator(point) if isinstance(point, str) else point
+
+
 def home(registered: EnvSpec) -> str:
     """The module of its entry point."""
     point = registered.entry_point or registered.vector_entry_point

@@ -8,7 +8,7 @@ import os
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ from rlrun.config.schema import NO_ENV, Config
 from rlrun.core import usercode
 from rlrun.core.errors import InputError, summarize
 from rlrun.core.machine import cpu_allowance
-from rlrun.core.process_state import as_if_imported_anew
+from rlrun.core.process_state import as_if_imported_anew, preserved
 from rlrun.core.trees import with_tuples
 from rlrun.envs import atari, gl, pool, registry, wrapping
 from rlrun.envs.control_suite import ControlTask
@@ -29,11 +29,16 @@ from rlrun.envs.minatar import ForgetLastAction
 _CONTROL_SUITE = "dmc/"
 
 
-def build(config: Config, render: bool = False, copies: int = 1, index: int = 0) -> Any:
+def build(
+    config: Config, render: bool = False, copies: int = 1, index: int = 0, seed: int = 0
+) -> Any:
     """An object with gymnasium's interface, or an InputError that says why there is none.
 
-    A batched simulator is asked for `copies`. `index` is for `env_index_arg`.
+    A batched simulator is asked for `copies`. `index` is for `env_index_arg`, and `seed` for
+    `env_seed_arg`.
     """
+    if config.env_seed_arg not in (None, "auto"):
+        config = dataclasses.replace(config, env_args={config.env_seed_arg: seed} | config.env_args)
     if name := config.env_index_arg:
         numbered = config.env_args | {name: config.env_args.get(name, 0) + index}
         config = dataclasses.replace(config, env_args=numbered)
@@ -111,12 +116,21 @@ def locate(config: Config) -> Callable[..., Any] | EnvSpec | None:
             return usercode.load(name)
     module_name, _, env_id = name.rpartition(":")
     if module_name := module_name or config.env_package or "":
-        usercode.look_in(config.env_folder or usercode.module_folder(f"{module_name}:"))
+        usercode.look_in(config.env_folder)
         with gl.ready_for_mujoco(), as_if_imported_anew(module_name):
-            module = importlib.import_module(module_name)
+            module = usercode.import_source(module_name)
         if not registry.lookup(env_id) and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)
     return brought or registry.find(env_id)
+
+
+def parameters_of(config: Config) -> Collection[str]:
+    """Name the arguments that the environment's class or factory declares."""
+    with preserved(lasting=[gl.VARIABLE]), suppress(TypeError, ValueError):
+        source: Any = locate(config)
+        creator = registry.creator(source) if isinstance(source, EnvSpec) else source
+        return inspect.signature(creator).parameters
+    return ()
 
 
 def _construct(config: Config, render: bool, copies: int) -> Any:
@@ -147,7 +161,8 @@ def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
         _prepare_mujoco(source)
         if _takes_vector(config, source, render):
             if registry.home(source).startswith("ale_py"):
-                arguments = _threads(config, copies) | arguments
+                # Its default would clip the scores. `reward_clip` clips what is learned from.
+                arguments = _threads(config, copies) | {"reward_clipping": False} | arguments
             if config.obs.atari:
                 return atari.vector(source, copies, arguments | limit, config.obs.size)
             return gym.make_vec(source, copies, "vector_entry_point", **arguments | drawn | limit)
@@ -179,9 +194,7 @@ def _takes_vector(config: Config, registered: EnvSpec, render: bool) -> bool:
 
 
 def _check_draws(registered: EnvSpec) -> None:
-    point: Any = registered.entry_point
-    creator = gym.envs.registration.load_env_creator(point) if isinstance(point, str) else point
-    metadata = getattr(creator, "metadata", None)
+    metadata = getattr(registry.creator(registered), "metadata", None)
     modes = metadata.get("render_modes") if isinstance(metadata, dict) else None
     if modes and "rgb_array" not in modes:
         raise InputError(f"The environment does not render: it has {modes}, and no rgb_array.")

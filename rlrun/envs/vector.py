@@ -1,7 +1,7 @@
 """A batched simulator, with gymnasium's VectorEnv interface, in any of its autoreset modes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -18,6 +18,8 @@ from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.info import entries
 from rlrun.envs.task import Task
+
+_Filter = Callable[[str], bool]  # Of the names in `info`.
 
 _FINAL = "final_obs"
 _NOT_LOGGED = (
@@ -40,6 +42,7 @@ class Vector(EnvBatch):
         self._mode, self._is_declared = declared or AutoresetMode.NEXT_STEP, bool(declared)
         if self._mode is not AutoresetMode.DISABLED:
             self._limit = None  # It was built with the limit, or refused.
+        self._given_at_reset = set[str]()  # The names in a reset's `info`.
         self._ended = np.zeros(self.count, bool)  # In the call before.
         self._info: Arrays = {}  # NaN where this episode has given no such number.
         self._device: torch.device | None = None  # Where its tensors are, if it has any.
@@ -48,6 +51,7 @@ class Vector(EnvBatch):
         observation, info = self._reset_member(0, seeds[min(seeds)])
         tensors = (leaf for leaf in tree_leaves(observation) if isinstance(leaf, torch.Tensor))
         self._device = next((tensor.device for tensor in tensors), None)
+        self._given_at_reset = {name for name, *_ in entries(info)}
         self.idle, self._ended = [], np.zeros(self.count, bool)
         return self._open(~self._ended, self._read(observation, info), info)
 
@@ -117,10 +121,15 @@ class Vector(EnvBatch):
         closing = {name: values.copy() for name, values in leaves.items()}
         for name, values in final.items():
             closing[name][copies] = values
-        self._note(info, ~ended if has_own_info else True)
+        # Beside a final_info, what a reset gives is of the next episode. The rest of `info` was
+        # added by a wrapper, such as RecordEpisodeStatistics, and is of the one that has ended.
+        closing_names = {name for name, *_ in entries(final_info)} if has_own_info else set()
+        opening = self._given_at_reset | closing_names if has_own_info else set()
+        self._note(info, ~ended)
+        self._note(info, ended, only=lambda name: name not in opening)
         self._note(final_info if has_own_info else {}, ended)
         rows = self._stepped(self._all, closing | outcome)
-        return [rows, self._open(ended, leaves, info, is_noted=not has_own_info)]
+        return [rows, self._open(ended, leaves, info, opening.__contains__)]
 
     def _reset_some(self, ended: np.ndarray, before: Arrays) -> Rows:
         options = deepcopy(self._config.reset_options) | {"reset_mask": ended.copy()}
@@ -135,10 +144,10 @@ class Vector(EnvBatch):
             )
         return self._open(ended, leaves, info)
 
-    def _open(self, opening: np.ndarray, leaves: Arrays, info: Any, is_noted: bool = False) -> Rows:
+    def _open(self, opening: np.ndarray, leaves: Arrays, info: Any, only: _Filter = bool) -> Rows:
         for values in self._info.values():
             values[opening] = np.nan
-        self._note({} if is_noted else info, opening, is_step=False)
+        self._note(info, opening, is_step=False, only=only)
         copies = np.flatnonzero(opening)
         return self._opened(copies, _select(leaves, copies))
 
@@ -188,12 +197,14 @@ class Vector(EnvBatch):
             raise RunError(f"The environment's {name} has shape {array.shape}; {wanted}.")
         return array.reshape(self.count, *shape)
 
-    def _note(self, info: Any, copies: np.ndarray | bool, is_step: bool = True) -> None:
+    def _note(
+        self, info: Any, copies: np.ndarray | bool, is_step: bool = True, only: _Filter = bool
+    ) -> None:
         """Keep the numbers in `info` for these copies. The key "_NAME" says which have NAME."""
         for name, value, has_it in entries(info):
             value, is_ours = as_array(value), name.startswith(_NOT_LOGGED) or "/_" in name
             is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
-            if is_column and value.dtype.kind in "biuf" and not is_ours:
+            if is_column and value.dtype.kind in "biuf" and not is_ours and only(name):
                 if name not in self._info:
                     self._info[name] = np.full(self.count, np.nan)
                 given = np.logical_and(copies, as_array(has_it))

@@ -6,9 +6,11 @@ from torch import Tensor, nn
 from rlrun.config.schema import AlgoConfig
 from rlrun.core import usercode
 from rlrun.core.batches import Observation
-from rlrun.core.spec import Spec
+from rlrun.core.spec import MASK, Spec
 from rlrun.nets.features import scaled
 from rlrun.nets.grids import Grids, is_grid
+from rlrun.nets.modes import evaluating
+from rlrun.state.snapshot import Snapshot
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8
@@ -30,10 +32,7 @@ class Encoder(nn.Module):
         self.convolutions = nn.ModuleList(_convolutional(*each, is_small) for each in shapes)
         has_grids = getattr(config, "grids", False) and any(map(is_grid, spec.leaves))
         self.grids = Grids(spec) if has_grids and not config.encoder else None
-        with torch.no_grad():
-            given = {**spec.image_shapes, "vector": (spec.vector_size,)}
-            blank = {name: torch.zeros(2, *shape) for name, shape in given.items() if all(shape)}
-            self.size: int = self(blank).shape[1]
+        self.size = self._measure(spec)
 
     def forward(self, observation: Observation) -> Tensor:
         if self.custom is not None:
@@ -52,10 +51,31 @@ class Encoder(nn.Module):
         pieces = zip(*(part.split(size) for part in observation.values()), strict=True)
         return torch.cat([self(dict(zip(observation, piece, strict=True))) for piece in pieces])
 
+    @torch.no_grad()
+    def _measure(self, spec: Spec) -> int:
+        """Count the features that a blank observation gives, and undo what that did to them."""
+        given = {**spec.image_shapes, "vector": (spec.vector_size,)}
+        blank = {name: torch.zeros(2, *shape) for name, shape in given.items() if all(shape)}
+        if spec.mask:
+            blank[MASK] = torch.ones(2, spec.mask.size, dtype=torch.bool)
+        if self.custom is None:
+            return self(blank).shape[1]
+        before, weights = Snapshot(self.custom), _count_weights(self)
+        with evaluating(self):
+            size: int = self(blank).shape[1]
+        if _count_weights(self) == weights:  # Or else it makes its layers at its first call.
+            before.revert()
+        return size
+
     def _pixels(self, name: str, image: Tensor) -> Tensor:
         """With channels last, the convolutions' gradients take half the time."""
         image = image.contiguous(memory_format=torch.channels_last)
         return scaled(image, self._brightest[name]) if image.dtype == torch.uint8 else image
+
+
+def _count_weights(module: nn.Module) -> int:
+    tensors = (*module.parameters(), *module.buffers())
+    return sum(not nn.parameter.is_lazy(tensor) for tensor in tensors)
 
 
 def _convolutional(channels: int, height: int, width: int, is_small: bool) -> nn.Sequential:

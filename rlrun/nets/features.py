@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlrun.config.schema import ObsConfig
 from rlrun.core.batches import Observation
 from rlrun.core.spec import MASK, Arrays, Spec
-from rlrun.nets.normalizer import Normalizer, PixelNormalizer
+from rlrun.nets.normalizer import Normalizer, ObservationNormalizer, PixelNormalizer
 
 
 class OneHot(nn.Module):
@@ -35,13 +35,20 @@ class OneHot(nn.Module):
 class Features(nn.Module):
     """Normalizes continuous leaves, one-hots discrete ones, and scales images."""
 
-    def __init__(self, spec: Spec, config: ObsConfig) -> None:
+    def __init__(self, spec: Spec, config: ObsConfig, for_users_encoder: bool = False) -> None:
         super().__init__()
         self._continuous = spec.of_kind("continuous")
         self._categorical = spec.of_kind("categorical")
         self._binary, self._images = spec.of_kind("binary"), spec.of_kind("image")
-        size = sum(leaf.size for leaf in self._continuous)
-        self.normalizer = Normalizer(size, config.clip) if config.normalize and size else None
+        is_whole = [for_users_encoder and not leaf.is_float for leaf in self._continuous]
+        whole = np.repeat(is_whole, [leaf.size for leaf in self._continuous]) if is_whole else None
+        self.normalizer: Normalizer | None = None
+        if config.normalize and whole is not None:
+            self.normalizer = (
+                Normalizer(whole.shape, config.clip)
+                if config.normalize_flags
+                else ObservationNormalizer(whole, config.clip)
+            )
         normalized = self._images if config.normalize_images else ()
         self.pixels: Any = nn.ModuleList(
             PixelNormalizer(leaf.shape, config.clip) for leaf in normalized

@@ -82,12 +82,20 @@ def initialize_orthogonally(layers: nn.Sequential, output_gain: float) -> nn.Seq
 
 
 def frozen_copy(online: Module) -> Module:
-    """A target network."""
-    return copy.deepcopy(online).requires_grad_(False)
+    """Copy a network as a target network, which takes no gradients and is in eval mode."""
+    return copy.deepcopy(online).requires_grad_(False).eval()
 
 
 @torch.no_grad()
 def polyak_update(target: nn.Module, online: nn.Module, rate: Tensor | float) -> None:
-    """Move a target network the fraction `rate` of the way to its online network."""
+    """Move a target network the fraction `rate` of the way to its online network.
+
+    Buffers, such as batch norm's statistics, move too. Those of whole numbers are copied.
+    """
     for behind, ahead in zip(target.parameters(), online.parameters(), strict=True):
         behind.lerp_(ahead, rate)
+    for held, followed in zip(target.buffers(), online.buffers(), strict=True):
+        # A constant must stay as it is, even an infinite one in a mask.
+        moves = (held != followed) & (rate > 0)
+        moved = held.lerp(followed, rate) if held.is_floating_point() else followed
+        held.copy_(torch.where(moves, moved, held))

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Request = tuple[str, tuple[int, ...]]  # A distribution and a shape.
+
 _DRAW: dict[str, Any] = {
     "normal": np.random.Generator.standard_normal,
     "uniform": np.random.Generator.random,
@@ -14,7 +16,7 @@ _DRAW: dict[str, Any] = {
 
 
 class Noise(Protocol):
-    """A function must ask it for the same shapes, in the same order, at every call."""
+    """A function that asks for the same shapes in the same order at every call can be compiled."""
 
     def normal(self, shape: Sequence[int]) -> Tensor:
         """Standard normal values."""
@@ -27,7 +29,7 @@ class RehearsalNoise:
     """Notes what it is asked for, so that the real noise can be drawn ahead of the real call."""
 
     def __init__(self) -> None:
-        self.requests: list[tuple[str, tuple[int, ...]]] = []
+        self.requests: list[Request] = []
 
     def normal(self, shape: Sequence[int]) -> Tensor:
         self.requests.append(("normal", tuple(shape)))
@@ -60,3 +62,27 @@ class DrawnNoise:
         return next(self._values)
 
     uniform = normal
+
+
+class LiveNoise:
+    """Meets any request. It uses what was `drawn` ahead for a rehearsal's, where that fits."""
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        device: torch.device | str = "cpu",
+        drawn: Iterable[tuple[Request, Tensor]] = (),
+    ) -> None:
+        self._rng, self._device, self._drawn = rng, device, iter(drawn)
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        return self._take("normal", tuple(shape))
+
+    def uniform(self, shape: Sequence[int]) -> Tensor:
+        return self._take("uniform", tuple(shape))
+
+    def _take(self, kind: str, shape: tuple[int, ...]) -> Tensor:
+        request, values = next(self._drawn, (None, None))
+        if values is not None and request == (kind, shape):
+            return values
+        return torch.from_numpy(_DRAW[kind](self._rng, shape, "float32")).to(self._device)

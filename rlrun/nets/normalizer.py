@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from rlrun.core import storage
 from rlrun.core.errors import InputError
+from rlrun.core.scaling import standard_scale
 
 Values = TypeVar("Values", Tensor, np.ndarray)
-_SMALLEST_STD = 1e-8
 
 
 class Normalizer(nn.Module):
@@ -53,7 +53,7 @@ class Normalizer(nn.Module):
         self.count.fill_(count)
         self.mean.add_(torch.as_tensor(share * shift, device=self.mean.device))
         self.variance.copy_(torch.as_tensor(variance))
-        self.scale.copy_(torch.as_tensor(1 / np.maximum(np.sqrt(variance), _SMALLEST_STD)))
+        self.scale.copy_(torch.as_tensor(standard_scale(self.mean.numpy(force=True), variance)))
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.scale).float().clamp(-self.clip, self.clip)
@@ -90,6 +90,41 @@ class Normalizer(nn.Module):
                 f"The normalizer takes shape (..., *{shape}), not {tuple(values.shape)}."
             )
         return values
+
+
+class ObservationNormalizer(Normalizer):
+    """Passes flags on as they are: the values that have only ever been 0 or 1.
+
+    The values that `whole` marks are never changed either, nor clipped.
+    """
+
+    is_raw: Tensor
+    centre: Tensor
+    limit: Tensor
+
+    def __init__(self, whole: np.ndarray, clip: float) -> None:
+        super().__init__(whole.shape, clip)
+        self._whole, self._has_limits = whole, bool(whole.any()) or clip < 1
+        self.register_buffer("is_raw", torch.ones(whole.shape, dtype=torch.bool))
+        self.register_buffer("centre", torch.zeros(whole.shape, dtype=torch.float64))
+        limit = torch.where(torch.from_numpy(whole), torch.inf, clip).float()
+        self.register_buffer("limit", limit, persistent=False)
+
+    def update(self, values: Any) -> None:
+        super().update(values)
+        if (is_raw := self.is_raw.numpy(force=True)).any():
+            rows = values.reshape(-1, len(is_raw))
+            is_raw = is_raw & (((rows == 0) | (rows == 1)).all(axis=0) | self._whole)
+            self.is_raw.copy_(torch.from_numpy(is_raw))
+            self.scale.masked_fill_(self.is_raw, 1)
+        self.centre.copy_(self.mean).masked_fill_(self.is_raw, 0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        standard = ((values - self.centre) * self.scale).float()
+        if not self._has_limits:
+            return standard.clamp(-self.clip, self.clip)
+        limit = torch.where(self.is_raw, self.limit.clamp(min=1), self.limit)
+        return standard.clamp(-limit, limit)
 
 
 class PixelNormalizer(Normalizer):

@@ -1,7 +1,11 @@
 """AdamW as tensor code, so that it is compiled and saved with the rest of an update."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
+
+from rlrun.core.errors import InputError
 
 _TINY = 1e-12
 
@@ -40,9 +44,22 @@ class Adam(nn.Module):
     ) -> None:
         """Descend `loss`. Where the boolean `when` is false, nothing changes."""
         parameters = self._trainable()
+        if sum(parameter.numel() for parameter in parameters) != len(self.mean):
+            raise InputError(
+                "Parameters were frozen, unfrozen or added after their parts.Adam was built. Give "
+                "them an Adam of their own, or use torch.optim."
+            )
+        # A parameter that several of the modules share moves once, from its first place.
+        places = {id(each): place for place, each in reversed([*enumerate(parameters)])}
+        is_first = [places[id(each)] == place for place, each in enumerate(parameters)]
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         with torch.no_grad():
-            gradient = torch.cat([part.flatten() for part in gradients])
+            gradient = torch.cat(
+                [
+                    (x if own else 0 * x).flatten()
+                    for x, own in zip(gradients, is_first, strict=True)
+                ]
+            )
             if self.max_grad_norm is not None:
                 gradient *= (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
             active = 1 if when is None else when.long()
@@ -57,7 +74,9 @@ class Adam(nn.Module):
             change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
             kept = 1 - lr * self.weight_decay
             parts = change.split([parameter.numel() for parameter in parameters])
-            for parameter, part in zip(parameters, parts, strict=True):
+            for parameter, part in itertools.compress(
+                zip(parameters, parts, strict=True), is_first
+            ):
                 parameter.mul_(kept).sub_(part.view_as(parameter))
 
     def _trainable(self) -> list[nn.Parameter]:

@@ -9,43 +9,50 @@ from rlrun import algos
 from rlrun.config.schema import Config
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
-from rlrun.core.spec import Arrays, Spec
+from rlrun.core.spec import PYTHON_STATE, Arrays, Spec
 from rlrun.nets.features import Features
 from rlrun.nets.noise import Noise
+from rlrun.state.module_state import follow, state_of
 
 
 class PolicyNetwork(nn.Module):
     """Raw observations in, an algorithm's actions out."""
 
     @torch_defaults()
-    def __init__(self, config: Config, spec: Spec, actor: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        spec: Spec,
+        actor: nn.Module | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        """A given `actor` is that of an algorithm which has just been built, and will learn."""
         super().__init__()
-        self.spec, self.features = spec, Features(spec, config.obs)
+        self.spec, self.features = spec, Features(spec, config.obs, bool(config.algo.encoder))
+        self.has_users_code = config.algo.has_users_code
         if actor is None:
-            actor = algos.build(config.algo, spec, config.seed).actor.eval()
+            actor = algos.build(config.algo, spec, config.seed).actor.eval().requires_grad_(False)
         self.actor = actor
         self.carry_size: int = getattr(self.actor, "carry_size", 0)
+        follow(self.to(device) if device else self, self.has_users_code, only_acts=True)
 
     def forward(self, raw: dict[str, Tensor], noise: Noise | None, carry: Tensor) -> Any:
         return self.actor(self.features(raw), noise, carry)
 
 
 def to_arrays(module: nn.Module) -> Arrays:
-    return {name: tensor.numpy(force=True) for name, tensor in module.state_dict().items()}
+    return state_of(module).read()
 
 
 def load_arrays(module: nn.Module, arrays: Arrays) -> None:
-    try:
-        module.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    except RuntimeError as error:
-        raise InputError(
-            f"The saved weights do not fit the network as it now is. {error}"
-        ) from None
+    state_of(module).load(arrays)
 
 
 def check_shapes(source: str, ours: Arrays, theirs: Arrays) -> None:
     wrong = []
     for name, values in ours.items():
+        if name == PYTHON_STATE:  # Its length varies.
+            continue
         if (there := theirs[name].shape if name in theirs else "missing") != values.shape:
             wrong.append(f"{name} is {there} there and {values.shape} here")
     if wrong:

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from rlrun.core.actions import ActionSpec
 from rlrun.core.errors import InputError, RunError
-from rlrun.core.spec import Arrays, Leaf
+from rlrun.core.spec import Arrays
 from rlrun.core.storage import replacing
+from rlrun.policy.examples import draw_inputs
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.policy.policy import Policy
@@ -69,7 +70,9 @@ def export(policy: Policy, path: Path) -> list[str]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    steps = [_plausible_inputs(policy, seed) for seed in range(_CHECKED_STEPS)]
+    given = (policy.spec, policy.examples, policy.network.features.normalizer)
+    rng = np.random.default_rng(0)
+    steps = [draw_inputs(*given, _CHECKED_OBSERVATIONS, rng) for _ in range(_CHECKED_STEPS)]
     expected, carry = _play(policy, steps)
     # An actor may not have declared its memory, but cannot use it without changing its carry.
     remembers = bool(policy.config.algo.has_memory or policy.spec.prev_actions or carry.any())
@@ -128,26 +131,3 @@ def _compare(action: ActionSpec, expected: np.ndarray, exported: np.ndarray) -> 
         raise RunError(
             f"The ONNX graph is wrong on {wrong} of {len(close)} observations, and was not kept."
         )
-
-
-def _plausible_inputs(policy: Policy, seed: int) -> Arrays:
-    """Random observations, spread as those that the policy was trained on."""
-    spec, rng = policy.spec, np.random.default_rng(seed)
-    batch = (_CHECKED_OBSERVATIONS, spec.frame_stack)
-    continuous = spec.of_kind("continuous")
-    vectors = rng.standard_normal((*batch, sum(leaf.size for leaf in continuous)))
-    if normalizer := policy.network.features.normalizer:
-        vectors = normalizer.inverse(vectors)
-    parts = np.split(vectors, np.cumsum([leaf.size for leaf in continuous]), axis=-1)
-    drawn = dict(zip(continuous, parts, strict=False))
-
-    def draw(leaf: Leaf) -> np.ndarray:
-        values: np.ndarray = rng.random((*batch, leaf.size))
-        if leaf.kind == "categorical":
-            values = np.floor(values * leaf.counts) + leaf.starts
-        values = drawn.get(leaf, values * leaf.brightest if leaf.kind == "image" else values)
-        values = values < 0.7 if leaf.kind in ("binary", "mask") else values
-        stacks = values.reshape(*batch, *leaf.shape).astype(leaf.dtype)
-        return stacks if spec.depths[leaf.name] > 1 else stacks[:, 0].copy()
-
-    return {leaf.name: draw(leaf) for leaf in spec.leaves if leaf.name in spec.depths}

@@ -1,6 +1,7 @@
 """Playing a network through episodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -9,19 +10,23 @@ from torch import Tensor
 from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
 from rlrun.compile.program import Program
-from rlrun.compile.recording import Unrecordable, python_state
+from rlrun.compile.recording import Unrecordable
+from rlrun.core.errors import summarize
 from rlrun.core.process_state import torch_defaults
+from rlrun.core.seeds import global_generators, seeded_globals
 from rlrun.core.spec import Arrays
 from rlrun.envs.batch import Rows
-from rlrun.nets.noise import DrawnNoise, RehearsalNoise
-from rlrun.policy.network import PolicyNetwork, to_arrays
+from rlrun.nets.noise import DrawnNoise, LiveNoise, RehearsalNoise
+from rlrun.policy.network import PolicyNetwork
+from rlrun.state.module_state import state_of
+from rlrun.state.snapshot import Snapshot
 
 
 class Player:
     """A network in `count` episodes at once, with what it remembers of each."""
 
     def __init__(self, network: PolicyNetwork, count: int) -> None:
-        self._network, spec = network.requires_grad_(False), network.spec
+        self._network, spec = network, network.spec
         self._seen = {
             name: torch.zeros(count, depth, *shape, dtype=getattr(torch, dtype))
             for name, depth in spec.depths.items()
@@ -31,14 +36,26 @@ class Player:
         self.seen: Arrays = {name: stacks.numpy() for name, stacks in self._seen.items()}
         self.carry = self._carry.numpy()
         self._newest = [(name, stacks, stacks[:, -1]) for name, stacks in self.seen.items()]
-        self._weights = to_arrays(network)
+        self.state = state_of(network)
+        with self.state.in_use():
+            self._is_altered = bool(self.state.alteration())
         self._ways: dict[bool, _Acting] = {}
 
-    def load(self, weights: Arrays) -> None:
-        for name, values in weights.items():
-            self._weights[name][...] = values
+    def load(self, weights: Arrays, own: Arrays | None = None) -> None:
+        """`own` is what this network's acting had changed in it, from `state.read_own`."""
+        self.state.load(weights, own)
+        with self.state.in_use():
+            self._is_altered = bool(self.state.alteration())
         for way in self._ways.values():
             way.refresh()
+
+    def with_network(self, network: PolicyNetwork) -> "Player":
+        """Return a player of another network, which goes on with these episodes."""
+        player = Player(network, len(self.carry))
+        player.carry[...] = self.carry
+        for name, stacks in self.seen.items():
+            player.seen[name][...] = stacks
+        return player
 
     def see(self, rows: Rows) -> None:
         """Take in the next row of some episodes. A first row wipes what was remembered."""
@@ -55,10 +72,18 @@ class Player:
 
     def act(self, rng: np.random.Generator | None) -> np.ndarray:
         """An action for each episode: sampled with `rng`, or else the most likely one."""
-        way = self._ways.get(rng is not None) or self.prepare(rng is not None)
-        for draw, values in way.noise:
-            draw(rng, None, np.float32, values)
-        actions, carry = way.run()
+        samples = rng is not None
+        way = None if self._is_altered else self._ways.get(samples) or self.prepare(samples)
+        if way is None or way.problem:
+            actions, carry = self._act_plainly(rng)
+        else:
+            for draw, values in way.noise:
+                draw(rng, None, np.float32, values)
+            if way.draws_on_torch:
+                with _own_generators(rng):
+                    actions, carry = way.run()
+            else:
+                actions, carry = way.run()
         if carry.size:
             self.carry[...] = carry
         return actions.copy()
@@ -66,7 +91,8 @@ class Player:
     @torch_defaults()
     def compile(self) -> None:
         """Sample natively from now on, unless the network leaves operations to torch."""
-        (self._ways.get(True) or self.prepare(True)).compile()
+        if not self._is_altered:
+            (self._ways.get(True) or self.prepare(True)).compile()
 
     @torch_defaults()
     def prepare(self, sampling: bool) -> "_Acting":
@@ -74,9 +100,22 @@ class Player:
         way = self._ways[sampling] = _Acting(self._network, self._seen, self._carry, sampling)
         return way
 
+    @torch_defaults()
+    @torch.no_grad()
+    def _act_plainly(self, rng: np.random.Generator | None) -> list[np.ndarray]:
+        seen = {name: stacks.clone() for name, stacks in self._seen.items()}  # It may keep them.
+        with self.state.in_use(), _own_generators(rng):
+            outputs = self._network(seen, rng and LiveNoise(rng), self._carry.clone())
+        return [np.asarray(each) for each in outputs]
+
+
+def _own_generators(rng: np.random.Generator | None) -> AbstractContextManager[None]:
+    """Keep a network's draws on the global generators apart from those of the environments."""
+    return seeded_globals(int(rng.integers(1 << 62))) if rng else nullcontext()
+
 
 class _Acting:
-    """The network as a program over these inputs or, if it has a `problem`, as it is."""
+    """The network as a program over these inputs, unless it has a `problem`."""
 
     def __init__(
         self, network: PolicyNetwork, seen: dict[str, Tensor], carry: Tensor, sampling: bool
@@ -84,45 +123,45 @@ class _Acting:
         def forward() -> tuple[Tensor, ...]:
             return tuple(network(dict(seen), DrawnNoise(drawn) if sampling else None, carry))
 
-        @torch_defaults()
-        def plainly() -> list[np.ndarray]:
-            return [tensor.numpy() for tensor in forward()]
-
         def quickly() -> list[np.ndarray]:
             program.run()
             return outputs
 
-        self.run: Callable[[], list[np.ndarray]] = plainly
+        self.run: Callable[[], list[np.ndarray]] = quickly
         self.refresh: Callable[[], None] = lambda: None
         self.problem: str | None = None
-        self._forward = forward
-        rehearsal, inputs = RehearsalNoise(), [*seen.values(), carry]
-        held, before = [tensor.clone() for tensor in inputs], python_state(network)
-        with torch.random.fork_rng(devices=[]):  # An environment may draw on torch's generator.
-            network(dict(seen), rehearsal if sampling else None, carry)
+        self._network, self._forward, self._inputs = network, forward, [*seen.values(), carry]
+        rehearsal = RehearsalNoise()
+        try:
+            with self._trying() as snapshot:
+                draws, torchs_draws = global_generators(), torch.get_rng_state()
+                network(dict(seen), rehearsal if sampling else None, carry)
+                self.draws_on_torch = not torch.equal(torch.get_rng_state(), torchs_draws)
+                if snapshot and (changed := snapshot.alteration()):
+                    raise Unrecordable(f"it changes {changed}")
+                if global_generators() != draws:
+                    raise Unrecordable("it draws on numpy's or Python's generator")
             drawn = [tensor.clone() for tensor in rehearsal.draw(np.random.default_rng(0))]
-            try:
-                if python_state(network) != before:
-                    raise Unrecordable("it changes Python attributes")
+            with self._trying():
                 # A score should not depend on how many episodes were played at once.
-                program = Program(
-                    forward, [*network.parameters(), *network.buffers()], by_row=not sampling
-                )
-                self._outputs = outputs = [tensor.numpy() for tensor in program.outputs]
-                _compare(plainly, quickly, [*seen.values(), carry])
-                self.run, self.refresh = quickly, program.refresh
-            except Unrecordable as reason:
-                self.problem = str(reason)
-        for tensor, values in zip(inputs, held, strict=True):
-            tensor.copy_(values)
-        self.noise = list(zip(rehearsal.drawers, (tensor.numpy() for tensor in drawn), strict=True))
+                weights = [*network.parameters(), *network.buffers()]
+                program = Program(forward, weights, by_row=not sampling)
+            self._outputs = outputs = [tensor.numpy() for tensor in program.outputs]
+            program.refresh()
+            self._compare(quickly)
+        except Unrecordable as reason:
+            self.problem = str(reason)
+        except Exception as error:  # Real observations will show whether the network is at fault.
+            self.problem = f"it fails on made-up observations ({summarize(error)})"
+        else:
+            self.refresh = program.refresh
+            self.noise = list(zip(rehearsal.drawers, (x.numpy() for x in drawn), strict=True))
 
     def compile(self) -> None:
         if self.problem:
             return
         outputs = [torch.from_numpy(values.copy()) for values in self._outputs]
 
-        @torch.no_grad()
         def act() -> None:
             for output, values in zip(outputs, self._forward(), strict=True):
                 output.copy_(values)
@@ -131,25 +170,37 @@ class _Acting:
             call()
             return arrays
 
-        self._native = NativeFunction(act, [], [])
+        with self._trying():
+            self._native = NativeFunction(act, [], [])
         if not self._native.left_to_torch:
             self._native.link(Library(self._native.kernels, False).build())
             call, arrays = self._native.as_call(), [output.numpy() for output in outputs]
+            if self._network.has_users_code:
+                self._compare(natively)
             self.run, self.refresh = natively, lambda: None
 
+    @contextmanager
+    def _trying(self) -> Iterator[Snapshot | None]:
+        """Undo what this block does to the inputs, to the generators and to a user's network."""
+        held = [tensor.clone() for tensor in self._inputs]
+        with state_of(self._network).in_use(), seeded_globals(0), torch.no_grad():
+            snapshot = Snapshot(self._network) if self._network.has_users_code else None
+            try:
+                yield snapshot
+            finally:
+                if snapshot:
+                    snapshot.revert()
+                for tensor, values in zip(self._inputs, held, strict=True):
+                    tensor.copy_(values)
 
-def _compare(
-    plainly: Callable[[], list[np.ndarray]],
-    quickly: Callable[[], list[np.ndarray]],
-    inputs: list[Tensor],
-) -> None:
-    """On other inputs than the recorded ones, which shows values that torch never saw made."""
-    results = []
-    for run in (plainly, quickly):
-        torch.default_generator.manual_seed(0)
-        for tensor in inputs:
-            tensor.copy_(2 * torch.rand(tensor.shape))
-        results.append(np.concatenate([values.ravel() for values in run()]))
-    # Rounding may tip a near tie between two discrete actions.
-    if np.isclose(results[0], results[1], rtol=1e-3, atol=1e-4, equal_nan=True).mean() < 0.99:
-        raise Unrecordable("it does not give the same result twice")
+    def _compare(self, quickly: Callable[[], list[np.ndarray]]) -> None:
+        """Try it on other inputs than the recorded ones, which shows any that were built in."""
+        results = []
+        for run in (lambda: [tensor.numpy() for tensor in self._forward()], quickly):
+            with self._trying():
+                for tensor in self._inputs:
+                    tensor.copy_(2 * torch.rand(tensor.shape))
+                results.append(np.concatenate([values.ravel() for values in run()]))
+        # Rounding may tip a near tie between two discrete actions.
+        if np.isclose(results[0], results[1], rtol=1e-3, atol=1e-4, equal_nan=True).mean() < 0.99:
+            raise Unrecordable("it does not give the same result twice")

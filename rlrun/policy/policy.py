@@ -9,11 +9,12 @@ from rlrun import algos
 from rlrun.config.fields import Role, select
 from rlrun.config.recipes import with_objects
 from rlrun.config.schema import Config
-from rlrun.core import storage, usercode
+from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import Tree, nest, to_tree
+from rlrun.core.values import freeze, thaw
 from rlrun.envs.batch import Rows
 from rlrun.policy.inputs import read_batch, read_one
 from rlrun.policy.network import PolicyNetwork, load_arrays
@@ -27,6 +28,7 @@ class Policy:
 
     def __init__(self, config: Config, network: PolicyNetwork, step: int = 0) -> None:
         self.config, self.network, self.spec, self.step = config, network, network.spec, step
+        self.examples: Arrays = {}  # A few observations from its training, if its file has them.
         self._player = Player(network, 1)
         self._batch: tuple[Player, np.ndarray] | None = None  # With its last actions.
         self._rng = np.random.default_rng()
@@ -89,10 +91,13 @@ class Policy:
         return spec.action.to_array(previous)
 
 
-def encode_policy(config: Config, spec: Spec, weights: Arrays, step: int) -> bytes:
-    """Where and how it was trained stay out of its file."""
+def encode_policy(
+    config: Config, spec: Spec, weights: Arrays, step: int, examples: Arrays | None = None
+) -> bytes:
+    """Return a policy's file. Where and how it was trained stay out of it."""
     header = {"config": nest(select(config, Role.PLAYING)), "spec": spec, "step": step}
-    return storage.encode("policy", weights, to_tree(header))
+    kept = freeze(dict(sorted((examples or {}).items())), "The observations")
+    return storage.encode("policy", weights, to_tree(header | {"examples": kept}))
 
 
 @torch_defaults()
@@ -100,8 +105,9 @@ def read_policy(path: Path, code: Tree | None = None) -> Policy:
     """`code` has the objects that were given for its settings."""
     weights, header = storage.read(path, "policy")
     settings = with_objects(header["config"], code or {})
-    usercode.announce(settings["algo"]["name"], settings["algo"]["encoder"])
     config = algos.to_config(settings)
     network = PolicyNetwork(config, Spec.from_tree(header["spec"]))
     load_arrays(network, weights)
-    return Policy(config, network, header["step"])
+    policy = Policy(config, network, header["step"])
+    policy.examples = thaw(header.get("examples")) or {}
+    return policy

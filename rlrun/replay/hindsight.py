@@ -5,12 +5,14 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 import numpy as np
-from gymnasium.vector import SyncVectorEnv
 
 from rlrun.config.schema import Strategy
 from rlrun.core.errors import InputError
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
+from rlrun.envs.layers import layers
 from rlrun.replay.rings import Rings, Window
+
+GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
 
 
 class _NoInfo(dict[str, Any]):
@@ -51,6 +53,12 @@ class GoalFunction:
         return by_row
 
 
+def owner_of(function: str, environment: Any) -> Any:
+    """Return the outermost layer that has this goal function. Wrappers do not forward them."""
+    every = (*layers(environment), getattr(environment, "unwrapped", None))
+    return next((layer for layer in every if getattr(layer, function, None)), None)
+
+
 def check_goals(fields: Mapping[str, Field]) -> None:
     achieved, desired = fields.get(ACHIEVED_GOAL), fields.get(DESIRED_GOAL)
     if achieved is None or desired is None or achieved.shape != desired.shape:
@@ -63,14 +71,11 @@ def check_goals(fields: Mapping[str, Field]) -> None:
 class Hindsight:
     def __init__(self, strategy: Strategy, goals: int, environment: Any) -> None:
         self._strategy, self._goals = strategy, goals
-        inner = getattr(environment, "unwrapped", environment)  # Wrappers do not forward these.
-        if isinstance(inner, SyncVectorEnv):
-            inner = inner.envs[0].unwrapped
-        if not hasattr(inner, "compute_reward"):
+        rewarding, ending = (owner_of(name, environment) for name in GOAL_FUNCTIONS)
+        if rewarding is None:
             raise InputError("Hindsight needs an environment that has compute_reward.")
-        self.reward = GoalFunction(inner.compute_reward)
-        terminated = getattr(inner, "compute_terminated", None)
-        self.terminated = GoalFunction(terminated) if terminated else None
+        self.reward = GoalFunction(rewarding.compute_reward)
+        self.terminated = None if ending is None else GoalFunction(ending.compute_terminated)
 
     def choose(
         self,

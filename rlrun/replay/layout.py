@@ -14,6 +14,9 @@ from rlrun.replay.rings import BOOKKEEPING
 
 NEXT = "next_"
 FLAGS = ("terminated", "truncated")
+# What other libraries call those. As plain fields they would end no episode.
+OTHER_ENDINGS = {"done", "dones", "terminals", "termination", "terminations", "is_terminal"}
+OTHER_ENDINGS |= {"timeout", "timeouts", "truncation", "truncations", "terminateds", "truncateds"}
 _RESERVED = {*BOOKKEEPING, "discount", "weight", "id"}
 
 
@@ -39,6 +42,13 @@ class Layout:
     def declare(cls, declared: Mapping[str, Any]) -> "Layout":
         """From (shape, dtype) pairs."""
         fields = {}
+        for name in sorted(OTHER_ENDINGS & declared.keys()):
+            if (
+                "truncated" if name.startswith(("time", "trunc")) else "terminated"
+            ) not in declared:
+                raise InputError(
+                    f"Say how an episode ended with `terminated` and `truncated`, not `{name}`."
+                )
         for name, value in flatten(declared, separator="/").items():
             try:
                 shape, dtype = value
@@ -59,10 +69,6 @@ class Layout:
     @classmethod
     def infer(cls, steps: Arrays) -> "Layout":
         declared = {name: (values.shape[1:], values.dtype) for name, values in steps.items()}
-        if "done" in steps and "terminated" not in steps:
-            raise InputError(
-                "Say how an episode ended with `terminated` and `truncated`, not `done`."
-            )
         if "reward" in steps and steps["reward"].dtype.kind != "f":
             # A first 0 is no promise.
             declared["reward"] = (steps["reward"].shape[1:], np.dtype("float32"))

@@ -197,25 +197,24 @@ class Replay:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the rows that are held, with their priorities, to one safetensors file."""
+        self._save(path, {})
+
+    def _save(self, path: str | os.PathLike[str], about: Tree) -> None:
         with self._reading():
             arrays, header = Chunk.read(self._rings, self._rings.window).to_arrays()
             if self._priorities:
                 arrays |= storage.with_prefix("#priorities", self._priorities.state())
         header |= {"observed": list(self._plain.depths), "options": to_tree(self._options)}
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        storage.write(Path(path), "replay", arrays, header)
+        storage.write(Path(path), "replay", arrays, header | about)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> "Replay":
-        """A saved replay, or a run's, in shared memory. `options` override those that it had."""
-        if Path(path).is_dir():
-            from rlrun.store.experience import as_saved_replay
+        """Load a saved replay, a run's, or a file of D4RL's arrays. `options` override its own."""
+        from rlrun.store.experience import as_saved_replay
 
-            chunk, header = as_saved_replay(Path(path))
-        else:
-            arrays, header = storage.read(Path(path), "replay")
-            chunk = Chunk.from_arrays(arrays, header)
-        training_only = ("beta", "load", "demo_fraction")
+        chunk, header, arrays = as_saved_replay(Path(path))
+        training_only = ("beta", "load", "demo_fraction", "other_env")
         saved = {k: v for k, v in header["options"].items() if k not in training_only}
         replay = cls(**saved | options)
         fields = {name: field for name, field in chunk.fields.items() if name not in BOOKKEEPING}
@@ -306,10 +305,10 @@ class Replay:
         return nest({name: values[0] for name, values in batch.items()} if single else batch, "/")
 
 
-def save_episodes(path: Path, rows: Arrays, observed: tuple[str, ...]) -> None:
-    """Write rows as a replay that they fill exactly."""
+def save_episodes(path: Path, rows: Arrays, observed: tuple[str, ...], origin: Tree) -> None:
+    """Write rows as a replay that they fill exactly. `origin` says where they were played."""
     fields = {k: Field(v.shape[1:], v.dtype.name) for k, v in rows.items() if k not in BOOKKEEPING}
     replay = Replay(len(rows["t"]))
     replay._allocate(Layout(fields, observed))
     replay._rings.append(0, rows)
-    replay.save(path)
+    replay._save(path, {"origin": origin})

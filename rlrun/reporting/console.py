@@ -38,7 +38,7 @@ class Console:
             self.say(message)
 
     def log(self, message: str) -> None:
-        with suppress(OSError), self._log.open("a", encoding="utf-8") as file:
+        with suppress(OSError), self._log.open("a", -1, "utf-8", "backslashreplace") as file:
             file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
 
     def show(self, step: int, steps: int, rate: float, mean_return: float | None) -> None:

@@ -84,7 +84,8 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
         folder = RunFolder(run)
         own = flatten(folder.read_settings() | {"steps": folder.read_origin()["steps"]})
         own = {key: value for key, value in own.items() if not is_among(key, _INCIDENTAL)}
-        for change in reversed(changes := folder.read_changes()):
+        changes = [change for change in folder.read_changes() if "callback" not in change]
+        for change in reversed(changes):
             own[change["key"]] = change["was"]
         for change in changes:
             own[change["key"]] = f"{own[change['key']]}, then {change['now']} from {change['step']}"

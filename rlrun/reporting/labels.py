@@ -1,6 +1,7 @@
 """Short names that still tell runs apart."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,27 +37,36 @@ def title(envs: set[str]) -> dict[str, str]:
 
 
 def label(everyone: list[Tree]) -> list[str]:
-    """With three digits, or as many as it takes."""
-    for digits in range(3, 18):
-        labels = [_label(own, everyone, digits) for own in everyone]
-        if len({(own["env"], text) for own, text in zip(everyone, labels, strict=True)}) == len(
-            labels
-        ):
-            return labels
-    return [_label(own, everyone, 3) for own in everyone]
+    """Name each group of runs by what sets it apart, with three digits or as many as it takes."""
+    keys = _telling_keys(everyone)
+
+    def labels(digits: int) -> list[str]:
+        def text(own: Tree) -> str:
+            told = keys[own["env"], own["algo.name"]]
+            settings = (f"{key}={_spelt(own.get(key), digits)}" for key in told)
+            return " ".join([short_name(own["algo.name"]), *settings])
+
+        return [*map(text, everyone)]
+
+    envs = [own["env"] for own in everyone]
+    tried = map(labels, range(3, 18))
+    return next((x for x in tried if len({*zip(envs, x, strict=True)}) == len(x)), labels(3))
 
 
-def _label(own: Tree, everyone: list[Tree], digits: int) -> str:
-    """The algorithm, what differs among its runs on this environment, and unequal conditions."""
-    differing = {
-        key: own.get(key)
-        for other in everyone
-        if other["env"] == own["env"]
-        for key in differences(own, other)
-        if other["algo.name"] == own["algo.name"] or is_among(key, _CONDITIONS)
+def _telling_keys(everyone: list[Tree]) -> dict[tuple[str, str], list[str]]:
+    """For each environment and algorithm: what differs among its runs, and unequal conditions."""
+    firsts: dict[Any, Tree] = {}
+    varied = defaultdict[Any, set[str]](set)
+    pairs = {(own["env"], own["algo.name"]) for own in everyone}
+    for own in everyone:
+        for group in (own["env"], (own["env"], own["algo.name"])):
+            varied[group].update(differences(own, firsts.setdefault(group, own)))
+    return {
+        (env, algo): sorted(
+            varied[env, algo] | {k for k in varied[env] if is_among(k, _CONDITIONS)}
+        )
+        for env, algo in pairs
     }
-    settings = (f"{key}={_spelt(value, digits)}" for key, value in sorted(differing.items()))
-    return " ".join([short_name(own["algo.name"]), *settings])
 
 
 def _spelt(value: Any, digits: int) -> str:

@@ -5,21 +5,26 @@ import itertools
 import os
 import re
 import time
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from rlrun.core.storage import replacing
 from rlrun.core.trees import Tree, flatten
 from rlrun.store.folder import RunFolder
 from rlrun.store.metrics import Row, read_metrics
 
+Ending = Literal["finished", "stopped", "failed"]
 Points = list[tuple[int, Row]]  # A step, and values.
 
 
 class Sink:
-    """Built as `Class(folder, settings, id)`. It carries on the run with that id, if given one."""
+    """Built as `Class(folder, settings, known)`, where `known` is what an earlier one noted.
 
-    id: str | None = None
+    It notes in that dict what it needs to carry on the same run, such as its id.
+    """
+
+    queues = False  # What it is given is safe only once it has finished.
 
     def write(self, rows: list[Row], points: Points) -> None:
         """This launch's next rows, from the first of the run on, and the points that it lacks."""
@@ -27,14 +32,14 @@ class Sink:
     def show(self, gif: Path, step: int) -> None:
         pass
 
-    def finish(self, is_whole: bool) -> None:
+    def finish(self, ending: Ending) -> None:
         pass
 
 
 class Csv(Sink):
     """metrics.jsonl with a column for each key. A new key has the file written anew."""
 
-    def __init__(self, folder: RunFolder, settings: Tree, id_: str | None) -> None:
+    def __init__(self, folder: RunFolder, settings: Tree, known: Tree) -> None:
         self._folder, self._columns, self._count = folder.path, dict[str, None](), 0
 
     def write(self, rows: list[Row], points: Points) -> None:
@@ -55,19 +60,21 @@ class Csv(Sink):
 
 
 class WeightsAndBiases(Sink):
-    def __init__(self, folder: RunFolder, settings: Tree, id_: str | None) -> None:
+    queues = True
+
+    def __init__(self, folder: RunFolder, settings: Tree, known: Tree) -> None:
         import wandb
 
         self._video = wandb.Video
         self._run = wandb.init(
-            id=id_,
+            id=known.get("id"),
             resume="allow",
             project=os.environ.get("WANDB_PROJECT", "rlrun"),
-            name=os.environ.get("WANDB_NAME", folder.location.name),
+            name=os.environ.get("WANDB_NAME", run_name(folder.location)),
             dir=os.environ.get("WANDB_DIR", folder.location),
             settings=wandb.Settings(console="off", silent=True),
         )
-        self.id = self._run.id
+        known["id"] = self._run.id
         self._run.config.update(settings, allow_val_change=True)
         # Its own step may only rise, and an evaluation's result comes after later rows.
         self._run.define_metric("*", step_metric="step")
@@ -79,43 +86,55 @@ class WeightsAndBiases(Sink):
     def show(self, gif: Path, step: int) -> None:
         self._run.log({"policy": self._video(str(gif), format="gif"), "step": step})
 
-    def finish(self, is_whole: bool) -> None:
-        self._run.finish(exit_code=int(not is_whole))
+    def finish(self, ending: Ending) -> None:
+        if ending == "stopped":
+            self._run.mark_preempting()
+        self._run.summary["ending"] = ending
+        self._run.finish(exit_code=int(ending == "failed"))
 
 
 class MLflow(Sink):
-    id: str
+    def __init__(self, folder: RunFolder, settings: Tree, known: Tree) -> None:
+        import mlflow
+        from mlflow import entities
 
-    def __init__(self, folder: RunFolder, settings: Tree, id_: str | None) -> None:
-        from mlflow import MlflowClient, entities, set_experiment
-
-        self._client, self._metric = MlflowClient(), entities.Metric
-        if id_:
-            self.id = id_
-            self._client.update_run(id_, "RUNNING")
+        # A local store may be named from the working folder, which a resume need not share.
+        if (store := _local_store(mlflow.get_tracking_uri())) is not None:
+            earlier = _local_store(known.get("store", ""))
+            store = earlier if earlier and Path(earlier.partition(":")[2]).exists() else store
+            known["store"] = store
+            mlflow.set_tracking_uri(store)
+        self._client, self._metric = mlflow.MlflowClient(), entities.Metric
+        self._names: dict[str, str] = known.setdefault("names", {})
+        if known.get("id"):
+            self._client.update_run(known["id"], "RUNNING")
         else:
-            experiment = set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", "rlrun"))
-            run = self._client.create_run(experiment.experiment_id, run_name=folder.location.name)
-            self.id = run.info.run_id
+            experiment = mlflow.set_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", "rlrun"))
+            name = run_name(folder.location)
+            known["id"] = self._client.create_run(
+                experiment.experiment_id, run_name=name
+            ).info.run_id
             # Parameters cannot change, so these are the first launch's. The artifact is the latest.
-            given = [entities.Param(_plain(k), str(v)[:500]) for k, v in flatten(settings).items()]
-            self._client.log_batch(self.id, params=given)
-        self._client.log_dict(self.id, settings, "config.yaml")
+            names: dict[str, str] = {}
+            pairs = ((_name(k, names), str(v)[:500]) for k, v in flatten(settings).items())
+            self._client.log_batch(known["id"], params=[entities.Param(*pair) for pair in pairs])
+        self._id = known["id"]
+        self._client.log_dict(self._id, settings, "config.yaml")
 
     def write(self, rows: list[Row], points: Points) -> None:
         now = int(1000 * time.time())
         metrics = [
-            self._metric(_plain(key), value, now, step)
+            self._metric(_name(key, self._names), value, now, step)
             for step, values in points
             for key, value in values.items()
         ]
-        self._client.log_batch(self.id, metrics)
+        self._client.log_batch(self._id, metrics)
 
     def show(self, gif: Path, step: int) -> None:
-        self._client.log_artifact(self.id, str(gif), "gifs")
+        self._client.log_artifact(self._id, str(gif), "gifs")
 
-    def finish(self, is_whole: bool) -> None:
-        self._client.set_terminated(self.id, "FINISHED" if is_whole else "KILLED")
+    def finish(self, ending: Ending) -> None:
+        self._client.set_terminated(self._id, "KILLED" if ending == "stopped" else ending.upper())
 
 
 SINKS: dict[str, Any] = {"csv": Csv, "wandb": WeightsAndBiases, "mlflow": MLflow}
@@ -126,6 +145,30 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
-def _plain(key: str) -> str:
-    """MLflow refuses other characters, and names that are odd as paths."""
-    return re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", key)[:250]
+def run_name(folder: Path) -> str:
+    """Name a run by its folder, and by those above it if it belongs to a sweep or a study."""
+    for home in folder.parents[:3]:
+        if any((home / name).is_file() for name in ("multirun.yaml", "study.json")):
+            return str(folder.relative_to(home.parent))
+    is_numbered = re.fullmatch(r"(seed[=_-]?)?\d+", folder.name)
+    return f"{folder.parent.name}/{folder.name}" if is_numbered else folder.name
+
+
+def _local_store(uri: str) -> str | None:
+    """Return the absolute form of an MLflow URI that names a file or a folder of this machine."""
+    if uri.startswith(prefix := "sqlite:///"):
+        return prefix + os.path.abspath(uri.removeprefix(prefix))
+    return (
+        f"file:{os.path.abspath(uri.removeprefix('file:'))}"
+        if re.match(r"file:|[^:]+$", uri)
+        else None
+    )
+
+
+def _name(key: str, names: dict[str, str]) -> str:
+    """Return a name that MLflow accepts, and that no other key in `names` has. Note it there."""
+    if key not in names:
+        plain = re.sub(r"[^\w./ -]|^[./]|/$|(?<=/)[./]", "_", key)[:240]
+        is_taken = plain in names.values()
+        names[key] = f"{plain} {zlib.crc32(key.encode()):08x}" if is_taken else plain
+    return names[key]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.core.spec import Arrays
+from rlrun.core.storage import under_prefix, with_prefix
 
 # An endless episode would grow its record for ever. Past this length it cannot be rebuilt.
 LONGEST_RECORD = 100_000
@@ -51,6 +52,7 @@ class ActorState:
     calls: int  # In all of `actions`.
     witnesses: list[Witness]
     surplus: int = 0  # Steps that the actor has taken beyond its share, for the next round's.
+    network: Arrays = dataclasses.field(default_factory=dict)  # What acting has changed in it.
 
     @classmethod
     def initial(cls, heads: np.ndarray, carry_size: int) -> "ActorState":
@@ -69,11 +71,15 @@ class ActorState:
         actions = np.concatenate(self.actions) if self.actions else np.zeros(0)
         columns = {name: getattr(self, name) for name in _COLUMNS}
         witnesses = np.frombuffer(json.dumps(self.witnesses).encode(), "uint8")
-        return columns | {
-            "actions": actions,
-            "witnesses": witnesses,
-            "surplus": np.array(self.surplus),
-        }
+        return (
+            columns
+            | with_prefix("network", self.network)
+            | {
+                "actions": actions,
+                "witnesses": witnesses,
+                "surplus": np.array(self.surplus),
+            }
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "ActorState":
@@ -82,4 +88,5 @@ class ActorState:
         actions = (arrays["actions"],) if calls else ()
         witnesses = [Witness(*each) for each in json.loads(arrays["witnesses"].tobytes())]
         surplus = int(arrays["surplus"])
-        return cls(heads, episodes, lengths, digests, carry, actions, calls, witnesses, surplus)
+        own = (actions, calls, witnesses, surplus, under_prefix("network", arrays))
+        return cls(heads, episodes, lengths, digests, carry, *own)

@@ -46,7 +46,7 @@ class Progress:
     evaluated_step: int = 0  # When an evaluation was last begun.
     filmed_step: int = 0  # When a GIF was last due.
     score: float | None = None
-    best_score: float | None = None
+    best_score: float | None = None  # Of `eval.metric`.
     solved: bool = False  # An evaluation reached `eval.stop_at`.
     stopped: bool = False  # By a callback.
     exact: bool = True
@@ -82,7 +82,8 @@ class Checkpoint:
     best: bytes = b""
     pending: PendingEvaluation | None = None
     made_with: Tree = field(default_factory=dict)  # See provenance.py. Empty before version 3.
-    changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values, by `resume`.
+    changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values; see `values_at`.
+    examples: Arrays = field(default_factory=dict)  # A few observations, for its policies' files.
     hooks: HookState = field(default_factory=HookState)
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
@@ -90,6 +91,20 @@ class Checkpoint:
     @property
     def heads(self) -> np.ndarray:
         return np.concatenate([actor.heads for actor in self.actors])
+
+    def values_at(self, step: int) -> Tree:
+        """Return the algorithm's values as of this step, of the keys that callbacks have set.
+
+        The run's config does not have those changes, as it has the ones that `resume` made.
+        """
+        values: Tree = {}
+        for change in self.changes:
+            name = change["key"].removeprefix("algo.")
+            if "callback" in change:
+                values.setdefault(name, change["was"])
+            if name in values and change["step"] <= step:
+                values[name] = change["now"]
+        return values
 
     def read_rows(self) -> Iterator[Chunk]:
         for name in self.chunks:
@@ -178,6 +193,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
             storage.write_bytes(path / name, content)
     arrays = storage.with_prefix("learner", checkpoint.learner)
     arrays |= storage.with_prefix("versions", checkpoint.versions)
+    arrays |= storage.with_prefix("examples", checkpoint.examples)
     for index, actor in enumerate(checkpoint.actors):
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
@@ -213,6 +229,7 @@ def load(path: Path) -> Checkpoint:
         pending=pending and PendingEvaluation(storage.under_prefix("pending", arrays), **pending),
         made_with=header.get("made_with", {}),
         changes=header.get("changes", []),
+        examples=storage.under_prefix("examples", arrays),
         hooks=HookState.from_tree(header.get("hooks", {})),
         path=path,
         chunks=header["chunks"],

@@ -6,11 +6,13 @@ import numpy as np
 
 from rlrun.config.fields import keys
 from rlrun.config.schema import OffPolicyConfig
+from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.spec import Arrays, Field, Spec
 from rlrun.core.trees import Tree
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
+from rlrun.store.array_files import is_array_file, read_steps
 from rlrun.store.folder import RunFolder
 
 
@@ -42,12 +44,20 @@ def in_environments_terms(chunk: Chunk, spec: Spec) -> Chunk:
     return Chunk(fields, chunk.starts, rows)
 
 
-def as_saved_replay(path: Path) -> tuple[Chunk, Tree]:
-    """With the header that `Replay.save` would give it."""
+def as_saved_replay(path: Path) -> tuple[Chunk, Tree, Arrays]:
+    """Read a file's rows or a run's, with the header and the arrays that `Replay.save` writes."""
+    if is_array_file(path):
+        chunk, layout, _ = read_steps(path)
+        sizes = {"capacity": len(chunk.rows[0]["t"]), "writers": 1, "prioritized": False}
+        return chunk, {"options": sizes, "observed": layout.observed}, {}
+    if not path.is_dir():
+        arrays, header = storage.read(path, "replay")
+        return Chunk.from_arrays(arrays, header), header, arrays
     (chunk, checkpoint), settings = rows_of_run(path), RunFolder.find(path)[0].read_settings()
     writers, replay = len(chunk.rows), settings["replay"]
     options = {"capacity": -(-replay["capacity"] // writers) * writers, "writers": writers}
     options |= {"gamma": settings["algo"]["gamma"], "compress": replay["compress"]}
     options |= {"prioritized": False}
     observed = [leaf.name for leaf in checkpoint.spec.leaves]
-    return in_environments_terms(chunk, checkpoint.spec), {"options": options, "observed": observed}
+    header = {"options": options, "observed": observed}
+    return in_environments_terms(chunk, checkpoint.spec), header, {}

@@ -19,7 +19,7 @@ from pathlib import Path
 from rlrun.config import yaml_files
 from rlrun.config.schema import Config
 from rlrun.core import migrations, storage, usercode
-from rlrun.core.errors import DamagedFileError, InputError
+from rlrun.core.errors import DamagedFileError, InputError, MachineError, is_machines_fault
 from rlrun.core.migrations import VERSION_KEY
 from rlrun.core.trees import Tree, to_tree
 
@@ -50,9 +50,8 @@ class RunFolder:
                     break
             return folder
         except OSError as error:
-            raise InputError(
-                f"Cannot create {error.filename}: {error.strerror}. Set run_dir."
-            ) from None
+            kind = MachineError if is_machines_fault(error) else InputError
+            raise kind(f"Cannot create {error.filename}: {error.strerror}. Set run_dir.") from None
 
     @classmethod
     def find(cls, run: PathLike) -> tuple["RunFolder", Path | None]:
@@ -144,7 +143,8 @@ class RunFolder:
         try:
             file = (self.path / ".lock").open("a")
         except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            kind = MachineError if is_machines_fault(error) else InputError
+            raise kind(f"Cannot write to {self.path}: {error.strerror}.") from None
         with file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -152,10 +152,16 @@ class RunFolder:
                 raise InputError(
                     f"Another process is training in {self.path}. Choose another run_dir."
                 ) from None
+            except OSError as error:  # As on Lustre, unless it is mounted with `flock`.
+                print(
+                    f"The file system of {self.path} has no locks ({error.strerror}), so nothing "
+                    "stops a second process from training there. Start only one.",
+                    file=sys.stderr,
+                )
             yield
 
     def wait_until_free(self) -> None:
-        with suppress(FileNotFoundError), (self.path / ".lock").open() as file:
+        with suppress(OSError), (self.path / ".lock").open() as file:
             fcntl.flock(file, fcntl.LOCK_SH)
 
     def remove_partial_files(self) -> None:

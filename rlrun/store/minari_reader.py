@@ -18,8 +18,10 @@ from rlrun.core.errors import InputError, summarize
 from rlrun.core.spec import MASK, MASK_KEYS, Arrays, Leaf, Spec
 from rlrun.envs import spaces
 from rlrun.envs.probe import with_mask
+from rlrun.replay.chunks import Chunk
+from rlrun.replay.rings import BOOKKEEPING
 
-_METADATA = "metadata.json"
+_METADATA, _SPACES = "metadata.json", ("observation_space", "action_space")
 _EPISODES_AN_OPENING = 64  # Until its file is closed, HDF5 holds about 70 kB for each that it read.
 
 
@@ -46,27 +48,37 @@ class DataSet:
     def __init__(self, source: str, config: Config) -> None:
         self._source, minari = source, import_minari()
         with self._reading():
-            try:
-                folder = _data_folder(source)
-                self._data = minari.MinariDataset(folder) if folder else minari.load_dataset(source)
-            except FileNotFoundError:
+            folder = _data_folder(source)
+            if not folder and not Path(source).is_absolute():
+                folder = _data_folder(str(import_minari("minari.storage").get_dataset_path(source)))
+            if not folder:
                 raise InputError(
                     f"{source} is neither a folder nor a Minari data set on this machine. rlrun "
                     f"downloads nothing; to fetch it, run: minari download {source}"
-                ) from None
+                )
+            about = json.loads((folder / _METADATA).read_bytes())
+            for key in (key for key in _SPACES if key not in about):
+                raise InputError(
+                    f"{source} does not state its {key}, and Minari would run the code that the "
+                    "data set names to find it. If you trust it, load it with Minari, and add the "
+                    f"spaces to its {_METADATA}."
+                )
+            self._data = minari.MinariDataset(folder)
             if not self._data.total_steps:
                 raise InputError(f"{source} holds no steps.")
-            first, storage = self._data[0], self._data.storage
-            about = storage.read_raw_metadata(storage.data_path)
+            first = self._data[0]
             observed, played = (
-                _as_declared(getattr(self._data, key), json.loads(about.get(key, "null")))
-                for key in ("observation_space", "action_space")
+                _as_declared(getattr(self._data, key), json.loads(about[key])) for key in _SPACES
             )
         self.action_repeat: int = about.get("action_repeat", 1)  # As rlrun notes it.
         self.rows: int = self._data.total_steps + self._data.total_episodes
-        self.clipped_steps = 0  # Of those read so far, the ones with an action out of bounds.
-        self.env_spec: EnvSpec | None = self._data.env_spec
+        # Where it was recorded, and then where it is meant to be evaluated, as far as it says.
+        named = (self._data.env_spec, self._data._eval_env_spec)
+        self.environments: list[EnvSpec] = [each for each in named if each]
         leaves, texts = spaces.observation_leaves(observed)
+        is_image = import_minari("minari.dataset.minari_storage").is_image_space
+        images = (is_image(leaf.find(observed)) for leaf in leaves)
+        self.has_jpeg = self._data.storage.jpeg_encoding and any(images)
         self.notices = [f"{name} is text, and is left out." for name in texts]
         action = spaces.action_spec(played, config.action_bounds)
         if not action.continuous:
@@ -84,48 +96,18 @@ class DataSet:
                     f"{ours.get(name, 'missing')} in the environment."
                 )
 
-    def episodes(self, spec: Spec) -> Iterator[Arrays]:
-        """The rows of each in turn, so that the whole is never in memory twice."""
+    def episodes(self, spec: Spec) -> Iterator[Chunk]:
+        """Yield the rows of each in turn, so that the whole is never in memory twice."""
         with self._reading():
             ids, count = self._data.episode_indices, _EPISODES_AN_OPENING
             groups = (ids[first : first + count] for first in range(0, len(ids), count))
             for episode in chain.from_iterable(map(self._data.iterate_episodes, groups)):
                 try:
                     if len(episode.rewards):
-                        yield self._rows(episode, spec)
+                        yield Chunk(BOOKKEEPING, [0], [_rows(episode, spec)])
                 except ValueError as error:
                     where = f"{self._source}, episode {episode.id}"
                     raise InputError(f"{where}: {error}.") from None
-
-    def _rows(self, episode: Any, spec: Spec) -> Arrays:
-        t = np.arange(len(episode.rewards) + 1, dtype="int32")
-        rows = {leaf.name: _observed(leaf, episode, spec.action, len(t)) for leaf in spec.leaves}
-        steps = {
-            "action": self._actions(episode.actions, spec.action, len(t) - 1),
-            "reward": np.reshape(episode.rewards, (len(t) - 1, spec.reward_size)),
-            "terminal": np.asarray(episode.terminations, bool),
-        }
-        if not np.isfinite(steps["reward"]).all():
-            raise ValueError("reward holds NaN or infinity")
-        opening = {"action": spec.action.blank, "reward": [0] * spec.reward_size, "terminal": False}
-        rows |= {name: np.concatenate([[opening[name]], steps[name]]) for name in steps}
-        # An episode that does not terminate is truncated, whether or not it says so.
-        return rows | {"t": t, "last": t == t[-1], "time": np.zeros(len(t))}
-
-    def _actions(self, given: Any, action: ActionSpec, steps: int) -> np.ndarray:
-        columns, is_clipped = {}, np.zeros(steps, bool)
-        parts = action.unnested(given) if action.parts else [given]
-        for piece, part in zip(action.pieces, parts, strict=True):
-            if np.size(part) != steps * piece.size:
-                raise ValueError(f"{piece.name} has shape {np.shape(part)}, for {steps} steps")
-            values = np.reshape(part, (steps, piece.size))
-            columns[piece.name] = within = values.clip(piece.low, piece.high)
-            wrong = ~np.isfinite(values) if piece.continuous else values != within.round()
-            if wrong.any():
-                raise ValueError(f"{piece.name} holds {values[wrong][0]}, which its space does not")
-            is_clipped |= (values != within).any(axis=1)
-        self.clipped_steps += int(is_clipped.sum())
-        return action.from_columns(columns)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -135,6 +117,25 @@ class DataSet:
             raise
         except Exception as error:
             raise InputError(f"Minari cannot read {self._source}. {summarize(error)}") from error
+
+
+def _rows(episode: Any, spec: Spec) -> Arrays:
+    """Return an episode's rows, in the environment's terms."""
+    t, action = np.arange(len(episode.rewards) + 1, dtype="int32"), spec.action
+    rows = {leaf.name: _observed(leaf, episode, action, len(t)) for leaf in spec.leaves}
+    parts = action.unnested(episode.actions) if action.parts else [episode.actions]
+    steps = {piece.name: part for piece, part in zip(action.pieces, parts, strict=True)}
+    steps |= {"reward": episode.rewards, "terminal": np.asarray(episode.terminations, bool)}
+    opening = {x.name: x.scaling[0] if x.continuous else x.scaling[2] - 1 for x in action.pieces}
+    opening |= {"reward": np.zeros(spec.reward_size), "terminal": np.zeros((), bool)}
+    for name, values in steps.items():
+        if np.size(values) != (len(t) - 1) * opening[name].size:
+            raise ValueError(f"{name} has shape {np.shape(values)}, for {len(t) - 1} steps")
+        rows[name] = np.concatenate(
+            [[opening[name]], np.reshape(values, (-1, *opening[name].shape))]
+        )
+    # An episode that does not terminate is truncated, whether or not it says so.
+    return rows | {"t": t, "last": t == t[-1], "time": np.zeros(len(t))}
 
 
 def _as_declared(space: Any, stored: Any) -> Any:
@@ -152,10 +153,7 @@ def _observed(leaf: Leaf, episode: Any, action: ActionSpec, count: int) -> np.nd
     if leaf.kind == "mask":
         given = leaf.find(episode.observations) if leaf.path else _mask_in(infos)
         return action.read_mask(given, (count,))
-    values = leaf.read(episode.observations, infos, (count,))
-    if misfit := leaf.first_misfit(values):
-        raise ValueError(misfit[1].removeprefix("gave "))
-    return values
+    return leaf.read(episode.observations, infos, (count,))
 
 
 def _mask_in(infos: dict[str, Any]) -> Any:

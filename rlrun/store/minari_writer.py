@@ -3,6 +3,7 @@
 import itertools
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class DataSetWriter:
         self._minari, self._folder, self._spec = import_minari(), folder, task.spec
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists. A data set needs a new or empty folder.")
+        self._id = _id_for(folder)
         self._leaves = {leaf.path: leaf for leaf in task.spec.leaves if leaf.path is not None}
         observed, self._action_space = simulators.spaces_of(simulator)
         if task.config.obs.pixels is True:
@@ -46,19 +48,12 @@ class DataSetWriter:
                     self._env_spec,
                     jpeg_encoding=False,  # It loses detail.
                 )
-                about = {"dataset_id": self._id(), "minari_version": self._minari.__version__}
+                about = {"dataset_id": self._id, "minari_version": self._minari.__version__}
                 storage.update_metadata(about | {"action_repeat": self._repeat})
                 storage.update_episodes(map(self._buffer, episodes))
                 scratch.replace(self._folder)
         except Exception as error:
             raise InputError(f"Minari cannot write {self._folder}. {summarize(error)}") from error
-
-    def _id(self) -> str:
-        """Minari lists a data set in its own folder only if the id says where it lies."""
-        root = import_minari("minari.storage").get_dataset_path().resolve()
-        place = self._folder.relative_to(root) if root in self._folder.parents else None
-        name = re.sub(r"[^\w/-]+", "_", str(place or self._folder.name))
-        return name if re.search(r".-v\d+$", name) else f"{name}-v0"
 
     def _buffer(self, rows: Arrays) -> Any:
         terminations, action = rows["terminal"][1:], self._spec.action
@@ -96,6 +91,19 @@ class DataSetWriter:
         return rows[self._leaves[path].name].reshape(-1, *space.shape).astype(space.dtype)
 
 
+def _id_for(folder: Path) -> str:
+    """In Minari's own folder, a data set's place is its id, and a wrong one breaks its listing."""
+    root = import_minari("minari.storage").get_dataset_path().resolve()
+    place = str(folder.relative_to(root)) if root in folder.parents else None
+    name = re.sub(r"[^\w/-]+", "_", place or folder.name)
+    name = name if re.search(r"[^/]-v\d+$", name) else f"{name}-v0"
+    is_valid = import_minari("minari.dataset.minari_dataset").DATASET_ID_RE.fullmatch(name)
+    if place and not (name == place and is_valid):
+        example = root / (name if is_valid else "mine/steps-v0")
+        raise InputError(f"In Minari's folder, a data set needs a name such as {example}.")
+    return name
+
+
 def _registration(task: Task, simulator: Any) -> EnvSpec | None:
     """Only if Minari would recover from it the very task that was played."""
     config, found = task.config, getattr(simulator, "spec", None)
@@ -108,4 +116,6 @@ def _registration(task: Task, simulator: Any) -> EnvSpec | None:
     changes += [config.max_episode_steps, config.reset_options]
     if any(changes) or simulators.is_vector(simulator) or not isinstance(found, EnvSpec):
         return None
-    return found if isinstance(found.entry_point, str) else None
+    wrappers = tuple(x for x in found.additional_wrappers if not x.entry_point.startswith("rlrun."))
+    is_whole = isinstance(found.entry_point, str) and all(x.kwargs is not None for x in wrappers)
+    return replace(found, additional_wrappers=wrappers) if is_whole else None

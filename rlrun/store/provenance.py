@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import re
 import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -19,6 +20,8 @@ _PACKAGES = (
     *("rlrun", "torch", "numpy", "scipy", "cv2", "gymnasium", "gymnasium_robotics", "mujoco"),
     *("dm_control", "ale_py", "envpool", "Box2D", "minigrid", "minatar"),
 )
+# The processor's flags that choose kernels. Others come and go with updates of its microcode.
+_ARITHMETIC = re.compile(r"s?sse|avx|fma|f16c|amx|asimd|sve|sme|bf16|i8mm")
 
 
 def describe(config: Config) -> Tree:
@@ -49,6 +52,7 @@ def describe(config: Config) -> Tree:
         "sources": sources,
         "packages": packages,
         "processor": machine.processor(),
+        "instructions": sorted(filter(_ARITHMETIC.match, machine.instruction_sets().split())),
     }
 
 
@@ -60,6 +64,10 @@ def changes(old: Tree, new: Tree) -> list[str]:
     ]
     versions = [(k, packages.get(k, now), now) for k, now in new["packages"].items()]
     versions.append(("the processor", old["processor"], new["processor"]))
+    # Cloud machines give one name to several generations of a processor.
+    sets = {*(old.get("instructions") or new["instructions"])} ^ {*new["instructions"]}
+    if sets and old["processor"] == new["processor"]:
+        found.append(f"the processor's instruction sets differ ({', '.join(sorted(sets)[:4])})")
     return found + [f"{name} was {was} and is {now}" for name, was, now in versions if was != now]
 
 

@@ -58,10 +58,16 @@ class ActorSlot:
         # The warm-up does not wait for the compiler.
         compiled = self._run.is_compiled and not self._run.schedule.is_warmup(self._round)
         orders = self._run.state.hooks.orders_of(self._round, self._round + 1)
+        schedule = self._run.schedule
+        # What a callback sets reaches the actors when its orders do.
+        values = self._run.state.values_at(
+            (self._round - schedule.actors.lag) * schedule.round_steps
+        )
         if self._is_remote:
-            weights = self._run.exchange.weights(self._run.schedule.version(self._round))
-            return self._worker.submit(RemoteActor.step, self._round, weights, compiled, orders)
-        return self._worker.submit(Actor.step, self._round, compiled, orders)
+            weights = self._run.exchange.weights(schedule.version(self._round))
+            own = (weights, compiled, orders, values)
+            return self._worker.submit(RemoteActor.step, self._round, *own)
+        return self._worker.submit(Actor.step, self._round, compiled, orders, values)
 
     def _receive(self, call: Future[Report]) -> None:
         self._call = None

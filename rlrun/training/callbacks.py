@@ -4,6 +4,7 @@ import copy
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import FrozenInstanceError
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,9 +17,10 @@ from rlrun.core.errors import InputError, suggest, summarize
 from rlrun.core.trees import Tree
 from rlrun.core.values import as_array, freeze
 from rlrun.policy.network import PolicyNetwork, load_arrays
-from rlrun.policy.policy import Policy, encode_policy
+from rlrun.policy.policy import Policy
 from rlrun.store.actor_state import Order
 from rlrun.store.folder import BEST, POLICY, short_name
+from rlrun.training.retuning import change_by_callback
 
 if TYPE_CHECKING:
     from rlrun.training.loop import Loop
@@ -60,9 +62,12 @@ class Callback:
 class LiveRun:
     """A run between two rounds."""
 
-    def __init__(self, loop: "Loop", methods: dict[str, Any] | None, hook: str, seed: int) -> None:
+    def __init__(
+        self, loop: "Loop", methods: dict[str, Any] | None, name: str, hook: str, seed: int
+    ) -> None:
         self._loop, self._methods, self._hook, self._seed = loop, methods, hook, seed
         self._policy: Policy | None = None
+        self._name = name
 
     @property
     def step(self) -> int:
@@ -70,7 +75,11 @@ class LiveRun:
 
     @property
     def config(self) -> Config:
-        return self._loop.config
+        return self._loop.config_at(self.step)
+
+    @config.setter
+    def config(self, _: Config) -> None:
+        raise FrozenInstanceError("cannot assign to run.config")
 
     @property
     def folder(self) -> Path:
@@ -104,18 +113,23 @@ class LiveRun:
         loop, file = self._loop, f"{str(name).removesuffix('.safetensors')}.safetensors"
         if file in (POLICY, BEST, "latest.safetensors") or re.search(r"^\.|/", file):
             raise InputError(f"run.save cannot take the name {name!r}. Choose another, with no /.")
-        content = encode_policy(self.config, loop.task.spec, loop.weights, self.step)
-        storage.write_bytes(loop.folder.path / file, content)
+        storage.write_bytes(loop.folder.path / file, loop.encode_policy(loop.weights, self.step))
         return self.folder / file
 
     def stop(self) -> None:
         """Finish at this step, with the usual evaluation, checkpoint and GIF."""
         self._loop.progress.stopped = True
 
+    def set(self, key: str, value: Any) -> None:
+        """Change one of the algorithm's rates or coefficients, such as "algo.lr", from now on."""
+        self._check_hook("run.set")
+        change = change_by_callback(self._loop.state, self.config, key, as_array(value))
+        if change["was"] != change["now"]:
+            self._loop.state.changes.append(change | {"callback": self._name})
+
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         """Call a method of every training environment, or of a wrapper, before its next episode."""
-        if self._hook not in ("on_episodes", "on_evaluation"):
-            raise InputError(f"call_envs is for on_episodes and on_evaluation, not {self._hook}.")
+        self._check_hook("call_envs")
         if self.config.offline:
             raise InputError("call_envs is for training environments, and an offline run has none.")
         # Checked now, since a checkpoint that held a wrong call would fail at every resume.
@@ -127,6 +141,10 @@ class LiveRun:
         round_ = self._loop.progress.round + self.config.actors.lag
         arguments = freeze((args, kwargs), f"The arguments of {method}")
         self._loop.state.hooks.orders.append(Order(round_, method, arguments))
+
+    def _check_hook(self, method: str) -> None:
+        if self._hook not in ("on_episodes", "on_evaluation"):
+            raise InputError(f"{method} is for on_episodes and on_evaluation, not {self._hook}.")
 
 
 def build_callbacks(config: Config) -> dict[str, Callback]:

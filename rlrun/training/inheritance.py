@@ -5,13 +5,16 @@ from pathlib import Path
 
 from torch import nn
 
+from rlrun import algos
 from rlrun.config.fields import Role, select
 from rlrun.core import storage
 from rlrun.core.errors import InputError
-from rlrun.core.spec import MASK, Arrays, Spec
+from rlrun.core.spec import MASK, PYTHON_STATE, Arrays, Spec
 from rlrun.core.trees import to_tree
 from rlrun.nets.optimizer import Adam
-from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
+from rlrun.policy.network import PolicyNetwork, check_shapes, load_arrays, to_arrays
+from rlrun.state.contents import VALUES
+from rlrun.state.snapshot import Snapshot
 from rlrun.store import checkpoints
 from rlrun.store.folder import policy_file, short_name
 from rlrun.training.handover import hand_over, is_clone
@@ -43,6 +46,10 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         had_it = any(name.startswith(f"features.{part}.") for name in weights)
         if had_it and not getattr(network.features, part):
             raise InputError(f"init_from={source} was trained with obs.{key}=true.")
+    had_flags = "features.normalizer.is_raw" in weights
+    if "features.normalizer.mean" in weights and had_flags == plan.config.obs.normalize_flags:
+        had = json.dumps(not had_flags)
+        raise InputError(f"init_from={source} was trained with obs.normalize_flags={had}.")
     _check_order(source, Spec.from_tree(header["spec"]), network.spec)
 
     def take(module: nn.Module, arrays: Arrays) -> None:
@@ -52,7 +59,8 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         own = {
             name: values
             for name, values in to_arrays(module).items()
-            if name.startswith("features.") or not (name.startswith(fresh) or name in buffers)
+            if name.startswith("features.")
+            or not (name.startswith(fresh) or name in buffers or name == PYTHON_STATE)
         }
         check_shapes(f"init_from={source} (algo={theirs['name']}{settings})", own, arrays)
         for name, values in own.items():
@@ -70,8 +78,30 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
             else "it is no run of this algorithm"
         )
         plan.notices.append(f"init_from gives the actor alone: {why}.")
+    if plan.config.algo.has_users_code:
+        twin = algos.build(plan.config.algo, network.spec, header["config"]["seed"])
+        if saved:
+            load_arrays(twin, storage.under_prefix("algorithm", saved.learner))
+        elif is_same:
+            load_arrays(PolicyNetwork(plan.config, network.spec, twin.actor), weights)
+        _take_unregistered(*((plan.algorithm, twin) if saved else (network.actor, twin.actor)))
     if inherit := getattr(plan.algorithm, "inherit", None):
         inherit()
+
+
+def _take_unregistered(ours: nn.Module, theirs: nn.Module) -> None:
+    """Take the tensors and arrays that are plain attributes, as random features often are."""
+    own = Snapshot(ours)
+    registered = {own.name_of(each) for each in ours.state_dict(keep_vars=True).values()}
+    there, here = Snapshot(theirs).everything(), own.everything()
+    own.write(
+        {
+            (name, key): there[name, key]
+            for name, key in here.keys() & there.keys()
+            if key == VALUES and name not in registered
+            if here[name, key].shape == there[name, key].shape != ()
+        }
+    )
 
 
 def _check_order(source: str, *specs: Spec) -> None:

@@ -1,8 +1,9 @@
 """Starting a run or carrying one on, and seeing it through to its end."""
 
 import os
+import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +17,11 @@ from rlrun.config.request import Composition
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
 from rlrun.core import machine, storage, usercode
-from rlrun.core.errors import InputError, RunError, Stopped
+from rlrun.core.errors import InputError, MachineError, RunError, Stopped
 from rlrun.core.signals import heeding_stops
-from rlrun.core.trees import Tree, differences, merge
+from rlrun.core.trees import Tree, differences, flatten, merge
 from rlrun.reporting.console import Console
-from rlrun.reporting.sinks import SINKS
+from rlrun.reporting.sinks import SINKS, Ending
 from rlrun.store import checkpoints, demonstrations, provenance
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
@@ -38,9 +39,15 @@ from rlrun.training.duties.tensorboard import TensorBoard
 from rlrun.training.duties.tracking import Tracking
 from rlrun.training.loop import Loop
 from rlrun.training.plan import Plan, make_plan, on_tried_gpu
+from rlrun.training.restarts import TooManyRestarts
 from rlrun.training.retuning import retune
 from rlrun.training.start import apply_changes, start_fresh, start_from
 from rlrun.workers.exchange import Exchange
+
+_MEND_FIRST = (
+    "A resume repeats the same steps, so it will fail in the same way until the cause is mended. "
+    "To carry on after that"
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Run:
     path: Path
     steps: int
     score: float | None  # The mean return of its last evaluation.
-    best_score: float | None
+    best_score: float | None  # Of `eval.metric`, which is the mean return by default.
     # The objects that were given for its settings, for `resume` and `load_policy`.
     _code: Tree = field(default_factory=dict, repr=False, compare=False)
 
@@ -97,10 +104,9 @@ def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
         settings = merge(with_objects(folder.read_settings(), given or {}), changes)
         if isinstance(given_eval := changes.get("eval"), dict):  # An empty mapping clears one.
             settings["eval"] = settings["eval"] | {k: v for k, v in given_eval.items() if v == {}}
-        usercode.announce(*code_in(settings).values())
         wanted = algos.to_config(settings)
         stored = _read_config(folder, objects_in(wanted))
-        return _carry_on(folder, checkpoint, stored, wanted, (), salvages)
+        return _carry_on(folder, checkpoint, stored, wanted, (), salvages, typed=flatten(changes))
 
 
 def _read_config(folder: RunFolder, objects: Tree) -> Config:
@@ -115,6 +121,7 @@ def _carry_on(
     watchers: Sequence[Duty],
     salvages: bool = False,
     gpu_index: int | None = None,
+    typed: Collection[str] = (),
 ) -> Run:
     check_resumable(stored, wanted)
     lost_rows = 0
@@ -129,7 +136,7 @@ def _carry_on(
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = on_tried_gpu(make_plan(wanted, state.spec), wanted, gpu_index)
     check_states_fit(plan.callbacks, state.hooks.states)
-    retune(state, saved or stored, plan.config)
+    retune(state, saved or stored, plan.config, typed)
     notices = [*plan.notices, *problems, *apply_changes(state, saved or stored, plan.config)]
     if lost_rows:
         notices.append(f"Without {lost_rows:,} rows of its replay, the run is no longer exact.")
@@ -187,7 +194,7 @@ def _conduct(
         duties = [ProgressLine(), *board, *trackers, *watchers, hooks, Evaluation(is_awaited)]
         duties += [recording] * config.gif.enabled + [Checkpointing(), Compilation()]
         run = Loop(plan.task, folder, state, exchange, console, stop_request, duties, plan.gpu)
-        is_whole = False
+        ending: Ending = "failed"
         try:
             if not _is_finished(state, config):
                 if exchange.kept and not config.offline:
@@ -199,16 +206,21 @@ def _conduct(
             # Callbacks find the last GIF, and TensorBoard gets what they log.
             for duty in reversed(duties):
                 duty.on_end(run)
-            is_whole = True
+            ending = "finished"
         except Stopped as stopped:
-            console.say(f"The run was {stopped}. {_way_on(folder)}")
+            ending = "stopped"
+            console.say(f"The run was {stopped}. To carry on: {_resuming(folder, config)}")
             raise
         except (RunError, OSError) as error:
             console.log(text := str(error).replace(str(folder.path), str(folder.location)))
-            raise RunError(f"{text}\nThe last checkpoint is whole. {_way_on(folder)}") from None
+            is_machines = isinstance(error, MachineError | OSError)
+            may_pass = is_machines or isinstance(error, TooManyRestarts)
+            advice = f"{'To carry on' if may_pass else _MEND_FIRST}: {_resuming(folder, config)}"
+            kind = MachineError if is_machines else RunError
+            raise kind(f"{text}\nThe last checkpoint is whole. {advice}") from None
         finally:
             for tracker in trackers:
-                tracker.finish(is_whole)
+                tracker.finish(ending)
         progress, path = run.progress, folder.location
         console.say(account_for_time(progress.spent, run.task))
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
@@ -217,8 +229,17 @@ def _conduct(
         return Run(path, progress.step, progress.score, progress.best_score, objects_in(config))
 
 
-def _way_on(folder: RunFolder) -> str:
-    return f"To carry on: rlrun resume {shlex.quote(str(folder.location))}"
+def _resuming(folder: RunFolder, config: Config) -> str:
+    """Spell the command that resumes the run, or the call if only Python has some of its code."""
+    path = str(folder.location)
+    keys = dict.fromkeys(
+        re.sub(r"\.(name|\d.*)", "", key)
+        for key, name in code_in(config).items()
+        if name.startswith(usercode.IN_MEMORY)
+    )
+    if not keys:
+        return f"rlrun resume {shlex.quote(path)}"
+    return f"rlrun.resume({path!r}, ...) in Python, with the same {' and '.join(keys)}"
 
 
 def _cluster(config: Config) -> AbstractContextManager[Backend | None]:

@@ -72,6 +72,10 @@ class Loop:
     def config(self) -> Config:
         return self.task.config
 
+    def config_at(self, step: int) -> Config:
+        """Return the settings with the values that callbacks had set by this step."""
+        return self.config.retuned(self.state.values_at(step))
+
     @property
     def progress(self) -> Progress:
         return self.state.progress
@@ -110,6 +114,8 @@ class Loop:
         }
 
     def log(self, values: Row) -> None:
+        if not all(map(str.isascii, values)):  # A lone surrogate could not be written anywhere.
+            values = {k.encode(errors="backslashreplace").decode(): v for k, v in values.items()}
         row = self.stamp | values
         if self.state.pending:
             self.state.pending.later_rows.append(row)
@@ -136,6 +142,7 @@ class Loop:
     def change_config(self, config: Config) -> None:
         self.task = replace(self.task, config=config)
         self.state.made_with["settings"] = provenance.describe(config)["settings"]
+        self.complete_state()
         checkpoints.save(self.folder, self.state, self.exchange.rings, config)
         self.folder.write_config(config)
 
@@ -169,9 +176,12 @@ class Loop:
         self._wait_until(call.done, interruptible)
         return call.result()
 
+    def encode_policy(self, weights: Arrays, step: int) -> bytes:
+        config = self.config_at(step)
+        return encode_policy(config, self.task.spec, weights, step, self.state.examples)
+
     def write_policy(self) -> None:
-        step = self.progress.step
-        self.state.policy = encode_policy(self.config, self.task.spec, self.weights, step)
+        self.state.policy = self.encode_policy(self.weights, self.progress.step)
         storage.write_bytes(self.folder.path / POLICY, self.state.policy)
 
     def complete_state(self) -> None:
@@ -180,6 +190,8 @@ class Loop:
             call = self.learner.submit(Learner.state, self.progress.round)
             self.state.learner = self.result(call, interruptible=False)
             self._learned_round = self.progress.round
+        self.state.versions = self.exchange.versions
+        self.folder.write_changes(self.state.changes)
         self.write_policy()
         self._log_rates(after_seconds=0)
         self.progress.metrics_bytes = self._metrics.sync()
@@ -223,7 +235,9 @@ class Loop:
         self._learned_round = self.progress.round  # As of which `state.learner` is.
         self._ordered_round = 0  # The first whose orders this learner has not had.
         with self.meter.timing("start-up"):
-            shared = (self.exchange, self.task, self.schedule)
+            self._learners_values = self.state.values_at(self.progress.step)
+            task = replace(self.task, config=self.config_at(self.progress.step))
+            shared = (self.exchange, task, self.schedule)
             self.learner = self.supervisor.spawn(
                 self.backend, "The learner", Learner, *shared, self.state.learner, self.gpu
             )
@@ -267,13 +281,19 @@ class Loop:
         if orders and self.config.replay.her:
             self.result(self.learner.submit(Learner.obey, orders), interruptible=False)
         self._ordered_round = progress.round + 1
-        call = self.learner.submit(Learner.step, progress.round, Window(state.heads, heads), carry)
-        turn = self.result(call, interruptible=False)
+        self._retune_learner()
+        new = Window(state.heads, heads)
+        turn = self.result(self.learner.submit(Learner.step, progress.round, new, carry), False)
+        state.examples = state.examples or self.exchange.examples(self.task.spec, new)
         state.actors = actors
         progress.round += 1
         progress.step += self.schedule.round_steps
         progress.updates += turn.updates
         self.meter.record(reports, turn)
+        if turn.alteration:
+            self.console.say_once(
+                f"The update runs uncompiled, since {turn.alteration} has changed."
+            )
         for report in reports:
             for episode in report.episodes:
                 self.log({f"episode/{name}": value for name, value in episode.items()})
@@ -283,6 +303,13 @@ class Loop:
                 self.lose_exactness(report.loss)
         for duty in self.duties:
             duty.on_episodes(self, [each for report in reports for each in report.episodes])
+
+    def _retune_learner(self) -> None:
+        if (values := self.state.values_at(self.progress.step)) != self._learners_values:
+            self._learners_values = values
+            call = self.learner.submit(Learner.retune, self.progress.round, values)
+            if problem := self.result(call, interruptible=False):
+                self.lose_exactness(f"The update runs uncompiled from now on: {problem}.")
 
     def _wait_until(self, condition: Callable[[], bool], interruptible: bool = True) -> None:
         last_allowed = min(self.progress.round + self.config.actors.lag, self.schedule.rounds - 1)

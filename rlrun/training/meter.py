@@ -15,7 +15,7 @@ class Meter:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._origin = progress, time.monotonic() - progress.seconds
         self._last_row = (progress.seconds, progress.step, progress.updates)
-        self._totals: Counter[str] = Counter()
+        self._totals, self._counts = Counter[str](), Counter[str]()
 
     @property
     def seconds(self) -> float:
@@ -29,7 +29,8 @@ class Meter:
 
     def record(self, reports: list[Report], turn: Turn) -> None:
         self._progress.seconds = self.seconds
-        self._totals.update(turn.totals if turn.updates else {})
+        self._totals.update(turn.totals)
+        self._counts.update(turn.counts)
         self._spend(turn.seconds)
         for report in reports:
             self._spend(report.seconds, 1 / len(reports))
@@ -41,11 +42,12 @@ class Meter:
         if (elapsed := progress.seconds - seconds) < after_seconds:
             return None
         steps, updates = progress.step - step, progress.updates - updates
-        row = {f"train/{name}": total / updates for name, total in self._totals.items()}
+        row = {f"train/{name}": total / self._counts[name] for name, total in self._totals.items()}
         row["rate/steps"] = round(steps / elapsed, 1)
         row["rate/updates"] = round(updates / elapsed, 1)
         self._last_row = (progress.seconds, progress.step, progress.updates)
         self._totals.clear()
+        self._counts.clear()
         return row
 
     def _spend(self, seconds: Mapping[str, float], share: float = 1.0) -> None:

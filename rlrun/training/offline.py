@@ -8,6 +8,7 @@ from rlrun.config.schema import NO_ENV, Config, OffPolicyConfig
 from rlrun.core.errors import InputError
 from rlrun.envs.probe import Probe, check_reward_weights
 from rlrun.store.minari_reader import DataSet, is_data_set
+from rlrun.store.origins import overrides_for
 
 
 def check_loading(config: Config) -> None:
@@ -54,13 +55,12 @@ def probe_data(config: Config) -> Probe:
         raise InputError(f"Only a Minari data set carries its spaces. For {source}, add env=NAME.")
     data = DataSet(source, config)
     way_on = "Add env=NAME"
-    if made := data.env_spec:
-        way_on = f"Add env={made.id}, where it was recorded"
-        way_on += f" with the env_args {made.kwargs}" * bool(made.kwargs)
+    if data.environments:
+        way_on = f"Add {overrides_for(data.environments[-1])} for the data set's own"
     if config.eval.enabled:
         raise InputError(f"Evaluations need an environment. {way_on}, or set eval.enabled=false.")
     for key, is_set in {"replay.her": config.replay.her, "obs.pixels": config.obs.pixels}.items():
         if is_set:
             raise InputError(f"{key} needs an environment. {way_on}.")
     check_reward_weights(config, data.spec)
-    return Probe(data.spec, next(data.episodes(data.spec)), data.notices, None, {})
+    return Probe(data.spec, next(data.episodes(data.spec)).rows[0], data.notices, None, {})

@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
+from torch.nn.modules.dropout import _DropoutNd
+
 from rlrun import algos
 from rlrun.algos.base import Algorithm
 from rlrun.compile.gpu import Gpu
@@ -17,13 +20,13 @@ from rlrun.config.fields import Role, keys, select
 from rlrun.config.recipes import code_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import NO_ENV, Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.core import machine, migrations, storage, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
-from rlrun.core.seeds import Stream, derive
 from rlrun.core.spec import Arrays, Spec
 from rlrun.core.trees import Tree, flatten
+from rlrun.envs.diagnosis import needs_constructor_seed
 from rlrun.envs.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.policy.network import PolicyNetwork
@@ -58,6 +61,7 @@ class Plan:
     notices: list[str]
     callbacks: dict[str, Callback]
     methods: dict[str, Any] | None  # The environment's.
+    registration: EnvSpec | None  # How gymnasium made it, if it did.
     gpu: Gpu | None = None  # Once it has been tried.
 
     @property
@@ -98,7 +102,7 @@ def _if_same_algorithm(settings: Tree, config: Config) -> Tree | None:
 @torch_defaults()
 def make_plan(config: Config, known: Spec | None = None) -> Plan:
     """Try the environment, build the algorithm, and settle every `auto`. `probe` has `known`."""
-    has_env = not (config.offline and config.env == NO_ENV)
+    has_env = config.has_env
     config = with_registration(config) if has_env else config
     code = list(code_in(config).values())
     code += [f"{config.env_package}:"] if config.env_package else []
@@ -110,15 +114,23 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     _check_combinations(config)
     check_loading(config)
     config, notices = without_actors(config) if config.offline else (config, [])
-    spec, row, seen, copies, methods = probe(config, known=known) if has_env else probe_data(config)
-    notices += seen
+    found = probe(config, known=known) if has_env else probe_data(config)
+    spec, copies, notices = found.spec, found.copies, notices + found.notices
+    if config.env_seed_arg == "auto":
+        is_needed = has_env and not copies and needs_constructor_seed(Task(config, spec))
+        config = replace(config, env_seed_arg="seed" if is_needed else None)
+        if is_needed:
+            notices.append(
+                "The environment ignores the seed of reset, so each one is built with a seed of "
+                "its own. Set env_args.seed to give them all the same."
+            )
     config = _with_evaluations_tried(config, spec)
     _check_copies(config, copies)
     check_memory(config, spec, bool(copies))
     if config.env_exclusive:
         _check_exclusive(config, bool(copies))
         notices.append("With env_exclusive, the evaluation and the GIF come only at the end.")
-    algorithm = algos.build(config.algo, spec, derive(config.seed, Stream.WEIGHTS))
+    algorithm = algos.build(config.algo, spec, config.seed)
     if config.replay.her:
         check_hindsight(Task(config, spec))
     if config.replay.compress and not spec.of_kind("image", "recorded"):
@@ -133,12 +145,10 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         for name in select(config.algo, Role.CODE).values()
         if name and name.startswith(usercode.IN_MEMORY)
     ]
-    is_users = any(usercode.is_code(name or "") for name in select(config.algo, Role.CODE).values())
-    if is_users and (problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem):
-        notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
-    return Plan(
-        Task(config, spec), algorithm, row, bool(copies), notices, build_callbacks(config), methods
-    )
+    notices += _about_users_actor(config, spec, algorithm) if config.algo.has_users_code else []
+    task, callbacks = Task(config, spec), build_callbacks(config)
+    about_env = (found.methods, found.registration)
+    return Plan(task, algorithm, found.row, bool(copies), notices, callbacks, *about_env)
 
 
 def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
@@ -159,6 +169,16 @@ def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
         notices.append(f"The update runs without a CUDA graph: {graph_problem}")
         config = replace(config, compile=False)
     return replace(plan, task=Task(config, plan.task.spec), notices=notices, gpu=gpu)
+
+
+def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list[str]:
+    notices = []
+    if problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem:
+        notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
+    drops = (part.p for part in algorithm.actor.modules() if isinstance(part, _DropoutNd))
+    if isinstance(algorithm, algos.PPO) and any(drops):
+        notices.append("PPO turns dropout off, since its ratio must compare a policy with itself.")
+    return notices
 
 
 def _with_arithmetic_settled(
@@ -182,10 +202,15 @@ def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
     settings = config.eval
     if settings.has_target and not settings.enabled:
         raise InputError("eval.stop_at and eval.stop_at_success need eval.enabled.")
+    if not settings.metric.startswith("eval/"):
+        raise InputError(
+            f"eval.metric={settings.metric} is no result of an evaluation. Those begin with eval/, "
+            "as eval/success_rate does."
+        )
     if settings.env:
         settings = replace(settings, env=with_registration(for_evaluation(config)).env)
         config = replace(config, eval=settings)
-    for variant in [None] * bool(settings.env or settings.env_args) + [*settings.variants]:
+    for variant in [None] * settings.has_own_task + [*settings.variants]:
         key = "eval.env, with eval.env_args" if variant is None else f"eval.variants.{variant}"
         if variant is not None and not re.fullmatch(r"[\w.-]+", variant):
             raise InputError(f"{key} needs a name of letters, digits, dots and dashes.")

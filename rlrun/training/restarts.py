@@ -9,6 +9,10 @@ from rlrun.reporting.console import Console
 _TRIES_AT_ONE_ROUND = 4  # A fault that returns at the same place will not go away.
 
 
+class TooManyRestarts(RunError):
+    """Workers were lost at various points, so the next command may well get further."""
+
+
 class Restarts:
     def __init__(self, limit: int, console: Console) -> None:
         self._limit, self._console = limit, console
@@ -21,7 +25,7 @@ class Restarts:
     def allow(self, worker: str, loss: WorkerLost, round_: int) -> None:
         """Log a restart, or raise if there have been too many."""
         if self.count >= self._limit:
-            raise RunError(
+            raise TooManyRestarts(
                 f"{loss}, and the run has used its {self._limit} restarts (max_restarts)."
             )
         if self._by_place[worker, round_] + 1 >= _TRIES_AT_ONE_ROUND:

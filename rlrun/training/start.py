@@ -3,6 +3,7 @@
 import math
 import sys
 
+from rlrun import algos
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schedule import Schedule
@@ -10,10 +11,12 @@ from rlrun.config.schema import Config
 from rlrun.core import storage
 from rlrun.core.errors import InputError
 from rlrun.core.process_state import torch_defaults
+from rlrun.core.spec import Arrays
 from rlrun.core.trees import Tree, differences
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.policy.policy import encode_policy
 from rlrun.replay.rings import Rings
+from rlrun.state.module_state import first_state, state_of
 from rlrun.store import demonstrations, provenance
 from rlrun.store.actor_state import ActorState
 from rlrun.store.checkpoints import Checkpoint, Progress
@@ -32,7 +35,8 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     network = PolicyNetwork(config, spec, plan.algorithm.actor)
     if config.init_from:
         take_weights(plan, network, config.init_from)
-    experience = Experience(plan.task, config.replay.load) if config.replay.load else None
+    source = config.replay.load
+    experience = Experience(plan.task, source, plan.registration) if source else None
     kept = _keep(plan, experience) if experience and config.keeps_loaded_rows else None
     exchange, progress = _allocate(plan, network, kept), Progress()
     rings, envs = exchange.rings, config.actors.envs
@@ -44,9 +48,9 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
         for piece in (kept or rings).in_pieces():
             observe(network.features, kept or rings, piece, plan.task)
         plan.notices.extend([f"Loaded {experience.steps:,} steps.", *experience.notices])
-    weights, heads = to_arrays(network), rings.window.heads.reshape(-1, envs)
+    weights, learned = _first_states(plan, network)
     exchange.publish(0, weights)
-    learner = learner_state(to_arrays(plan.algorithm), network.features)
+    learner, heads = learner_state(learned, network.features), rings.window.heads.reshape(-1, envs)
     actors = [ActorState.initial(own, network.carry_size) for own in heads]
     policy = encode_policy(config, spec, weights, 0)
     return Checkpoint(progress, spec, learner, exchange.versions, actors, policy), exchange
@@ -83,9 +87,9 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
             f"{key} was {changed[key][0]} and is {changed[key][1]}" for key in others
         )
         notices.append(f"Since the checkpoint, {listed}.")
-    judged = [key for key in changed if is_among(key, ["eval.env", "eval.env_args"])]
-    if judged and progress.best_score is not None:
-        progress.best_score = -math.inf
+    scoring = [f"eval.{k}" for k in ("env", "env_args", "task", "sample", "metric", "minimize")]
+    if any(is_among(key, scoring) for key in changed) and progress.best_score is not None:
+        progress.best_score = math.inf if wanted.eval.minimize else -math.inf
         notices.append("Scores are now of another task, so the next evaluation replaces the best.")
     if not wanted.callbacks and (unsent := checkpoint.hooks.orders_of(progress.round, sys.maxsize)):
         del checkpoint.hooks.orders[-len(unsent) :]  # One of them may be what failed.
@@ -106,8 +110,7 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
 
 
 def restore_versions(exchange: Exchange, checkpoint: Checkpoint) -> None:
-    for name, slots in exchange.versions.items():
-        slots[...] = checkpoint.versions[name]
+    exchange.restore(checkpoint.versions)
     checkpoint.versions = exchange.versions
 
 
@@ -117,6 +120,17 @@ def refill(exchange: Exchange, checkpoint: Checkpoint) -> None:
         exchange.rings.restart(ring)
     for chunk in checkpoint.read_rows():
         chunk.restore(exchange.rings)
+
+
+def _first_states(plan: Plan, network: PolicyNetwork) -> tuple[Arrays, Arrays]:
+    """Read the network and the algorithm, with whatever their constructors draw without a seed."""
+    config, spec = plan.config, plan.task.spec
+    if not config.algo.has_users_code:
+        return to_arrays(network), to_arrays(plan.algorithm)
+    twin = algos.build(config.algo, spec, config.seed)
+    acting = PolicyNetwork(config, spec, twin.actor)
+    with state_of(plan.algorithm).in_use():
+        return first_state(network, acting), first_state(plan.algorithm, twin)
 
 
 def _allocate(plan: Plan, network: PolicyNetwork, kept: Rings | None) -> Exchange:
@@ -138,7 +152,8 @@ def _kept_again(plan: Plan, progress: Progress, folder: RunFolder) -> Rings | No
     if rows:
         way_on = f"Delete {folder.path / DEMONSTRATIONS}, to read them from {source} again"
     try:
-        kept = kept_ring(plan, rows) if rows else _keep(plan, Experience(plan.task, source))
+        experience = None if rows else Experience(plan.task, source, None, is_new=False)
+        kept = _keep(plan, experience) if experience else kept_ring(plan, rows)
         for chunk in demonstrations.read(folder):
             chunk.restore(kept)
     except InputError as error:

@@ -5,17 +5,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gymnasium import ActionWrapper, ObservationWrapper
+
 from rlrun import algos
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, keys, named, setting
 from rlrun.config.overrides import is_mapping, is_swept, key_of, parse_value, quoted
 from rlrun.config.ranges import Range, default_ranges, parse_range
+from rlrun.config.recipes import TARGET
 from rlrun.config.request import Composition, Request
 from rlrun.config.schema import Config
 from rlrun.config.sources import literal
-from rlrun.core import migrations
+from rlrun.core import migrations, usercode
 from rlrun.core.errors import InputError
 from rlrun.core.trees import Tree, differences, flatten, merge, nest, to_tree
+from rlrun.envs.task import EVALUATED
 from rlrun.store import provenance
 from rlrun.store.folder import RunFolder
 from rlrun.training.plan import Plan, compose_run, make_plan
@@ -66,10 +70,14 @@ class Setup:
             raise InputError("A study scores its trials at their evaluations. Keep eval.enabled.")
         self.ranges = [self._typed(text) for text in typed or self._default_ranges(plan)]
         self._check_keys()
-        for values in self._extremes():
-            self.compose(values)
+        tried = [self.compose(values).config for values in self._extremes()]
+        # An earlier study goes on as it began, with its trials on tasks of their own.
+        self.scored_task = (
+            stored.settings["eval"]["task"] if stored else _one_task(self.config, tried)
+        )
         every = -(-self.config.steps // _EVALUATIONS)
-        self._of_trials = {"eval.every": every, "gif.enabled": False, "checkpoint.keep": 1}
+        self._of_trials: Tree = {"eval.every": every, "gif.enabled": False, "checkpoint.keep": 1}
+        self._of_trials["eval.task"] = self.scored_task
         if not (options.jobs or self.config.has_scarce_env):  # Two runs outdo one on two threads.
             self._of_trials["threads"] = 1
         self._settings = to_tree(self.compose(reference, self._of_trials).config)
@@ -89,7 +97,7 @@ class Setup:
             return composition
         # It ends as it began, though this command may differ in how runs are run.
         begun = {k: v for k, v in flatten(run.read_settings()).items() if is_among(k, _FREE)}
-        config = algos.to_config(merge(to_tree(composition.config), nest(begun)))
+        config = algos.to_config(merge(to_tree(composition.config), nest(begun)), is_stored=False)
         return composition._replace(config=config)
 
     def keys_that_follow_the_run(self, values: dict[str, str], folder: Path) -> list[str]:
@@ -181,6 +189,24 @@ class Setup:
         schema: Any = type(self.config.algo)
         known = keys(Config, algo=schema).get(key_of(override))
         return parse_range(override, is_whole=bool(known and known.is_whole))
+
+
+def _one_task(plain: Config, tried: list[Config]) -> Tree:
+    """Return the values without the ranges, of the settings by which trials would score unlike."""
+
+    def value(config: Config, key: str) -> Any:
+        if key != "wrappers":
+            return getattr(config, key)
+        # A policy must be scored behind the observation and action wrappers that it trained with.
+        kinds = ((each, usercode.load(each[TARGET])) for each in config.wrappers)
+        return [each for each, kind in kinds if not _is_interface(kind)]
+
+    varied = (k for k in EVALUATED if any(value(each, k) != value(plain, k) for each in tried))
+    return {key: to_tree(getattr(plain, key)) for key in varied}
+
+
+def _is_interface(wrapper: Any) -> bool:
+    return isinstance(wrapper, type) and issubclass(wrapper, ObservationWrapper | ActionWrapper)
 
 
 def _seed_and_place(seed: int, folder: Path) -> tuple[str, str]:

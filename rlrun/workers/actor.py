@@ -16,6 +16,7 @@ from rlrun.core.errors import InputError, RunError, summarize
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
+from rlrun.core.trees import Tree
 from rlrun.envs.batch import Episode, Rows, join
 from rlrun.envs.cautions import SEVERAL
 from rlrun.envs.opening import open_batch
@@ -66,7 +67,7 @@ class Actor:
             raise InputError(f"{error} {SEVERAL}") from None
         self._episodes = Episodes(task, self._envs, self._rings, state, orders)
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
-        self._is_compiled = False
+        self._is_compiled, self._network_state = False, state.network
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
         try:
             lost = self._episodes.rebuild(state, self._player.see)
@@ -77,16 +78,31 @@ class Actor:
             self.close()
             raise
 
-    def step(self, round_: int, compiled: bool = False, orders: Sequence[Order] = ()) -> Report:
-        """Collect a round with the weights that the schedule names, and write its rows."""
+    def step(
+        self,
+        round_: int,
+        compiled: bool = False,
+        orders: Sequence[Order] = (),
+        retuned: Tree | None = None,
+    ) -> Report:
+        """Collect a round with the weights that the schedule names, and write its rows.
+
+        `retuned` has the algorithm's values for this round, if the run has changed any.
+        """
+        if retuned and (config := self._config.retuned(retuned)) is not self._config:
+            self._player = self._player.with_network(PolicyNetwork(config, self._spec))
+            self._config, self._is_compiled = config, False
         if compiled and not self._is_compiled:
             self._compile()
         started, envs = time.perf_counter(), self._envs
-        self._player.load(self._link.weights(self._schedule.version(round_)))
+        weights = self._link.weights(self._schedule.version(round_))
+        self._player.load(weights, self._network_state)
         taken: list[np.ndarray] = []
         try:
             self._episodes.take(orders)
-            inference = self._collect(round_, taken)
+            with self._player.state.in_use():
+                inference = self._collect(round_, taken)
+                self._network_state = self._player.state.read_own(weights)
             notices = self._reset_if_due() if envs.is_vector else []
         except RunError as error:
             calls = min(len(taken), self._config.actors.steps)
@@ -180,4 +196,4 @@ class Actor:
         self._link.write(self._rings[0], window, columns)
         self._heads = window.heads
         state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
-        return dataclasses.replace(state, surplus=self._surplus)
+        return dataclasses.replace(state, surplus=self._surplus, network=self._network_state)

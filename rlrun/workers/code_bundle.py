@@ -35,4 +35,5 @@ class CodeBundle:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         moved = {k: f"{root}{v}" if v and v.startswith("/") else v for k, v in self.code.items()}
-        return Task(algos.to_config(merge(self.settings, nest(moved))), self.spec)
+        config = algos.to_config(merge(self.settings, nest(moved)), is_stored=False)
+        return Task(config, self.spec)

@@ -14,6 +14,7 @@ from rlrun.core.errors import InputError
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.seeds import Stream, derive, generator
 from rlrun.core.spec import MASK, Arrays
+from rlrun.core.trees import Tree
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.camera import Camera
 from rlrun.envs.cautions import SEVERAL, is_blank
@@ -83,7 +84,13 @@ class Evaluator:
     def simulator(self) -> Any:
         return self._envs.simulator
 
-    def evaluate(self, weights: Arrays, seed: int, sample: bool = False) -> Scores:
+    def evaluate(
+        self, weights: Arrays, seed: int, sample: bool = False, retuned: Tree | None = None
+    ) -> Scores:
+        """Score these weights. `retuned` has the algorithm's values, if the run has changed any."""
+        if retuned and (config := self._task.config.retuned(retuned)) is not self._task.config:
+            self._task = dataclasses.replace(self._task, config=config)
+            self._player = self._player.with_network(PolicyNetwork(config, self._task.spec))
         self._player.load(weights)
         self._played, at_once = Scores([], 0, self._notices), self._envs.count
         for first in range(0, self._episodes, at_once):

@@ -2,9 +2,15 @@
 
 from typing import Protocol
 
+import numpy as np
+
+from rlrun.core.errors import RunError
 from rlrun.core.shared import SharedArrays
-from rlrun.core.spec import Arrays, Field
+from rlrun.core.spec import PYTHON_STATE, Arrays, Field, Spec
+from rlrun.policy.examples import rows_to_keep
 from rlrun.replay.rings import Rings, Window
+
+_MOST_PYTHON_BYTES = 1 << 28
 
 
 class Link(Protocol):
@@ -24,19 +30,55 @@ class Exchange:
 
     def __init__(self, rings: Rings, weights: Arrays, lag: int, kept: Rings | None = None) -> None:
         self.rings, self.kept, self._slots = rings, kept, lag + 1
-        fields = {k: Field((self._slots, *v.shape), v.dtype.name) for k, v in weights.items()}
-        self._versions = SharedArrays(fields)
+        fixed = {name: values for name, values in weights.items() if name != PYTHON_STATE}
+        fields = {k: Field((self._slots, *v.shape), v.dtype.name) for k, v in fixed.items()}
+        self._versions, self._python = SharedArrays(fields), None
+        if PYTHON_STATE in weights:  # It may grow, and pages cost nothing until they are written.
+            room = {"text": Field((self._slots, _MOST_PYTHON_BYTES), "uint8")}
+            self._python = SharedArrays(room | {"size": Field((self._slots,), "int64")}, lazy=True)
 
     @property
     def versions(self) -> Arrays:
-        return self._versions.arrays
+        """All the versions that are held, as arrays [lag + 1, ...]. Their JSON is padded."""
+        if not self._python:
+            return self._versions.arrays
+        text, sizes = self._python.arrays.values()
+        used = np.arange(sizes.max()) < sizes[:, None]
+        padded = np.where(used, text[:, : sizes.max()], np.uint8(ord(" ")))
+        return self._versions.arrays | {PYTHON_STATE: padded}
 
     def weights(self, version: int) -> Arrays:
-        return {name: slots[version % self._slots, ...] for name, slots in self.versions.items()}
+        slot = version % self._slots
+        weights = {name: slots[slot, ...] for name, slots in self._versions.arrays.items()}
+        if self._python:
+            text, sizes = self._python.arrays.values()
+            weights[PYTHON_STATE] = text[slot, : sizes[slot]]
+        return weights
 
     def publish(self, version: int, weights: Arrays) -> None:
-        for name, slots in self.versions.items():
-            slots[version % self._slots] = weights[name]
+        slot = version % self._slots
+        for name, slots in self._versions.arrays.items():
+            slots[slot] = weights[name]
+        if self._python:
+            text, sizes = self._python.arrays.values()
+            content = np.asarray(weights.get(PYTHON_STATE, ()), "uint8").tobytes().rstrip()
+            if len(content) > _MOST_PYTHON_BYTES:
+                raise RunError(
+                    f"The actor keeps {len(content):,} bytes outside its parameters and buffers, "
+                    "which is too much to send to the actors. Keep it outside the actor."
+                )
+            text[slot, : len(content)], sizes[slot] = np.frombuffer(content, "uint8"), len(content)
+
+    def examples(self, spec: Spec, new: Window) -> Arrays:
+        """Return a few real observations: of the loaded rows if any are kept, or else of `new`."""
+        rings, window = (self.kept, self.kept.window) if self.kept else (self.rings, new)
+        slots = rings.slots(*window.indices())
+        slots = slots[rows_to_keep(spec, len(slots))]
+        return {name: rings.take(name, slots) for name in spec.depths if name != "action"}
+
+    def restore(self, versions: Arrays) -> None:
+        for slot in range(self._slots):
+            self.publish(slot, {name: slots[slot] for name, slots in versions.items()})
 
     def write(self, first_ring: int, window: Window, rows: Arrays) -> None:
         with self.rings.lock:

@@ -1,31 +1,35 @@
 """The one learner loop."""
 
+import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rlrun import algos
 from rlrun.compile.gpu import Gpu
 from rlrun.compile.recording import Unrecordable
-from rlrun.compile.updater import Updater
+from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.errors import RunError, summarize
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.process_state import preserved, torch_defaults
-from rlrun.core.seeds import Stream, generator
+from rlrun.core.seeds import Stream, generator, seeded_globals
 from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
 from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.core.trees import Tree
 from rlrun.core.values import thaw
 from rlrun.envs.task import Task
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window
+from rlrun.state.module_state import state_of
 from rlrun.store.actor_state import Order
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
@@ -33,13 +37,16 @@ from rlrun.workers.replay_feed import ReplayFeed
 from rlrun.workers.rollout_feed import RolloutFeed
 
 Result = TypeVar("Result")
+_ALTERATION = "alteration"
 _IMAGES_OBSERVED = 32  # Of each round, for `obs.normalize_images`.
 
 
 class Turn(NamedTuple):
     updates: int
-    totals: dict[str, float]  # Each metric, summed over the updates.
+    totals: dict[str, float]  # Each metric, summed over the updates that reported it,
+    counts: dict[str, int]  # and how many those were.
     seconds: dict[str, float]
+    alteration: str | None  # What has changed in the algorithm, so that it runs uncompiled.
 
 
 class Learner:
@@ -55,28 +62,23 @@ class Learner:
         state: Arrays,
         gpu: Gpu | None = None,
     ) -> None:
-        self._exchange, self._schedule, self._task = exchange, schedule, task
-        self._config = config = task.config
-        self._algorithm = algos.build(config.algo, task.spec, config.seed)
-        self._network = PolicyNetwork(config, task.spec, self._algorithm.actor)
-        load_arrays(self._algorithm, under_prefix("algorithm", state))
-        load_arrays(self._network.features, under_prefix("features", state))
-        self._gpu, features = gpu, self._network.features
-        place = gpu.place if gpu else torch.device("cpu")
-        with gpu.in_use() if gpu else nullcontext():
-            self._algorithm.to(place)
-            self._weights = self._network.to(place).state_dict()
-            self._feed: Feed = (
-                RolloutFeed(task, schedule, exchange, self._algorithm, place)
-                if isinstance(config.algo, OnPolicyConfig)
-                else ReplayFeed(task, schedule, exchange, self._algorithm, features)
-            )
-            self._feed.restore(under_prefix("feed", state))
-            self._updater = Updater(self._feed.update, self._feed.example(), gpu)
-        is_users = config.algo.name not in algos.BUILT_IN
-        self._has_own_prepare = is_users and isinstance(self._feed, RolloutFeed)
-        if config.replay.prioritized and not self._updater.gives_priorities:
-            raise RunError(f'replay.prioritized needs {config.algo.name} to return a "priority".')
+        self._exchange, self._schedule, self._gpu = exchange, schedule, gpu
+        self._alteration: str | None = None  # What has changed, so that the update runs uncompiled.
+        self._build(task, state)
+
+    def retune(self, round_: int, values: Tree) -> str | None:
+        """Go on with other values of the algorithm's, as a resume would.
+
+        If the update was compiled and no longer can be, return the reason.
+        """
+        state, orders, stages = self.state(round_), self._orders, self._stages
+        if isinstance(self._feed, ReplayFeed) and self._feed.goal_env:
+            self._feed.goal_env.close()
+        with torch_defaults():
+            self._build(replace(self._task, config=self._config.retuned(values)), state)
+        self.obey(orders)
+        outcomes = (self._attempt(stage) for stage in stages)
+        return next((outcome for outcome in outcomes if isinstance(outcome, str)), None)
 
     def compare_with_cpu(self) -> tuple[str, str | None]:
         """The GPU's name, and how an update there differs, if it does."""
@@ -86,17 +88,18 @@ class Learner:
 
     def begin_compiling(self) -> bool | str:
         """Whether a library is being built meanwhile, or else why none can be."""
-        return self._attempt(self._updater.begin_compiling)
+        return self._attempt(Updater.begin_compiling)
 
     def await_library(self, seconds: float) -> float | None:
         return self._updater.await_library(seconds)
 
     def finish_compiling(self) -> list[str] | str:
         """The operations that are left to torch, or else why the build failed."""
-        return self._attempt(self._updater.finish_compiling)
+        return self._attempt(Updater.finish_compiling)
 
     def obey(self, orders: list[Order]) -> None:
-        """Hindsight's environment must reward as the actors' do."""
+        """Pass a callback's calls to hindsight's environment, which must reward as actors' do."""
+        self._orders += orders
         if isinstance(self._feed, ReplayFeed) and (goal_env := self._feed.goal_env):
             with preserved():
                 for order in orders:
@@ -107,62 +110,113 @@ class Learner:
         started, updating = time.perf_counter(), 0.0
         rng = generator(self._config.seed, Stream.LEARNER, 0, round_)
         progress = self._schedule.progress(round_)
-        reported, priorities = list[Tensor](), None
-        with self._computing():
-            # For users' algorithms that draw on torch's generators, as dropout does.
-            torch.default_generator.manual_seed(seed := int(rng.integers(1 << 62)))
-            if self._gpu:
-                self._gpu.seed(seed)
+        reported, priorities = list[Results](), None
+        with self._computing(), self._seeded(int(rng.integers(1 << 62))), self._state.in_use():
             if not self._config.offline:
                 observe(self._network.features, self._exchange.rings, new, self._task)
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
-                if self._has_own_prepare and not reported:
-                    self._updater.follow_attributes()
-                    if self._gpu:  # Checking a new graph leaves the generator on a fixed seed.
-                        self._gpu.seed(seed + 1)
-                results = self._updater.run(block, rng, progress)
-                reported.append(results.metrics)
-                if self._config.replay.prioritized and results.priorities is not None:
-                    self._read_metrics(round_, [results.metrics])
-                    priorities = results.priorities.numpy(force=True)
+                if not reported and self._stages and not self._alteration:
+                    self._alteration = self._state.alteration()  # As by its `prepare`.
+                reported += (
+                    results := self._updater.run(block, rng, progress, bool(self._alteration))
+                )
+                if self._config.replay.prioritized:
+                    priorities = self._read_priorities(round_, results)
                 updating += time.perf_counter() - before
             before = time.perf_counter()
             metrics = self._read_metrics(round_, reported)
             updating += time.perf_counter() - before
-        weights = {name: tensor.numpy(force=True) for name, tensor in self._weights.items()}
+            if self._network.actor is not self._algorithm.actor:
+                self._network.actor = self._algorithm.actor
+            weights = to_arrays(self._network)
         self._check_finite(round_, weights)
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
         totals = {name: float(values.sum(dtype="float64")) for name, values in metrics.items()}
-        return Turn(sum(map(len, reported)), totals, seconds)
+        counts = {name: len(values) for name, values in metrics.items()}
+        updates = sum(len(results.metrics) for results in reported)
+        return Turn(updates, totals, counts, seconds, self._alteration)
 
     def state(self, round_: int) -> Arrays:
-        """All that this learner has learned before this round."""
-        algorithm = to_arrays(self._algorithm)
+        """Return all that this learner has learned before this round."""
+        with self._state.in_use():
+            algorithm = self._state.read()
         self._check_finite(round_ - 1, algorithm)
-        feed = with_prefix("feed", self._feed.state())
-        return learner_state(algorithm, self._network.features) | feed
+        state = learner_state(algorithm, self._network.features)
+        if self._alteration:  # It may not show in a new process, which must run uncompiled too.
+            state[_ALTERATION] = np.frombuffer(self._alteration.encode(), "uint8")
+        return state | with_prefix("feed", self._feed.state())
 
-    def _attempt(self, work: Callable[[], Result]) -> Result | str:
+    def _build(self, task: Task, state: Arrays) -> None:
+        self._task, self._config, algo = task, task.config, task.config.algo
+        self._orders: list[Order] = []
+        self._stages: list[Callable[[Updater], Any]] = []  # Those of compiling that it has passed.
+        config, gpu, exchange = task.config, self._gpu, self._exchange
+        place = gpu.place if gpu else torch.device("cpu")
+        with gpu.in_use() if gpu else nullcontext():
+            self._algorithm = algos.build(algo, task.spec, config.seed, place)
+            self._network = PolicyNetwork(config, task.spec, self._algorithm.actor, place)
+            self._state, features = state_of(self._algorithm), self._network.features
+            first = to_arrays(self._network) | self._state.read()
+            self._unchecked = {name for name in first if not np.isfinite(first[name]).all()}
+            self._feed: Feed = (
+                RolloutFeed(task, self._schedule, exchange, self._algorithm, place)
+                if isinstance(algo, OnPolicyConfig)
+                else ReplayFeed(task, self._schedule, exchange, self._algorithm, features)
+            )
+            # A built-in update is the same for every seed, and so is the verdict on its library.
+            twin = algos.build(algo, task.spec, config.seed if algo.has_users_code else 0)
+            about = (algo, config.obs, task.spec, self._schedule.actors, config.threads)
+            settings = None if algo.has_users_code else repr(about)
+            self._updater = Updater(self._feed.update, self._feed.rehearsal(twin), gpu, settings)
+            self._state.load(under_prefix("algorithm", state))
+            load_arrays(features, under_prefix("features", state))
+            self._feed.restore(under_prefix("feed", state))
+        state_of(self._network).keep(map(exchange.weights, range(config.actors.lag + 1)))
+        self._alteration = state[_ALTERATION].tobytes().decode() if _ALTERATION in state else None
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Seed the global generators, on which dropout and much research code draw."""
+        with seeded_globals(seed) if self._config.algo.has_users_code else nullcontext():
+            if self._gpu:
+                self._gpu.seed(seed)
+            yield
+
+    def _attempt(self, stage: Callable[[Updater], Result]) -> Result | str:
         try:
             with self._computing():
-                return work()
+                self._stages.append(stage)
+                return stage(self._updater)
         except Exception as error:
+            self._stages = []
             said = str(error) if isinstance(error, Unrecordable) else summarize(error)
             return said.splitlines()[0][:200]
 
-    def _read_metrics(self, round_: int, reported: list[Tensor]) -> Arrays:
-        """This waits for a GPU, and so is put off until it must be done."""
-        columns = torch.cat(reported).numpy(force=True).T if reported else ()
-        metrics = dict(zip(self._updater.metric_names, columns, strict=False))
+    def _read_metrics(self, round_: int, reported: list[Results]) -> Arrays:
+        """Return each metric's values. This waits for a GPU, and so is put off until it must be."""
+        parts = defaultdict[str, list[np.ndarray]](list)
+        for names, alike in itertools.groupby(reported, lambda results: results.names):
+            columns = torch.cat([results.metrics for results in alike]).numpy(force=True).T
+            for name, column in zip(names, columns, strict=False):
+                parts[name].append(column)
+        metrics = {name: np.concatenate(columns) for name, columns in parts.items()}
         self._check_finite(round_, metrics)
         return metrics
 
+    def _read_priorities(self, round_: int, reported: list[Results]) -> np.ndarray:
+        given = [results.priorities for results in reported if results.priorities is not None]
+        if len(given) < len(reported):
+            name = self._config.algo.name
+            raise RunError(f'replay.prioritized needs {name} to return a "priority".')
+        self._read_metrics(round_, reported)
+        return torch.cat(given).flatten(1).numpy(force=True)
+
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():
-            if not np.isfinite(values).all():
+            if not np.isfinite(values).all() and name not in self._unchecked:
                 step = (round_ + 1) * self._schedule.round_steps
                 raise RunError(
                     f"Learning diverged: {name} is not finite at step {step}. Checkpoints are "

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from rlrun.config.schedule import Schedule
 from rlrun.core.heartbeat import Heartbeat
@@ -26,9 +27,10 @@ class RemoteActor:
         task = bundle.unpack(Path(self._folder.name))
         self._actor = Actor(heartbeat, self, task, schedule, index, state, orders)
 
-    def step(self, round_: int, weights: Arrays, compiled: bool, orders: list[Order]) -> Report:
+    def step(self, round_: int, weights: Arrays, *arguments: Any) -> Report:
+        """`arguments` are the rest of `Actor.step`'s."""
         self._weights = weights
-        return self._actor.step(round_, compiled, orders)._replace(rows=self._rows)
+        return self._actor.step(round_, *arguments)._replace(rows=self._rows)
 
     def weights(self, version: int) -> Arrays:
         return self._weights

@@ -1,15 +1,16 @@
 """Batches for an off-policy algorithm."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
-from torch import nn
+from numpy.random import default_rng
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm, QLearningConfig
-from rlrun.compile.updater import UpdateModule
+from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
 from rlrun.core.batches import Batch
@@ -26,7 +27,7 @@ from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, blank_observations, to_tensors
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
 from rlrun.workers.return_scale import ReturnScale
 
 _KEPT = "kept/"
@@ -79,7 +80,7 @@ class ReplayFeed:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
         self._algo, self._kept, replay = task.config.algo, exchange.kept, task.config.replay
-        self.update: nn.Module = UpdateModule(algorithm, features, takes_bytes(self._algo))
+        self.update = UpdateModule(algorithm, features, takes_bytes(self._algo))
         hindsight, self.goal_env = None, None
         if replay.her:
             seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")
@@ -97,15 +98,13 @@ class ReplayFeed:
         self._scale = None
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
             self._scale = ReturnScale(exchange.rings, self._algo.gamma, self._reward_weights)
-        batch_bytes = sum(tensor.nbytes for tensor in tree_leaves(self.example()))
-        self._block_size = max(1, BLOCK_BYTES // batch_bytes)
+        row_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
+        self._block_size = max(1, BLOCK_BYTES // (row_bytes * self._algo.batch_size))
 
-    def example(self) -> Batch:
-        count, spec = self._algo.batch_size, self._spec
-        observation, ones = blank_observations(spec, count), np.ones(count, "float32")
-        action = np.zeros((count, spec.action.size), spec.action.blank.dtype)
-        rewards = np.zeros((count, spec.reward_size), "float32")
-        return self._batch(observation, action, rewards, ones, observation, ones)
+    def rehearsal(self, twin: Algorithm) -> Rehearsal:
+        features = Features(self._spec, self._config.obs, bool(self._algo.encoder))
+        module = UpdateModule(twin, features, takes_bytes(self._algo))
+        return Rehearsal(module, functools.partial(self._made_up, self._algo.batch_size))
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
@@ -144,6 +143,15 @@ class ReplayFeed:
                 source.priorities.restore(own)
         if self._scale and state:
             load_arrays(self._scale, under_prefix("scale", state))
+
+    def _made_up(self, count: int, rng: np.random.Generator) -> Batch:
+        spec = self._spec
+        before, after = (made_up_observations(spec, count, rng) for _ in range(2))
+        rewards = rng.standard_normal((count, spec.reward_size), "float32")
+        discount = (self._algo.gamma * (np.arange(count) % 8 < 7)).astype("float32")
+        weight = 1 - rng.random(count, "float32") / 2
+        action = spec.action.sample(rng, count, None)
+        return self._batch(before, action, rewards, discount, after, weight)
 
     def _batch(self, *arrays: Any) -> Batch:
         return Batch(*to_tensors(arrays))

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm
-from rlrun.compile.updater import UpdateModule
+from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.core.batches import Observation, Rollout
@@ -18,12 +18,13 @@ from rlrun.core.discounting import discounted_sums
 from rlrun.core.spec import Arrays
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
+from rlrun.nets.features import Features
 from rlrun.nets.normalizer import Normalizer
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, blank_observations, to_tensors
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
 
 _REWARD_LIMIT = 10.0
 _ROWS_IN_A_PIECE = 16
@@ -63,35 +64,39 @@ class RolloutFeed:
         self._algo, self._spec, self._device = task.config.algo, task.spec, device
         self._schedule, self._exchange, self._algorithm = schedule, exchange, algorithm
         self._shape = (schedule.envs, schedule.actors.steps)
-        self.update: nn.Module = UpdateModule(algorithm, None)
+        self.update = UpdateModule(algorithm, None)
         self._sampler = Sampler(exchange.rings, task.spec.depths)
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scaler = RewardScaler(schedule.envs, self._algo.gamma)
         # The actor and the statistics that collected a round, however far learning has got since.
-        self._behaviour = PolicyNetwork(task.config, task.spec).to(self._device)
-        self._behaviour_weights = self._behaviour.state_dict()
-        self._normalized: Observation = {}
+        self._behaviour = PolicyNetwork(task.config, task.spec, device=device)
+        self._config, self._normalized = task.config, Observation()
 
-    def example(self) -> Any:
-        spec, shape, never = self._spec, self._shape, np.zeros(self._shape, bool)
-        data = self._prepare(
-            observation=blank_observations(spec, never.size),
-            action=np.zeros((*shape, spec.action.size), spec.action.blank.dtype),
-            reward=np.zeros(shape, "float32"),
-            first=never,
-            terminal=never,
-            cut=never | (np.arange(shape[1]) == shape[1] - 1),
-            cut_observation=blank_observations(spec, shape[0]),
-            carry=np.zeros((shape[0], self._behaviour.carry_size), "float32"),
-        )
-        return tree_map(lambda block: block[0], next(self._epoch(data, np.random.default_rng(0))))
+    def rehearsal(self, twin: Algorithm) -> Rehearsal:
+        def made_up(rng: np.random.Generator) -> Any:
+            (envs, steps), spec = self._shape, self._spec
+            never = np.zeros(self._shape, bool)
+            actor = None if self._algo.has_users_code else twin.actor  # Which saves building one.
+            data = self._prepare(
+                twin,
+                PolicyNetwork(self._config, spec, actor),
+                observation=made_up_observations(spec, never.size, rng),
+                action=spec.action.sample(rng, never.size, None).reshape(envs, steps, -1),
+                reward=rng.standard_normal(self._shape, "float32"),
+                first=never | (np.arange(steps) == 0),
+                terminal=never.copy(),
+                cut=never | (np.arange(steps) == steps - 1),
+                cut_observation=made_up_observations(spec, envs, rng),
+                carry=np.zeros((envs, self._behaviour.carry_size), "float32"),
+            )
+            return tree_map(lambda block: block[0], next(self._epoch(data, rng)))
+
+        return Rehearsal(UpdateModule(twin, None), made_up)
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
-        weights = self._exchange.weights(self._schedule.version(round_))
-        for name, tensor in self._behaviour_weights.items():
-            tensor.copy_(torch.from_numpy(weights[name]))
+        load_arrays(self._behaviour, self._exchange.weights(self._schedule.version(round_)))
         rings, (ring, index) = self._exchange.rings, new.indices()
         steps = np.flatnonzero(rings.take("t", rings.slots(ring, index)))
         # Copies of a vector that resets in the next step may have taken more than their share.
@@ -103,6 +108,8 @@ class RolloutFeed:
         cut[:, -1] = True
         reward = (rings.take("reward", slots) * self._reward_weights).sum(axis=-1)
         data = self._prepare(
+            self._algorithm,
+            self._behaviour,
             observation=self._sampler.observe(ring, index - 1),
             action=rings.take("action", slots),
             reward=self._scaler(reward, first) if self._algo.scale_rewards else reward,
@@ -122,26 +129,25 @@ class RolloutFeed:
         if state:
             load_arrays(self._scaler, state)
 
-    @torch.no_grad()
-    def _prepare(self, **arrays: Any) -> Any:
-        """From the fields of a `Rollout`, whose observations are still raw and flat."""
-        raw = Rollout(**to_tensors(arrays, self._device))
-        features = functools.partial(self._behaviour.features, keeps_bytes=takes_bytes(self._algo))
-        see = self._normalize_images if self._behaviour.features.pixels else features
-        seen = tree_map(lambda part: part.unflatten(0, self._shape), see(raw.observation))
-        rollout = raw._replace(observation=seen, cut_observation=features(raw.cut_observation))
-        return self._algorithm.prepare(rollout, self._behaviour.actor)
+    def _prepare(self, algorithm: Algorithm, behaviour: PolicyNetwork, **arrays: Any) -> Any:
+        """Call the algorithm's `prepare` on the fields of a `Rollout`, which are raw and flat."""
+        device = self._device if behaviour is self._behaviour else torch.device("cpu")
+        raw, features = Rollout(**to_tensors(arrays, device)), behaviour.features
+        with torch.no_grad():
+            see = functools.partial(features, keeps_bytes=takes_bytes(self._algo))
+            seen = self._normalize_images(features, raw.observation) if features.pixels else None
+            seen = tree_map(lambda x: x.unflatten(0, self._shape), seen or see(raw.observation))
+            rollout = raw._replace(observation=seen, cut_observation=see(raw.cut_observation))
+            return algorithm.prepare(rollout, behaviour.actor)
 
-    def _normalize_images(self, raw: Observation) -> Observation:
-        """In pieces, into the same memory every round: so many floats are slow to allocate."""
-        count = self._schedule.round_steps
-        size = _ROWS_IN_A_PIECE if self._device.type == "cpu" else IMAGES_IN_A_GPUS_PIECE
+    def _normalize_images(self, features: Features, raw: Observation) -> Observation:
+        """Work in pieces, into the same memory every round: so many floats are slow to allocate."""
+        count, device = self._schedule.round_steps, next(iter(raw.values())).device
+        size = _ROWS_IN_A_PIECE if device.type == "cpu" else IMAGES_IN_A_GPUS_PIECE
         for start in range(0, count, size):
             rows = slice(start, start + size)
-            for name, part in self._behaviour.features(
-                {k: v[rows] for k, v in raw.items()}
-            ).items():
-                if name not in self._normalized:
+            for name, part in features({k: v[rows] for k, v in raw.items()}).items():
+                if name not in self._normalized or self._normalized[name].device != device:
                     self._normalized[name] = part.new_empty(count, *part.shape[1:])
                 self._normalized[name][rows] = part
         return self._normalized

@@ -8,7 +8,7 @@ from statistics import fmean
 from rlrun.core import storage
 from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.trees import Tree
-from rlrun.reporting.sinks import SINKS, Points
+from rlrun.reporting.sinks import SINKS, Ending, Points
 from rlrun.store.folder import METRICS, RunFolder
 from rlrun.store.metrics import Row
 
@@ -16,19 +16,20 @@ from rlrun.store.metrics import Row
 class Tracker:
     """trackers/NAME.json says which of its runs this is, and up to which step it has each key.
 
-    What a resume does again is not sent again, unless it went back to an older checkpoint.
+    What a resume does again is not sent again, unless it went back to an older checkpoint, or the
+    tracker was killed while it may still have held those rows in its queue.
     """
 
     def __init__(
         self, heartbeat: Heartbeat, name: str, folder: RunFolder, settings: Tree, first_step: int
     ) -> None:
         self._folder, self._file, self._offset = folder, _file_of(folder, name), 0
-        known = _read(self._file)
+        self._known = known = _read(self._file)
         self._rewinds, sent = len(list(folder.path.glob("superseded/*"))), known.get("sent", {})
         is_rewound = known.get("rewinds") != self._rewinds
         self._sent = {k: min(step, first_step) if is_rewound else step for k, step in sent.items()}
         self._earlier = dict(self._sent)  # As earlier launches left it.
-        self._sink = SINKS[name](folder, settings, known.get("id"))
+        self._sink = SINKS[name](folder, settings, known)
         self._episodes: list[Row] = []
         self._remember()
 
@@ -49,10 +50,11 @@ class Tracker:
             self._sent["gifs/"] = step
         self._remember()
 
-    def finish(self, is_whole: bool) -> None:
+    def finish(self, ending: Ending) -> None:
         self.catch_up()
-        self._sink.finish(is_whole)
-        self._remember(finished_at=self._offset if is_whole else None)
+        self._sink.finish(ending)
+        self._earlier = self._sent
+        self._remember(finished_at=self._offset if ending == "finished" else None)
 
     def _points(self, rows: list[Row]) -> Points:
         """Episodes may come by the thousand, so each row of rates gets their means."""
@@ -80,7 +82,8 @@ class Tracker:
 
     def _remember(self, finished_at: int | None = None) -> None:
         self._file.parent.mkdir(exist_ok=True)
-        known = {"id": self._sink.id, "rewinds": self._rewinds, "sent": self._sent}
+        safe = self._earlier if self._sink.queues else self._sent
+        known = self._known | {"rewinds": self._rewinds, "sent": safe}
         storage.write_bytes(self._file, json.dumps(known | {"finished_at": finished_at}).encode())
 
 

@@ -4,6 +4,7 @@ import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from helpers import (
     ROOT,
     TASKS,
     last_checkpoint,
+    metrics,
     plan_for,
     policy_bytes,
     same_arrays,
@@ -24,8 +26,11 @@ from torch import nn
 
 import rlrun
 from rlrun.compile import cache
+from rlrun.compile.agreement import difference
 from rlrun.compile.library import Library
+from rlrun.compile.native import formulas
 from rlrun.compile.recording import Unrecordable
+from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.compile.updater import Updater
 from rlrun.config.compare import retunable
 from rlrun.config.schedule import Schedule
@@ -135,33 +140,24 @@ def test_a_library_is_never_stale_whatever_the_update_reads(empty_cache):
     class Mine(rlrun.algos.PPO):
         power = 2
 
-        def prepare(self, rollout, behaviour):
-            self.steps = int(self.optimizer.steps)
-            return super().prepare(rollout, behaviour)
-
         def update(self, batch, noise, progress):
-            seen = {"epochs": self.config.epochs, "steps": self.steps}
-            seen = {name: torch.tensor(float(value)) for name, value in seen.items()}
-            return (
-                super().update(batch, noise, progress) | seen | {"p": seen["epochs"] ** self.power}
-            )
+            epochs = torch.tensor(float(self.config.epochs))
+            return super().update(batch, noise, progress) | {"e": epochs, "p": epochs**self.power}
 
     for epochs, Mine.power, libraries in [(2, 2, 1), (3, 2, 1), (3, 3, 2)]:
         run = train("ppo", algo__name=Mine, algo__epochs=epochs, compile=True, steps=40)
-        text = (run.path / "metrics.jsonl").read_text()
-        rows = [row for row in map(json.loads, text.splitlines()) if "train/p" in row]
-        assert (rows[-1]["train/epochs"], rows[-1]["train/p"]) == (epochs, epochs**Mine.power)
-        assert rows[-1]["train/steps"] > 0  # As of the second round.
+        row = metrics(run, "train/p")[-1]
+        assert (row["train/e"], row["train/p"]) == (epochs, epochs**Mine.power)
         assert len(list(empty_cache.glob("*.so"))) == 1 + libraries  # And the actor's.
 
 
 @pytest.mark.parametrize(
     ("update", "reason"),
     [
-        (lambda module: setattr(module, "calls", module.calls + 1), "Python attributes"),
-        (lambda module: setattr(module, "total", module.total + 1), "Python attributes"),
-        (lambda module: module.nested["counts"].append(1), "Python attributes"),
-        (lambda module: module.weight.backward(), "gradients"),
+        (lambda module: setattr(module, "calls", module.calls + 1), "self.calls"),
+        (lambda module: setattr(module, "total", module.total + 1), "self.total"),
+        (lambda module: module.nested["counts"].append(1), r"self.nested\['counts'\]"),
+        (lambda module: module.weight.backward(), "self.weight.grad"),
         (lambda module: np.random.rand(), "generator"),
         (lambda module: random.random(), "generator"),
     ],
@@ -173,12 +169,36 @@ def test_an_update_that_a_trace_would_freeze_is_not_compiled(update, reason):
             self.calls, self.total = 0, nn.Buffer(torch.zeros(()))
             self.nested, self.weight = {"counts": []}, nn.Parameter(torch.zeros(()))
 
-        def forward(self, batch, noise, progress):
+        def update(self, batch, noise, progress):
             update(self)
-            return {"batch": batch}
 
+    real, twin = (UpdateModule(Changes(), None) for _ in range(2))
     with pytest.raises(Unrecordable, match=reason):
-        Updater(Changes(), torch.ones(())).begin_compiling()
+        Updater(real, Rehearsal(twin, lambda _: torch.ones(2))).begin_compiling()
+
+
+@pytest.mark.parametrize(
+    ("operation", "formula"),
+    [("tanh_backward", "{grad_output} * (1 - {output})"), ("lerp", "{end} + 0 * {weight}")],
+)
+def test_a_library_that_disagrees_with_torch_is_not_used(
+    operation, formula, empty_cache, monkeypatch
+):
+    monkeypatch.setitem(formulas._FORMULAS, operation, formula)
+    run = train("ppo", compile=True, runtime="inline", steps=40)
+    assert "its library differs in" in (run.path / "train.log").read_text()
+    assert policy_bytes(run) == policy_bytes(train("ppo", runtime="inline", steps=40))
+    assert not list(empty_cache.glob("*.ok"))
+
+
+def test_a_cached_verdict_serves_other_seeds_and_no_other_settings(empty_cache, monkeypatch):
+    def checks(**changes):
+        check = mock.Mock(wraps=difference)
+        monkeypatch.setattr("rlrun.compile.updater.difference", check)
+        train("ppo", compile=True, runtime="inline", steps=20, **changes)
+        return check.call_count
+
+    assert [checks(), checks(seed=1), checks(algo__lr=0.1)] == [1, 0, 1]
 
 
 def logging_compiler(monkeypatch, version):

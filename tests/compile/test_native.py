@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from random_programs import try_programs
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
@@ -278,6 +280,57 @@ def test_tracing_changes_nothing_and_each_row_carries_the_state_on():
         native.run([torch.zeros(2, 4)])
 
 
+def test_random_programs_agree_with_torch():
+    """tests/stress/compiler.py tries thousands."""
+    outcomes = try_programs(range(60))
+    assert [each for each in outcomes if each.verdict == "wrong"] == []
+    assert sum(each.verdict == "refused" for each in outcomes) <= 6
+
+
+def test_narrow_and_complex_types_and_strides_are_as_torch_has_them():
+    def function(x):
+        half, joined = (300 * x).half().repeat(40, 1), torch.cat([x.T, x.T]).exp().log_softmax(1)
+        images = torch.cat([x.view(2, 4, 4, 4).permute(0, 3, 1, 2)] * 2)  # Its channels are last.
+        for changed in (joined, images):
+            changed.reshape(-1).add_(1)
+        halves = [half.abs().mean(), half.var() / 9, half[0].norm(), F.layer_norm(half, (16,))]
+        return dict(enumerate([*halves, torch.complex(x, x * x).var(), joined, images]))
+
+    check(function, *normal((8, 16)))
+
+
+def test_long_sums_are_as_accurate_as_torchs():
+    def function(x):
+        images = x[: 64 * 9 * 84 * 84].view(64, 9, 84, 84)
+        weight, bias = torch.ones(2, 9, 1, 1), torch.zeros(2, requires_grad=True)
+        (of_bias,) = torch.autograd.grad((F.conv2d(images, weight, bias) * 0.1).sum(), bias)
+        error = F.mse_loss(images, torch.zeros_like(images))
+        return {"mean": x.mean(), "columns": x.view(-1, 2).sum(0), "error": error, "bias": of_bias}
+
+    x = torch.rand(2**24, generator=torch.Generator().manual_seed(0)) + 0.5
+    got, left = natively(function, x)
+    exact = {"mean": x.double().mean(), "columns": x.double().view(-1, 2).sum(0)}
+    exact |= {"error": x[: 64 * 9 * 84 * 84].double().square().mean(), "bias": 6.4 * 84 * 84}
+    assert not left
+    for name, wanted in exact.items():
+        assert ((got[name] / wanted - 1).abs() < 2e-6).all(), name
+
+
+class InNumpy(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(context, given):
+        return given * torch.from_numpy(np.cos(context.saved_tensors[0].detach().numpy()))
+
+
+def gradient(function, x):
+    return torch.autograd.grad(function(x := x.detach().requires_grad_()).sum(), x)
+
+
 @pytest.mark.parametrize(
     "read",
     [
@@ -287,6 +340,14 @@ def test_tracing_changes_nothing_and_each_row_carries_the_state_on():
         lambda x: x[x > 0],
         lambda x: torch.tensor([x.sum()]),
         lambda x: torch.Tensor([x.sum()]),
+        lambda x: torch.ones(1, 9)[range(1), list(x.long())],
+        lambda x: x.new([x.sum()]),
+        lambda x: torch.ones(9).tensor_split(x.long()),
+        lambda x: x.clone().apply_(math.sin),
+        lambda x: gradient(InNumpy.apply, x),
+        lambda x: gradient(lambda y: checkpoint(F.dropout, y, use_reentrant=False), x),
+        lambda x: (torch.manual_seed(0), torch.rand(1)),
+        lambda x: torch.rand(1, generator=torch.Generator()),
     ],
 )
 def test_a_function_that_reads_values_is_refused_and_its_state_restored(read):

@@ -35,7 +35,7 @@ def test_every_built_in_network_acts_as_torch_has_it_after_its_weights_change(na
         assert (way.run.__name__ == "natively") == (name != "heads")  # Its features gather.
     for seed in range(3):
         for values in to_arrays(network).values():
-            values[...] = rng.uniform(-0.3, 0.5, values.shape)
+            values[...] = rng.uniform(-0.3, 0.5, values.shape).astype(values.dtype)
         player.load(to_arrays(network))
         for values in (*player.seen.values(), player.carry):
             values[...] = rng.uniform(0, 3, values.shape).astype(values.dtype)
@@ -102,8 +102,8 @@ class Noisy(Odd):
     [
         (Branching, "depends on a tensor's values"),
         (InNumpy, "takes values out of torch"),
-        (Counting, "changes Python attributes"),
-        (Noisy, "the same result twice"),
+        (Counting, "changes self.actor.encoder.custom.calls"),
+        (Noisy, "draws on numpy's or Python's generator"),
     ],
 )
 def test_a_network_that_cannot_be_recorded_runs_as_it_is_and_the_run_says_why(encoder, reason):

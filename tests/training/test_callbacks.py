@@ -153,14 +153,16 @@ def test_ctrl_c_in_a_notebook_saves_the_run_and_leaves_its_kernel_usable():
     manager, client = start_new_kernel(extra_arguments=["--HistoryManager.enabled=False"])
     try:
         settings = tiny(steps=10**6, run_dir="run")
-        client.execute(
+        asked = client.execute(
             "import rlrun\nclass Mine(rlrun.Callback):\n  def on_episodes(self, run, _): pass\n"
             f"rlrun.train(callbacks=[Mine()], **{settings!r})"
         )
         wait_until(lambda: step_of("run"))
         manager.interrupt_kernel()
-        reply = client.get_shell_msg(timeout=60)["content"]
-        assert reply["traceback"] == ["The run was stopped by SIGINT."]
+        # After a slow start, replies to kernel_info come first.
+        replies = iter(lambda: client.get_shell_msg(timeout=120), None)
+        reply = next(each for each in replies if each["parent_header"]["msg_id"] == asked)
+        assert reply["content"]["traceback"] == ["The run was stopped by SIGINT."]
         step = last_checkpoint("run").progress.step
         again = f"rlrun.resume('run', steps={step + 20}, callbacks=[Mine()])"
         wait_until(lambda: client.execute(again, reply=True)["content"]["status"] == "ok", 30)

@@ -13,7 +13,7 @@ import torch
 from helpers import TASKS, cli, config_of, last_checkpoint, overrides, policy_bytes, tiny, train
 
 import rlrun
-from rlrun.algos import PPO, SAC
+from rlrun.algos import SAC
 from rlrun.cli.job import Job
 from rlrun.cli.pool import Pool
 from rlrun.compile.gpu import repeatable_arithmetic
@@ -87,7 +87,9 @@ def test_the_checks_leave_no_trace_and_a_graph_gets_each_batch_in_turn(settings,
     settings = settings | {"runtime": "inline", "checkpoint": {"every": 60}}
     run = rlrun.train(**settings | {"device": "cuda:1", "compile": True})
     assert settled(run) == ("cuda:1", True) and not Path("gpu0.log").exists()
-    assert events(1).count("replay") == last_checkpoint(run).progress.updates + 2
+    assert (
+        events(1).count("replay") == last_checkpoint(run).progress.updates + 2 * 3
+    )  # And two checks.
     expected = policy_bytes(rlrun.train(**settings, device="cpu"))
     assert policy_bytes(run) == expected
     assert policy_bytes(rlrun.resume(min(run.path.glob("checkpoints/*0"), key=_step))) == expected
@@ -115,24 +117,9 @@ class Tossing(SAC):
         }
 
 
-class Counting(PPO):
-    turns = 0
-
-    def prepare(self, rollout, behaviour):
-        self.turns += 1
-        return super().prepare(rollout, behaviour)
-
-
 def test_a_draw_on_the_cpu_is_not_built_into_a_graph(use, capsys):
     train(f"{__file__}:Tossing", device="cuda", compile=True, runtime="inline")
     assert "without a CUDA graph: it draws on the CPU's generator" in capsys.readouterr().out
-
-
-def test_a_turn_that_captures_again_draws_numbers_of_its_own(use):
-    settings = tiny("ppo", device="cuda", compile=True, runtime="inline")
-    rlrun.train(**settings | {"algo": settings["algo"] | {"name": f"{__file__}:Counting"}})
-    seeds = re.findall(r"seed (\d+)\n(?:wait \d+\n)?mark", Path("gpu0.log").read_text())
-    assert len(set(seeds)) == len(seeds) > 1
 
 
 def test_a_block_is_sent_while_the_last_runs_and_results_are_read_once_a_turn(use, monkeypatch):

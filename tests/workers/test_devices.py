@@ -1,13 +1,10 @@
-import numpy as np
 import pytest
 import torch
 from helpers import TASKS, plan_for, tiny, train
-from torch.utils._pytree import tree_map
 
 import rlrun
 from rlrun.config.schedule import Schedule
 from rlrun.core.heartbeat import Heartbeat
-from rlrun.nets.noise import DrawnNoise
 from rlrun.training.start import start_fresh
 from rlrun.workers.learner import Learner
 
@@ -25,14 +22,10 @@ def test_no_update_names_a_device(settings):
     plan = plan_for(settings | {"device": "cpu"})
     state, exchange = start_fresh(plan)
     learner = Learner(Heartbeat(), exchange, plan.task, Schedule.of(plan.config), state.learner)
-    inputs = (
-        learner._feed.example(),
-        tuple(learner._updater._noise.draw(np.random.default_rng(0))),
-        torch.zeros(()),
-    )
-    batch, noise, progress = tree_map(lambda tensor: tensor.to("meta"), inputs)
-    reported = learner._feed.update.to("meta")(batch, DrawnNoise(noise), progress)
-    assert {tensor.device.type for tensor in reported.values()} == {"meta"}
+    rehearsal = learner._updater._rehearsal
+    inputs = [tensor.to("meta") for tensor in rehearsal.first_inputs()]
+    outputs = rehearsal.update(inputs, learner._feed.update.to("meta"))
+    assert {tensor.device.type for tensor in outputs} == {"meta"}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

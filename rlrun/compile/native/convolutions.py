@@ -48,9 +48,7 @@ class Convolutions:
             pixels = dense
             statements.append(_assign(dense.permuted(*_CHANNELS_FIRST), "{0}", gradient))
         if of_bias:
-            totals = of_bias._replace(shape=(*of_bias.shape, 1, 1), strides=(1, 0, 0))
-            views = (view.spread(gradient.shape) for view in (totals, gradient))
-            statements.append(Assignment(next(views), "{0}", (*views,), torch.float32, "sum"))
+            statements += _sum_of_channels(of_bias, gradient)
         if of_weight:
             padded = self._padded.get((given["input"], tuple(given["padding"])))
             padded, padding = (padded, []) if padded else self._pad(given)
@@ -74,6 +72,19 @@ class Convolutions:
             starts = (0, padded.shape[dim] - margin) if margin else ()
             statements += [_assign(padded.narrowed(dim, start, margin), "0") for start in starts]
         return padded, statements
+
+
+def _sum_of_channels(result: View, images: View) -> list[Statement]:
+    """Sum each row of pixels in float32, which is quick, and then the many rows in float64."""
+    count, channels, height, _ = images.shape
+    rows = _temporary(count, height, 1, channels).permuted(*_CHANNELS_FIRST)
+    totals = View(Buffer(8 * channels), torch.float64, 0, (channels, 1, 1), (1, 0, 0))
+    statements: list[Statement] = []
+    for target, terms in ((rows, images), (totals, rows)):
+        own, spread = target.spread(terms.shape), terms.spread(terms.shape)
+        kind = "sum" if target.numel < terms.numel else None
+        statements.append(Assignment(own, "{0}", (spread,), target.dtype, kind))
+    return [*statements, _assign(result, "{0}", totals._replace(shape=(channels,), strides=(1,)))]
 
 
 def _frame(given: Arguments) -> tuple[View, View]:

@@ -15,6 +15,7 @@ from torch import Tensor
 aten = torch.ops.aten
 Dims = list[int] | None
 _MOST_STACKED_PRODUCTS = 32
+_MOST_FLOAT_TERMS = 4096
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
@@ -58,6 +59,14 @@ def _among_zeros(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return whole
 
     return gradient
+
+
+def _sum(values: Tensor, dims: Dims, keepdim: bool = False, dtype: Any = None) -> Any:
+    """A long sum is taken in float64, since its loop adds one term after another."""
+    terms = math.prod(values.shape[dim] for dim in dims or range(values.ndim) if values.ndim)
+    if terms <= _MOST_FLOAT_TERMS or (dtype or values.dtype) != torch.float32:
+        return NotImplemented
+    return values.float().sum(dims, keepdim, dtype=torch.float64).float()
 
 
 def _mean(values: Tensor, dims: Dims, keepdim: bool = False, dtype: Any = None) -> Tensor:
@@ -161,6 +170,8 @@ def _reduced_backward(backward: Any) -> Callable[..., Any]:
     return spread
 
 
+ALWAYS_CONTIGUOUS = {aten.mm.default, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
+ONLY_COPYING = {aten.cat.default, aten.slice_backward.default}  # These serve empty tensors too.
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: _mm,
     aten.bmm.default: _bmm,
@@ -170,6 +181,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.stack.default: lambda parts, dim: _cat([part.unsqueeze(dim) for part in parts], dim),
     aten.select_backward.default: _among_zeros(aten.select.int),
     aten.slice_backward.default: _among_zeros(aten.slice.Tensor),
+    aten.sum.default: lambda values, dtype: _sum(values, None, False, dtype),
+    aten.sum.dim_IntList: _sum,
     aten.mean.default: lambda values, dtype: _mean(values, None, False, dtype),
     aten.mean.dim: _mean,
     aten.var.correction: _variance,

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from rlrun.compile.native.graph import Buffer, Loop, Product, TorchCall, View, i
 from rlrun.compile.native.products import describe, oriented
 from rlrun.compile.native.source import write_loop
 from rlrun.compile.native.tracing import trace
-from rlrun.compile.recording import tensors_in
+from rlrun.compile.recording import Unrecordable, tensors_in
 
 
 class NativeFunction:
@@ -44,6 +44,18 @@ class NativeFunction:
     @property
     def left_to_torch(self) -> list[str]:
         return [str(step.op) for step in self._steps if isinstance(step, TorchCall)]
+
+    def move(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """Work on the second tensor of each pair in place of the first, from the next `link`."""
+        storages = {}
+        for old, new in pairs:
+            if _layout(old) != _layout(new):
+                raise Unrecordable("two instances of it lay out their tensors differently")
+            storages[old.untyped_storage().data_ptr()] = new.untyped_storage()
+        for buffer in {view.buffer for step in self._steps for view in (*step.reads, *step.writes)}:
+            if buffer.memory is not None and buffer.memory.data_ptr() in storages:
+                storage = storages[buffer.memory.data_ptr()]
+                buffer.memory = torch.empty(0, dtype=torch.uint8).set_(storage)
 
     def link(self, library: ctypes.CDLL) -> None:
         """`kernels[n]` is its function `kernel_n`."""
@@ -136,3 +148,8 @@ class NativeFunction:
         offset = start // view.dtype.itemsize + view.offset
         blank = torch.empty(0, dtype=view.dtype)
         return blank.set_(memory.untyped_storage(), offset, view.shape, view.strides)
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    place = tensor.storage_offset(), tensor.stride(), tensor.untyped_storage().nbytes()
+    return tensor.dtype, tensor.shape, *place

@@ -1,5 +1,6 @@
 """Running a function once, to write down its statements."""
 
+import functools
 import string
 import weakref
 from collections.abc import Callable
@@ -7,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 from rlrun.compile.native.convolutions import Convolutions
-from rlrun.compile.native.decompositions import DECOMPOSITIONS
+from rlrun.compile.native.decompositions import ALWAYS_CONTIGUOUS, DECOMPOSITIONS, ONLY_COPYING
 from rlrun.compile.native.formulas import COMPARISONS, formula_for
 from rlrun.compile.native.graph import Assignment, Buffer, Product, Statement, TorchCall, View
 from rlrun.compile.native.source import TYPES
@@ -27,13 +28,15 @@ def trace(function: Callable[[], object]) -> list[Statement]:
 
     Python's numbers become data too, so the statements' code does not depend on their values.
     """
-    tracer = _Tracer()
-    try:
-        with torch.random.fork_rng(devices=[]), Guard(), tracer:
-            function()
-    finally:
-        for memory, original in tracer.originals:
-            memory.copy_(original)
+    with torch.random.fork_rng(devices=[]):
+        tracer = _Tracer()
+        try:
+            with Guard(), tracer:
+                function()
+            tracer.check_generator()
+        finally:
+            for memory, original in tracer.originals:
+                memory.copy_(original)
     return tracer.statements
 
 
@@ -86,12 +89,26 @@ class _Tracer(Recorder):
         return result
 
     def _decompose(self, op: Any, args: Any, kwargs: Any, arguments: dict[str, Any]) -> Any:
+        if op not in DECOMPOSITIONS:  # Unless torch itself defines it in terms of others.
+            if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+                return NotImplemented
+            with self:
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
+        given = tensors_in((args, kwargs))
+        # For other types, such as float16, torch computes in a wider one, or with other formulas.
+        if arguments.get("dtype") not in (None, *TYPES) or any(x.dtype not in TYPES for x in given):
+            return NotImplemented
+        if op not in ONLY_COPYING and not all(each.numel() for each in given):
+            return NotImplemented
         with self:
-            if op not in DECOMPOSITIONS:  # Unless torch itself defines it in terms of others.
-                is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
-                return op._op_dk(_COMPOSITE, *args, **kwargs) if is_composite else NotImplemented
             parts = DECOMPOSITIONS[op](*arguments.values())
-            return tree_map_only(Tensor, Tensor.contiguous, parts)
+        if parts is NotImplemented:
+            return parts
+        # Strides decide whether a later `reshape` copies, so they must be the ones torch gives.
+        is_dense = op in ALWAYS_CONTIGUOUS or all(each.is_contiguous() for each in given)
+        models = parts if is_dense else op(*args, **kwargs)
+        with self:
+            return tree_map(functools.partial(_laid_out, is_dense), parts, models)
 
     def _lower(self, name: str, arguments: dict[str, Any], result: Tensor) -> Statement | None:
         target, values = self._view(result), arguments.get("self")
@@ -143,6 +160,12 @@ class _Tracer(Recorder):
         exact = torch.float64 if isinstance(value, float) else torch.int64
         self._page.memory.view(dtype)[offset] = torch.tensor(value, dtype=exact)
         return View(self._page, dtype, offset, (), ())
+
+
+def _laid_out(is_dense: bool, part: Tensor | None, model: Tensor | None) -> Tensor | None:
+    if part is None or model is None or is_dense or model.is_contiguous():
+        return None if part is None else part.contiguous()
+    return torch.empty_strided(model.shape, model.stride(), dtype=model.dtype).copy_(part)
 
 
 def _bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

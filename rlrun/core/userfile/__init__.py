@@ -7,8 +7,9 @@ can import it, as those that an environment starts must.
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
+from types import ModuleType
 
 PREFIX = f"{__name__}."
 
@@ -17,15 +18,37 @@ def name_for(file: Path) -> str:
     return PREFIX + bytes(file).hex()
 
 
+def label(module: str) -> str:
+    """Name a module in a way that does not depend on the folder that its file is in."""
+    return _file_of(module).name if module.startswith(PREFIX) else module
+
+
+def _file_of(module: str) -> Path:
+    return Path(os.fsdecode(bytes.fromhex(module.removeprefix(PREFIX))))
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        """The file's own imports find its siblings first, as a script's do. Later ones do not."""
+        folder = os.path.dirname(self.path)
+        is_new = folder not in sys.path
+        if is_new:
+            sys.path.insert(0, folder)
+        try:
+            super().exec_module(module)
+        finally:
+            if is_new and folder in sys.path:
+                sys.path.remove(folder)
+                sys.path.append(folder)
+
+
 class _Finder:
     @staticmethod
     def find_spec(name: str, *_: object, **__: object) -> ModuleSpec | None:
         if not name.startswith(PREFIX):
             return None
-        file = Path(os.fsdecode(bytes.fromhex(name.removeprefix(PREFIX))))
-        if str(file.parent) not in sys.path:
-            sys.path.insert(0, str(file.parent))  # It may import its siblings.
-        return importlib.util.spec_from_file_location(name, file)
+        file = str(_file_of(name))
+        return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file))
 
 
 sys.meta_path.append(_Finder())

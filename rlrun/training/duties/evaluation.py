@@ -7,22 +7,27 @@ a user's callback, which may act on the result at once, does the learner wait.
 """
 
 import math
+from collections import deque
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from statistics import fmean, pstdev
 
 from rlrun.backends.handles import Handle
 from rlrun.config.schedule import is_due
 from rlrun.core import storage
-from rlrun.core.errors import RunError, Stopped
-from rlrun.core.spec import Arrays
+from rlrun.core.errors import RunError, Stopped, suggest
 from rlrun.envs.opening import index_of
 from rlrun.envs.task import Task, for_evaluation
-from rlrun.policy.policy import encode_policy
 from rlrun.store.checkpoints import PendingEvaluation
 from rlrun.store.folder import BEST
+from rlrun.store.metrics import Row
 from rlrun.training.duties import Duty
 from rlrun.training.loop import Loop
 from rlrun.workers.evaluator import Evaluator, Scores
+
+# So many evaluators keep their processes. The others play in turn, once they are waited for.
+_MOST_RESIDENT = 4
 
 
 class _Judge:
@@ -46,17 +51,17 @@ class _Judge:
             self._worker = run.supervisor.spawn(run.backend, name, Evaluator, *own)
         return self._worker
 
-    def submit(self, weights: Arrays) -> Future[Scores]:
-        self._call = self._call or self.spawn().submit(
-            Evaluator.evaluate, weights, self._run.config.seed
-        )
+    def submit(self, pending: PendingEvaluation) -> Future[Scores]:
+        config, values = self._run.config, self._run.state.values_at(pending.step)
+        own = (pending.weights, config.seed, config.eval.sample, values)
+        self._call = self._call or self.spawn().submit(Evaluator.evaluate, *own)
         return self._call
 
-    def scores(self, weights: Arrays, interruptible: bool) -> Scores | None:
-        """It has two tries."""
+    def scores(self, pending: PendingEvaluation, interruptible: bool) -> Scores | None:
+        """Wait for the evaluation. If it fails, play it once more before skipping it."""
         for _ in range(2):
             try:
-                scores, self._call = self._run.result(self.submit(weights), interruptible), None
+                scores, self._call = self._run.result(self.submit(pending), interruptible), None
                 return scores
             except RunError as error:
                 self._run.console.say(str(error))
@@ -72,6 +77,7 @@ class _Judge:
 class Evaluation(Duty):
     def __init__(self, is_awaited: bool) -> None:
         self._is_awaited = is_awaited
+        self._training_returns = deque[float](maxlen=20)
 
     def on_start(self, run: Loop, cleanup: ExitStack) -> None:
         settings, is_exclusive = run.config.eval, run.config.env_exclusive
@@ -79,8 +85,9 @@ class Evaluation(Duty):
         self._judges = [_Judge(run, *each) for each in enumerate(variants)]
         for judge in self._judges:
             cleanup.callback(judge.stop)
-            if not is_exclusive:
-                judge.spawn()
+        self._resident = [] if is_exclusive else self._judges[:_MOST_RESIDENT]
+        for judge in self._resident:
+            judge.spawn()
         if run.state.pending and self._judges and (run.is_ending or not is_exclusive):
             self._submit(run, run.state.pending)
         elif run.state.pending:  # That of an exclusive run's end, which has been put off.
@@ -104,16 +111,19 @@ class Evaluation(Duty):
             self._submit(run, run.state.pending)
             self._finish_if_due(run)
 
+    def on_episodes(self, run: Loop, episodes: list[Row]) -> None:
+        self._training_returns += (episode["return"] for episode in episodes)
+
     def on_interrupt(self, run: Loop, reason: BaseException) -> None:
         """An actor's failure may lie beyond the run's end. A signal does not wait to see."""
         if run.state.pending and not isinstance(reason, Stopped) and not self._is_awaited:
             self._finish(run, run.state.pending, interruptible=False)
 
     def _submit(self, run: Loop, pending: PendingEvaluation) -> None:
-        if run.config.env_exclusive:  # They play in turn, once they are waited for.
-            return run.stop_actors()
-        for judge in self._judges:
-            judge.submit(pending.weights)
+        if run.config.env_exclusive:
+            run.stop_actors()
+        for judge in self._resident:
+            judge.submit(pending)
 
     def _finish_if_due(self, run: Loop) -> None:
         if pending := run.state.pending:
@@ -124,16 +134,20 @@ class Evaluation(Duty):
     def _finish(self, run: Loop, pending: PendingEvaluation, interruptible: bool = True) -> None:
         found = {}
         with run.meter.timing("evaluation"):
-            for judge in self._judges:
-                if scores := judge.scores(pending.weights, interruptible):
+            for place, judge in enumerate(self._judges):
+                for following in self._judges[place + 1 : place + 2] if self._resident else ():
+                    following.submit(pending)
+                if scores := judge.scores(pending, interruptible):
                     found[judge.variant] = scores
                 else:
                     which = f" of {judge.variant}" if judge.variant else ""
                     run.console.say(f"The evaluation{which} at step {pending.step:,} is skipped.")
-                if run.config.env_exclusive:
+                if judge not in self._resident:
                     judge.stop()
         if None in found:
             _apply(run, pending, found)
+            if run.is_ending:
+                _compare_with_training(run, found[None], self._training_returns)
         else:
             run.progress.score = None
             run.close_evaluation({})
@@ -163,14 +177,38 @@ def _apply(run: Loop, pending: PendingEvaluation, found: dict[str | None, Scores
         for key, value in scores.summary().items()
     }
     run.close_evaluation(results)
-    if progress.best_score is None or score >= progress.best_score:
-        progress.best_score = score
-        run.state.best = encode_policy(run.config, run.task.spec, pending.weights, pending.step)
-        storage.write_bytes(run.folder.path / BEST, run.state.best)
+    _keep_if_best(run, pending, results)
     for variant, scores in found.items():
         _report(run, f"Step {pending.step:,}: {variant or 'evaluation'}", scores)
     for duty in run.duties:
         duty.on_evaluation(run, results)
+
+
+def _keep_if_best(run: Loop, pending: PendingEvaluation, results: Row) -> None:
+    metric, best = run.config.eval.metric, run.progress.best_score
+    if metric not in results:
+        advice = suggest(metric, results)
+        run.console.say_once(f"An evaluation gave no {metric}, so it cannot be the best. {advice}")
+        return
+    sign = -1 if run.config.eval.minimize else 1
+    if best is None or sign * results[metric] >= sign * best:
+        run.progress.best_score = results[metric]
+        run.state.best = run.encode_policy(pending.weights, pending.step)
+        storage.write_bytes(run.folder.path / BEST, run.state.best)
+
+
+def _compare_with_training(run: Loop, scores: Scores, returns: Sequence[float]) -> None:
+    """Say if the most likely actions do far worse than the sampled ones of the last episodes."""
+    settings, summary = run.config.eval, scores.summary()
+    if settings.sample or settings.has_own_task or len(returns) < 10:
+        return
+    trained, spread = fmean(returns), max(pstdev(returns), summary["std_return"])
+    if trained - summary["mean_return"] > max(2 * spread, abs(trained) / 2):
+        run.console.say(
+            f"Training episodes return {trained:.5g}, and evaluations only "
+            f"{summary['mean_return']:.5g}. Evaluations take the most likely action, and this "
+            "policy may need its randomness. eval.sample=true samples in them too."
+        )
 
 
 def _report(run: Loop, title: str, scores: Scores) -> None:

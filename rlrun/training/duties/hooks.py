@@ -7,9 +7,11 @@ again after the resume, from the state that it had before.
 import copy
 import math
 import signal
+import sys
 import traceback
 import zlib
 from contextlib import ExitStack, nullcontext
+from dataclasses import FrozenInstanceError
 from typing import Any
 
 from rlrun.core.errors import RunError, Stopped
@@ -107,17 +109,18 @@ class Hooks(Duty):
                 raise _failure(name, "state") from None
 
     def _call(self, run: Loop, name: str, hook: str, *arguments: Any) -> None:
-        """One that fails leaves no order behind, nor a request to stop."""
+        """Call a hook. One that fails leaves no order, no new value and no request to stop."""
         orders, progress = run.state.hooks.orders, run.progress
         stream = zlib.crc32(f"{name}.{hook}".encode())
         seed = derive(run.config.seed, Stream.CALLBACK, stream, progress.round)
-        before, live = (len(orders), progress.stopped), LiveRun(run, self._methods, hook, seed)
+        before = (len(orders), progress.stopped, len(run.state.changes))
+        live = LiveRun(run, self._methods, name, hook, seed)
         try:
             with nullcontext() if hook == "on_metrics" else seeded_globals(seed):
                 getattr(self._callbacks[name], hook)(live, *copy.deepcopy(arguments))
             self._remember(run, name)
         except BaseException as error:
-            del orders[before[0] :]
+            del orders[before[0] :], run.state.changes[before[2] :]
             progress.stopped = before[1]
             if isinstance(error, KeyboardInterrupt):
                 raise
@@ -129,6 +132,7 @@ class Hooks(Duty):
 
 
 def _failure(name: str, place: str) -> RunError:
-    return RunError(
-        f"The callback {name} failed in its {place}:\n{traceback.format_exc().rstrip()}"
-    )
+    text = f"The callback {name} failed in its {place}:\n{traceback.format_exc().rstrip()}"
+    if isinstance(sys.exception(), FrozenInstanceError):
+        text += '\nrun.config is read-only. To change a value, call run.set("algo.lr", 1e-4).'
+    return RunError(text)

@@ -38,16 +38,15 @@ class Recording(Duty):
     def _start(self, run: Loop) -> None:
         gif, path = run.config.gif, run.folder.gif(run.config, run.progress.step)
         humble = functools.partial(ProcessHandle, niceness=19)
-        task = Task(for_evaluation(run.config), run.task.spec)
+        task = Task(for_evaluation(run.config_at(run.progress.step)), run.task.spec)
         arguments = (task, gif.episodes, True, index_of(run.config, "recorder"))
         self._recorder = run.supervisor.spawn(humble, "The recorder", Evaluator, *arguments)
         film, step = (
             Film(gif.width, gif.caption, None, gif.seconds / gif.episodes),
             run.progress.step,
         )
-        call = self._recorder.submit(
-            Evaluator.record, [(step, run.weights)], path, film, run.config.seed
-        )
+        own = (path, film, run.config.seed, run.config.eval.sample)
+        call = self._recorder.submit(Evaluator.record, [(step, run.weights)], *own)
         call.add_done_callback(functools.partial(self._report, run, path, step))
 
     def _finish(self, run: Loop) -> None:
