@@ -123,6 +123,14 @@ def test_a_stored_run_of_a_subclass_lacks_the_keys_that_its_base_has_gained():
     assert not config_of("--config-name", str(folder / "config.yaml")).algo.scale_rewards
 
 
+def test_a_stored_run_of_a_users_code_carries_on_with_its_python_state(monkeypatch):
+    monkeypatch.syspath_prepend(folder := ROOT / "tests" / "stored" / "users-v7")
+    assert rlrun.load_policy(folder).network.actor.encoder.custom.shift > 0
+    found, expected = weights(rlrun.resume(copy(folder))), weights(folder)
+    assert found.pop("(python)").tobytes() == expected.pop("(python)").tobytes()
+    assert_nearly_the_same(found, expected)
+
+
 def test_todays_format_has_its_fixtures():
     assert ROOT / "tests" / "stored" / f"v{FORMAT_VERSION}" in STORED
 

@@ -4,10 +4,11 @@ import math
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from multiprocessing import connection
 from typing import Any, Concatenate
 
-from rlrun.backends.handles import Arguments, Call, Handle, RemoteHandle, Worker
+from rlrun.backends.handles import Arguments, Call, Handle, RemoteHandle, Result, Worker
 from rlrun.core.heartbeat import Heartbeat
 
 Backend = Callable[[str, Call], Handle[Any]]
@@ -36,6 +37,11 @@ class Supervisor:
     def note_start(self, seconds: float) -> None:
         """Environments started in this time, so a later start that takes far longer is hung."""
         self._start_timeout = self._timeout + 5 + 3 * seconds
+
+    def result(self, call: Future[Result]) -> Result:
+        while not call.done():
+            self.wait()
+        return call.result()
 
     def wait(self) -> None:
         """Take in the replies that come within a tick, and look for deaths and hangs."""

@@ -1,20 +1,25 @@
 """Say how rlrun reads an environment, and warn of what would go wrong. It takes train's keys."""
 
+import os
 from statistics import fmean
 
 from rich import filesize
 
 from rlrun import algos
+from rlrun.backends.processes import ProcessHandle
+from rlrun.backends.supervisor import Supervisor
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
 from rlrun.config.schema import Config
 from rlrun.core.actions import ActionSpec
-from rlrun.core.errors import InputError
+from rlrun.core.errors import InputError, RunError, gist
+from rlrun.core.heartbeat import Heartbeat
 from rlrun.core.machine import free_memory
 from rlrun.core.spec import Spec
 from rlrun.envs import diagnosis
 from rlrun.envs.cautions import SEVERAL
 from rlrun.envs.probe import probe_actions
+from rlrun.envs.task import Task
 from rlrun.training.plan import ALGORITHMS, Plan, make_plan
 from rlrun.training.room import row_bytes
 
@@ -48,7 +53,7 @@ def _report(plan: Plan, notices: list[str]) -> None:
     _show("Step rate", f"{rate:,.0f} a second, in one process")
     length = f"{fmean(lengths):.0f} steps on average" if lengths else "none ended in the trial"
     _show("Episodes", f"{length}, with random actions")
-    _show("Renders", diagnosis.rendering(task))
+    _show("Renders", _rendering(task))
     if part := diagnosis.unrepeated(task):
         _show("Seeds repeat", f"no: {part} differs, so runs will not repeat or resume exactly.")
         _show("", "Draw only on self.np_random, and give what outlives episodes by state_dict()")
@@ -68,6 +73,30 @@ def _report(plan: Plan, notices: list[str]) -> None:
     breaches = [] if plan.is_vector else diagnosis.breaches(task)
     for breach in breaches + diagnosis.misfits(task):
         _show("Warning", breach)
+
+
+class _Renderer:
+    """Tries rendering in a process of its own, since OpenGL may end the one that it fails in."""
+
+    def __init__(self, heartbeat: Heartbeat, task: Task) -> None:
+        self._task = task
+
+    def verdict(self) -> str:
+        with open(os.devnull, "w") as nowhere:
+            for descriptor in (1, 2):
+                os.dup2(nowhere.fileno(), descriptor)
+        return diagnosis.rendering(self._task)
+
+
+def _rendering(task: Task) -> str:
+    supervisor = Supervisor(task.config.actors.timeout)
+    worker = supervisor.spawn(ProcessHandle, "The process that tried", _Renderer, task)
+    try:
+        return supervisor.result(worker.submit(_Renderer.verdict))
+    except RunError as error:
+        return f"no. {gist(error).rstrip('.')}."
+    finally:
+        worker.stop()
 
 
 def _fits(name: str, spec: Spec) -> bool:

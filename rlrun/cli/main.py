@@ -87,6 +87,6 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         if name == "tune" or (name == "train" and _SWEEP & {*rest}):
             forkserver.warm_up("rlrun.cli.preload")
-        elif name in ("train", "resume") and not _NO_WORKERS & {*rest}:
+        elif name in ("train", "resume", "check") and not _NO_WORKERS & {*rest}:
             forkserver.warm_up()
         import_for_good(f"rlrun.cli.{name}").run(rest)

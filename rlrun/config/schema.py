@@ -101,7 +101,7 @@ class ReplayConfig:
     compress: bool = setting(False, "Keep images losslessly compressed")
     load: str | None = setting(
         None,
-        "Experience to start on: a saved replay, a run, or a Minari data set's folder or id",
+        "Experience to start on: a saved replay, a run, an npz or HDF5 file, or a Minari data set",
         Role.PATH | Role.DATA | Role.OFF_POLICY,
     )
     other_env: bool = setting(False, "Accept experience that another environment recorded")

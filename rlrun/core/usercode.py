@@ -98,7 +98,8 @@ def module_folder(reference: str) -> str | None:
         return None
     for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
         if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
-            return None if folder.is_relative_to(sysconfig.get_path("purelib")) else str(folder)
+            is_installed = folder.is_relative_to(Path(sysconfig.get_path("purelib")).resolve())
+            return None if is_installed else str(folder)
     return None
 
 

@@ -50,7 +50,8 @@ class DataSet:
         with self._reading():
             folder = _data_folder(source)
             if not folder and not Path(source).is_absolute():
-                folder = _data_folder(str(import_minari("minari.storage").get_dataset_path(source)))
+                place = import_minari("minari.storage").get_dataset_path(source)
+                folder = _data_folder(str(place.absolute()))
             if not folder:
                 raise InputError(
                     f"{source} is neither a folder nor a Minari data set on this machine. rlrun "

@@ -87,10 +87,7 @@ def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> Trial:
     learner = supervisor.spawn(backend, "The trial", Learner, exchange, *given, gpu)
 
     def ask(method: Any) -> Any:
-        call = learner.submit(method)
-        while not call.done():
-            supervisor.wait()
-        return call.result()
+        return supervisor.result(learner.submit(method))
 
     try:
         name, difference = ask(Learner.compare_with_cpu)

@@ -24,11 +24,18 @@ from helpers import (
     tiny,
     train,
     wait_until,
+    write,
 )
 
 import rlrun
 from rlrun.workers.code_bundle import CodeBundle
 
+HASHING = """import gymnasium as gym
+
+def Hashing():
+    shift = hash("a") % 999
+    return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x + shift, None)
+"""
 RUNTIMES = ["inline", "processes", pytest.param("ray", marks=pytest.mark.ray)]
 SLOW = {
     "env": f"{ENVS}:Counting",
@@ -113,6 +120,14 @@ def test_a_hung_ray_actor_is_replaced(cluster, tmp_path):
     }
     run = train(**settings, runtime="ray", ray_address=cluster.address)
     assert "hung" in (run.path / "train.log").read_text()
+    assert policy_bytes(run) == policy_bytes(train(**settings))
+
+
+@pytest.mark.ray
+def test_actors_on_a_joined_cluster_get_the_hash_seed(cluster):
+    write("hashing.py", HASHING)
+    settings = {"env": "hashing.py:Hashing", "steps": 40}
+    run = train(**settings, runtime="ray", ray_address=cluster.address)
     assert policy_bytes(run) == policy_bytes(train(**settings))
 
 

@@ -2,6 +2,7 @@
 
 import csv
 from pathlib import Path
+from unittest import mock
 
 import hooks
 import numpy as np
@@ -14,6 +15,7 @@ from PIL import Image
 import rlrun
 from rlrun.cli import plot
 from rlrun.cli import plot as plot_command
+from rlrun.reporting import labels
 from rlrun.reporting.curves import estimate, group_runs
 from rlrun.reporting.labels import label, rounded, title
 
@@ -97,3 +99,9 @@ def test_top_and_title_and_a_legend_that_covers_no_curve(monkeypatch):
     ]
     box = legend.get_window_extent()
     assert not box.overlaps(curves.get_tightbbox()) and figure.bbox.contains(*box.min)
+
+
+def test_labels_take_work_in_proportion_to_the_number_of_settings(monkeypatch):
+    monkeypatch.setattr(labels, "differences", compared := mock.Mock(wraps=labels.differences))
+    everyone = [{"env": "e", "algo.name": "sac", "algo.lr": 1 + n / 1000} for n in range(200)]
+    assert labels.label(everyone)[1] == "sac algo.lr=1.001" and compared.call_count <= 400

@@ -3,6 +3,7 @@
 import csv
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import hooks
 import pytest
@@ -10,7 +11,10 @@ from helpers import metrics, policy_bytes, train, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlrun
+from rlrun.backends.descendants import kill_trees
+from rlrun.reporting.sinks import run_name
 from rlrun.training.duties import tracking
+from rlrun.workers.tracker import Tracker
 
 RUN = {"env": hooks.Levels, "eval__every": 40, "checkpoint__every": 40, "checkpoint__keep": 9}
 RUN |= {"gif": {"enabled": True, "every": 0}, "steps": 120, "run_dir": "run"}
@@ -24,6 +28,7 @@ def offline(monkeypatch):
         "MLFLOW_TRACKING_URI": f"sqlite:///{here}/mlflow.db",
         "MLFLOW_DISABLE_TELEMETRY": "true",
     }
+    monkeypatch.setattr(tracking, "SECONDS_TO_FINISH", 200)  # Whatever the machine's speed.
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
 
@@ -80,6 +85,78 @@ def test_weights_and_biases_keeps_one_run():
     first, second = (file.read_bytes() for file in files)
     assert b"batch_size" in first and b"eval/return" in second
     assert len(list(Path("run/wandb").glob("offline-run-*/files/media/videos/*.gif"))) == 2
+
+
+class Profits(rlrun.Callback):
+    def on_episodes(self, run, episodes):
+        run.log({"profit (%)": 1, "profit ($)": 2})
+
+
+def test_mlflow_finds_its_run_from_another_folder_and_keeps_like_names_apart(monkeypatch):
+    from mlflow import MlflowClient
+
+    client, home = MlflowClient(f"sqlite:///{Path.cwd()}/mlflow.db"), Path.cwd()
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    run = train(trackers=["mlflow"], callbacks=[Profits], steps=20, run_dir="mine/seed=0")
+    (home / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    rlrun.resume(run, steps=40)
+    (found,) = client.search_runs([client.get_experiment_by_name("rlrun").experiment_id])
+    profits = [name for name in found.data.metrics if name.startswith("profit")]
+    curves = [client.get_metric_history(found.info.run_id, name) for name in profits]
+    assert sorted([each.value for each in curve] for curve in curves) == [[1, 1], [2, 2]]
+    assert found.info.run_name == "mine/seed=0" and not list(Path().iterdir())
+
+
+def test_the_runs_of_a_study_have_names_that_tell_them_apart():
+    write("tuned/study.json", "{}")
+    assert run_name(Path("tuned/trials/trial-3/seed=0").absolute()) == "tuned/trials/trial-3/seed=0"
+    assert run_name(Path("outputs/mine").absolute()) == "mine"
+
+
+def logged_to_wandb(run):
+    """The steps of the evaluations in its offline files, and the kinds of all their records."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    steps, records = set(), []
+    for file in Path(run).glob("wandb/offline-run-*/*.wandb"):
+        content, place = file.read_bytes(), 7  # Each record follows a header of seven bytes.
+        while length := int.from_bytes(content[place + 4 : place + 6], "little"):
+            if content[place + 6] == 1:  # It is whole.
+                records.append(Record.FromString(content[place + 7 : place + 7 + length]))
+            place += 7 + length
+    for record in records:
+        row = {"".join([x.key, *x.nested_key]): x.value_json for x in record.history.item}
+        steps |= {int(row["step"])} if "eval/return" in row else set()
+    return steps, records
+
+
+def test_rows_that_a_killed_tracker_had_queued_are_sent_again(capsys):
+    class Killer(rlrun.Callback):
+        def on_episodes(self, run, episodes):
+            if run.step == 100:
+                (duty,) = (x for x in run._loop.duties if isinstance(x, tracking.Tracking))
+                run._loop._metrics.flush()
+                run._loop.result(duty._call or duty._worker.submit(Tracker.catch_up))
+                duty._call = duty._worker.submit(Tracker.catch_up)
+                run._loop.result(duty._call)
+                kill_trees([duty._worker._system])
+
+    run = train(trackers=["wandb"], callbacks=[Killer], eval__every=20, runtime="inline")
+    assert "Restarting it" in capsys.readouterr().out
+    assert logged_to_wandb(run)[0] == set(range(20, 161, 20))
+
+
+def test_a_run_that_is_stopped_does_not_show_as_failed():
+    class Interrupt(rlrun.Callback):
+        def on_episodes(self, run, episodes):
+            raise KeyboardInterrupt
+
+    with pytest.raises(rlrun.Stopped), mock.patch.object(tracking, "SECONDS_TO_STOP", 120):
+        train(trackers=["wandb"], callbacks=[Interrupt], runtime="inline", run_dir="run")
+    records = logged_to_wandb("run")[1]
+    assert any(record.HasField("preempting") for record in records)
+    assert [record.exit.exit_code for record in records if record.HasField("exit")] == [0]
 
 
 @pytest.mark.parametrize("tracker", ["tensorboard", "csv", "mlflow"])

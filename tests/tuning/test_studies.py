@@ -208,3 +208,18 @@ def test_hydras_optuna_sweeper_maximizes_or_says_that_it_does_not():
         assert found["best_params"] == {"env_args.dial": best}
         assert ("MINIMIZES" in said) == bool(more)
     assert "needs Optuna 5" in cli("tune", env=with_plugin, status=2).stderr
+
+
+def test_trials_are_scored_on_one_task_and_a_full_disk_is_not_their_fault(capsys):
+    own = {"env": f"{ROOT}/tests/awkward_envs.py:FillsTheDisk", "steps": 40, "runtime": "inline"}
+    own |= {"env_args": {"flag": str(Path("full").absolute())}, "trackers": [], "run_dir": "study"}
+    study = [*overrides(tiny("dqn", **own)), "env_args.bonus=0,50", "finalists=1", "fresh_seeds=1"]
+    write("full", "")
+    with pytest.raises(RunError, match=r"(?s)No space left.*The study is saved"):
+        tune.run(study)
+    assert "failed" not in {trial["state"] for trial in trials("study")}
+    os.remove("full")
+    tune.run(study)
+    assert "keep the same env_args in every trial" in capsys.readouterr().out
+    first, second = table("study")  # Neither has learned, so both play alike.
+    assert first["state"] == second["state"] == "complete" and first["score"] == second["score"]
