@@ -47,7 +47,7 @@ class Updater:
         self._module, self._rehearsal, self._settings = module, rehearsal, settings
         self._gpu, self._place = gpu, gpu.place if gpu else torch.device("cpu")
         self._tensors = Snapshot(module, unread=module.state_dict(keep_vars=True).values()).tensors
-        self._names = _metric_names(rehearsal.reported)
+        self._names, self._noise = _metric_names(rehearsal.reported), rehearsal.noise
         self._native: NativeFunction | Graph | None = None
         self._await_earlier_block: Callable[[], None] = lambda: None
 
@@ -114,9 +114,10 @@ class Updater:
         self, block: Any, rng: np.random.Generator, progress: float, plainly: bool = False
     ) -> list[Results]:
         """Make one update for each batch along the first dimension of `block`."""
+        vars(self).pop("_rehearsal", None)  # Compiling is over, and its copy takes memory.
         columns, layout = tree_flatten(block)
         count = len(columns[0])
-        columns += [*self._rehearsal.noise.draw(rng, count), torch.full((count,), progress)]
+        columns += [*self._noise.draw(rng, count), torch.full((count,), progress)]
         if self._gpu:
             # The last block runs meanwhile. Waiting for the one before bounds the pinned memory.
             self._await_earlier_block()
@@ -127,7 +128,7 @@ class Updater:
             return [Results(self._names, *self._native.run(columns))]
         reports, size = [], layout.num_leaves
         for row in zip(*(column.contiguous() for column in columns), strict=True):
-            noise = LiveNoise(rng, self._place, zip(self._rehearsal.noise.requests, row[size:-1]))  # noqa: B905
+            noise = LiveNoise(rng, self._place, zip(self._noise.requests, row[size:-1]))  # noqa: B905
             reported = self._module(layout.unflatten(row[:size]), noise, row[-1])
             # A copy, since a later update may change what this one reported.
             reports.append(

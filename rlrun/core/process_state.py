@@ -36,6 +36,8 @@ def preserved(lasting: Collection[str] = ()) -> Iterator[None]:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
         undo.callback(torch.set_flush_denormal, _flushes_denormals())
         undo.enter_context(np.errstate(**np.geterr()))
         undo.callback(logging.disable, logging.root.manager.disable)

@@ -31,12 +31,15 @@ def generator(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> np
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, index, counter)))
 
 
-def seed_globals(seed: int) -> None:
-    """For environments that draw on a global generator instead of their own."""
+def seed_globals(seed: int, may_start_cuda: bool = True) -> None:
+    """Seed the global generators, for code that draws on one of them instead of its own.
+
+    Seeding CUDA's before CUDA has started is slow, so it is done only if that may happen next.
+    """
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
-    if torch.version.cuda:  # If CUDA has not started, torch keeps the seed until it does.
+    if torch.version.cuda and (may_start_cuda or torch.cuda.is_initialized()):
         torch.cuda.manual_seed_all(seed)
 
 
@@ -45,7 +48,7 @@ def seeded_globals(seed: int) -> Iterator[None]:
     """And put back afterwards, for an environment in this process may be drawing on them."""
     python, numpy, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
     cudas = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    seed_globals(seed)
+    seed_globals(seed, may_start_cuda=False)
     try:
         yield
     finally:

@@ -152,7 +152,7 @@ class EnvBatch(ABC):
         return self._spec.action.sample(rng, self.count, mask)
 
     def _reset_member(self, member: int, seed: int) -> tuple[Any, Any]:
-        seed_globals(seed)
+        seed_globals(seed, may_start_cuda=member in self._fresh)
         with self._watch.starting() if member in self._fresh else self._watch:
             observation, info = reset(self.members[member], seed, self._config.reset_options)
         self._fresh.discard(member)

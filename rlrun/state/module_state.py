@@ -91,6 +91,7 @@ class UsersState(ModuleState):
     """
 
     _active: ClassVar["UsersState | None"] = None
+    _holder: ClassVar[object] = None  # The token of the one whose values the globals have.
 
     def __init__(self, module: nn.Module, only_acts: bool) -> None:
         super().__init__(module)
@@ -98,6 +99,7 @@ class UsersState(ModuleState):
         for name, value in snapshot.unsavable.items():
             raise Unsavable(name, value)
         self._only_acts, self._ignored = only_acts, _OF_LEARNING if only_acts else ()
+        self._token = UsersState._holder = object()
         self._shared: dict[Slot, Any] = {}  # Its changes to globals and to classes.
         self._first_buffers = {
             name: as_array(tensor).copy()
@@ -196,9 +198,10 @@ class UsersState(ModuleState):
     def _take_over(self) -> None:
         if UsersState._active:
             UsersState._active._step_back()
-        self._snapshot.revert(self._snapshot.shared)
-        self._snapshot.write(self._shared)
-        UsersState._active = self
+        if UsersState._holder is not self._token:
+            self._snapshot.revert(self._snapshot.shared)
+            self._snapshot.write(self._shared)
+        UsersState._active, UsersState._holder = self, self._token
 
     def _step_back(self) -> None:
         self._shared, UsersState._active = self._snapshot.changes(self._snapshot.shared), None

@@ -1,5 +1,6 @@
 """Finding every object in which a module could keep state, and noticing when one changes."""
 
+import dis
 import enum
 import functools
 import io
@@ -190,7 +191,8 @@ class Snapshot:
             ):
                 yield f"{name}.{variable}", cell, False
             yield f"{name}.defaults", (value.__defaults__, value.__kwdefaults__), False
-            yield from self._globals_in(value.__globals__, names_in(value.__code__))
+            code = value.__code__
+            yield from self._globals_in(value.__globals__, _global_names(code), names_in(code))
         elif isinstance(value, type):
             yield from ((name, base, True) for base in value.__bases__ if is_users)
         elif isinstance(value, _STATELESS):
@@ -201,7 +203,7 @@ class Snapshot:
             yield name, type(value), True
 
     def _globals_in(
-        self, namespace: dict[str, Any], names: list[str]
+        self, namespace: dict[str, Any], names: list[str], attributes: list[str]
     ) -> Iterator[tuple[str, Any, bool]]:
         if id(namespace) not in self._files:
             file = self._files[id(namespace)] = Globals(namespace, {})
@@ -216,8 +218,8 @@ class Snapshot:
         for module in (namespace.get(name) for name in names):  # As in `helpers.COUNT += 1`.
             if isinstance(module, types.ModuleType) and usercode.is_users(module.__name__):
                 known = self._files.get(id(vars(module)))
-                if not known or not known.names.keys() >= set(names):
-                    yield from self._globals_in(vars(module), names)
+                if not known or not known.names.keys() >= set(attributes):
+                    yield from self._globals_in(vars(module), attributes, attributes)
 
 
 @contextmanager
@@ -228,6 +230,13 @@ def undone(root: Any) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.revert()
+
+
+@functools.cache
+def _global_names(code: types.CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    own = (each.argval for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL"))
+    return [*dict.fromkeys([*own, *(name for each in inner for name in _global_names(each))])]
 
 
 def _is_users(value: Any) -> bool:

@@ -24,6 +24,7 @@ from helpers import (
 )
 
 import rlrun
+from rlrun.policy.network import PolicyNetwork, to_arrays
 from rlrun.workers.evaluator import Evaluator
 
 GATED = {"env": f"{ENVS}:Gated", "steps": 400, "eval__every": 200, "eval__episodes": 1}
@@ -135,7 +136,7 @@ class OneAtATime(gym.Env):
 def test_environments_that_cannot_share_a_process_are_evaluated_in_turn(exclusive, cause):
     plan = plan_for(tiny("dqn", env=OneAtATime, env_args={"exclusive": exclusive}))
     evaluator = Evaluator(None, plan.task, 3)
-    scores = evaluator.evaluate({}, 0)
+    scores = evaluator.evaluate(to_arrays(PolicyNetwork(plan.config, plan.task.spec)), 0)
     evaluator.close()
     assert [episode["return"] for episode in scores.episodes] == [6, 6, 6]
     assert "one episode at a time" in scores.notices[0] and cause in scores.notices[0]
