@@ -19,6 +19,7 @@ from rlrun.envs.batch import Rows
 from rlrun.policy.inputs import read_batch, read_one
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
+from rlrun.state.module_state import without_empty_state
 
 _ONLY = np.zeros(1, int)
 
@@ -97,7 +98,7 @@ def encode_policy(
     """Return a policy's file. Where and how it was trained stay out of it."""
     header = {"config": nest(select(config, Role.PLAYING)), "spec": spec, "step": step}
     kept = freeze(dict(sorted((examples or {}).items())), "The observations")
-    return storage.encode("policy", weights, to_tree(header | {"examples": kept}))
+    return storage.encode("policy", without_empty_state(weights), to_tree(header | {"examples": kept}))
 
 
 @torch_defaults()

@@ -252,6 +252,10 @@ def is_overwritten(first: nn.Module, second: nn.Module, stored: Arrays) -> bool:
     return one.keys() != other.keys() or not all(_equal(one[name], other[name]) for name in one)
 
 
+def without_empty_state(arrays: Arrays) -> Arrays:
+    return {name: x for name, x in arrays.items() if name != PYTHON_STATE or _entries(arrays)}
+
+
 def _registered(module: nn.Module) -> dict[str, Tensor]:
     found = module.state_dict(keep_vars=True)
     return {name: value for name, value in found.items() if isinstance(value, Tensor)}

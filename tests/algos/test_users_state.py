@@ -89,7 +89,7 @@ def test_a_probe_leaves_no_mark_on_the_algorithm_or_its_globals():
 
 def test_weights_that_are_assigned_reach_the_actors_and_the_policy():
     found = weights(train(**algorithm("Rebinds"), runtime="inline"))
-    del found[PYTHON_STATE]
+    found.pop(PYTHON_STATE, None)
     assert same_arrays(found, weights(train(runtime="inline")))
 
 
