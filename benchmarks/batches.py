@@ -20,9 +20,9 @@ from rlrun.config.schedule import Schedule
 from rlrun.nets.noise import DrawnNoise, RehearsalNoise
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
+from rlrun.run.setup.memory import row_bytes
+from rlrun.run.setup.plan import Plan, compose_run, make_plan
 from rlrun.store.metrics import read_metrics
-from rlrun.training.plan import Plan, compose_run, make_plan
-from rlrun.training.room import row_bytes
 
 DOCKING = f"{Path(__file__).resolve().parents[1]}/examples/batched.py:Docking"
 ACTORS = {"ppo": "CartPole-v1", "dqn": "CartPole-v1", "sac": "Pendulum-v1"}

@@ -18,8 +18,8 @@ from typing import NamedTuple
 import torch
 from gpu_rates import WORKS, rate_of_rlrun, rate_of_sb3
 
-from rlrun.core.machine import cpu_allowance, processor
 from rlrun.store.metrics import read_metrics
+from rlrun.system.machine import cpu_allowance, processor
 
 ROOT = Path(__file__).resolve().parents[1]
 SPOT = f"env={ROOT}/examples/tasks.py:Spot"

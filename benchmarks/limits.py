@@ -12,7 +12,7 @@ import torch
 from results import record
 from work import WORK, Work
 
-from rlrun.core.machine import cpu_allowance
+from rlrun.system.machine import cpu_allowance
 
 # Products of a batch and a hidden layer in one update, forward and backward.
 PRODUCTS = {"sac": 16, "dqn": 5, "ppo": 6}

@@ -30,8 +30,8 @@ OFFLINE = ("offline=true", f"replay.load={DATA}", "eval.enabled=false")
 LOADING = """
 import json, resource, sys, time, minari, psutil
 from rlrun.config.request import Request
-from rlrun.training.plan import compose_run, make_plan
-from rlrun.training.start import start_fresh
+from rlrun.run.setup.plan import compose_run, make_plan
+from rlrun.run.setup.start import start_fresh
 settings = {"offline": True, "replay.load": sys.argv[1], "eval.enabled": False}
 plan = make_plan(compose_run(Request.from_python(settings)).config)
 before, started = psutil.Process().memory_info().rss, time.perf_counter()

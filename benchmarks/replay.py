@@ -19,7 +19,7 @@ from torchrl.data import LazyTensorStorage, ReplayBuffer
 import rlrun
 from rlrun.config.schema import Config, ObsConfig
 from rlrun.envs import simulators
-from rlrun.envs.camera import Camera
+from rlrun.envs.rendering.camera import Camera
 
 BATCH, ROWS, EPISODE = 256, 200_000, 1000
 RNG = np.random.default_rng(0)

@@ -17,7 +17,7 @@ def read(table: str) -> dict[str, Row]:
 def record(table: str, name: str, row: Row) -> None:
     """Replace one row, so that a table can be measured in parts."""
     import rlrun
-    from rlrun.core.machine import cpu_allowance, processor
+    from rlrun.system.machine import cpu_allowance, processor
 
     source = {
         "machine": f"{cpu_allowance()} cores of {processor()}",

@@ -13,8 +13,8 @@ from pathlib import Path
 from results import record
 from work import WORK
 
-from rlrun.core.machine import cpu_allowance
 from rlrun.store.metrics import read_metrics
+from rlrun.system.machine import cpu_allowance
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("RLRUN_PEERS", HERE.parent / ".venv" / "peers"))

@@ -21,9 +21,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from rlrun.config.schema import Config
-from rlrun.core.machine import cpu_allowance
 from rlrun.envs import simulators
 from rlrun.store.metrics import read_metrics
+from rlrun.system.machine import cpu_allowance
 
 
 class Race(NamedTuple):

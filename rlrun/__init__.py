@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rlrun.core.errors import InputError, RunError, Stopped
+from rlrun.errors import InputError, RunError, Stopped
 
 if TYPE_CHECKING:
     from rlrun import algos
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from rlrun.nets.normalizer import Normalizer
     from rlrun.policy.policy import Policy
     from rlrun.replay.standalone import Replay
-    from rlrun.training.callbacks import Callback
-    from rlrun.training.launch import Run
+    from rlrun.run.callbacks import Callback
+    from rlrun.run.launch import Run
 
 __version__ = "0.2.0"
 __all__ = [
@@ -40,11 +40,11 @@ _HOMES = {
     "load_policy": "api",
     "load_agent": "api",
     "Agent": "agent",
-    "Callback": "training.callbacks",
+    "Callback": "run.callbacks",
     "Normalizer": "nets.normalizer",
     "Replay": "replay.standalone",
     "Policy": "policy.policy",
-    "Run": "training.launch",
+    "Run": "run.launch",
 }
 
 

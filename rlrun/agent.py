@@ -8,18 +8,18 @@ import torch
 
 from rlrun import algos
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Observation
-from rlrun.core.errors import InputError
-from rlrun.core.process_state import torch_defaults
-from rlrun.core.spec import Arrays
-from rlrun.core.storage import under_prefix
-from rlrun.core.trees import Tree
-from rlrun.core.values import as_array
+from rlrun.data.batches import Observation
+from rlrun.data.spec import Arrays
+from rlrun.data.values import as_array
+from rlrun.errors import InputError
+from rlrun.formats.storage import under_prefix
 from rlrun.policy.inputs import is_batch, read_batch, read_one
 from rlrun.policy.network import load_arrays
 from rlrun.policy.policy import Policy, read_policy
 from rlrun.store import checkpoints
 from rlrun.store.folder import POLICY
+from rlrun.system.process_state import torch_defaults
+from rlrun.trees import Tree
 
 
 class Agent:

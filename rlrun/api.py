@@ -9,13 +9,13 @@ from rlrun import algos
 from rlrun.agent import Agent, read_agent
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
-from rlrun.core import streams, usercode
-from rlrun.core.process_state import preserved, torch_defaults
-from rlrun.core.trees import Tree, merge
 from rlrun.policy.policy import Policy, read_policy
+from rlrun.run import launch
+from rlrun.run.setup.plan import compose_run
 from rlrun.store.folder import PathLike, policy_file
-from rlrun.training import launch
-from rlrun.training.plan import compose_run
+from rlrun.system import streams, usercode
+from rlrun.system.process_state import preserved, torch_defaults
+from rlrun.trees import Tree, merge
 
 
 @contextmanager

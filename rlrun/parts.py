@@ -2,8 +2,8 @@
 
 from rlrun.config.fields import setting
 from rlrun.config.schema import OffPolicyConfig, OnPolicyConfig
-from rlrun.core.batches import Batch, Observation, Rollout
-from rlrun.core.spec import Spec
+from rlrun.data.batches import Batch, Observation, Rollout
+from rlrun.data.spec import Spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import frozen_copy, mlp, polyak_update

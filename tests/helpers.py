@@ -13,12 +13,12 @@ import rlrun
 from rlrun.config.command_line import CommandLine
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
-from rlrun.core import storage
-from rlrun.core.trees import flatten, merge
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
+from rlrun.run.setup.plan import ALGORITHMS, compose_run, make_plan
 from rlrun.store import checkpoints
 from rlrun.store.folder import RunFolder
-from rlrun.training.plan import ALGORITHMS, compose_run, make_plan
+from rlrun.trees import flatten, merge
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVS, TASKS = ROOT / "tests" / "toy_envs.py", ROOT / "examples" / "tasks.py"

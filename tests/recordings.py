@@ -9,7 +9,7 @@ import minari
 from helpers import plan_for, tiny
 
 import rlrun
-from rlrun.training.start import start_fresh
+from rlrun.run.setup.start import start_fresh
 
 
 def collect(env, name="set-v0", episodes=4, act=None, home="sets", **options):
@@ -43,5 +43,5 @@ def train_offline(data, algo="iql", **changes):
 
 
 def loaded_rows(data, **changes):
-    kept = start_fresh(plan_for(offline(data, **changes)))[1].kept
-    return kept.read(0, 0, kept.window.heads[0])
+    dataset = start_fresh(plan_for(offline(data, **changes)))[1].dataset
+    return dataset.read(0, 0, dataset.window.heads[0])

@@ -16,9 +16,9 @@ from helpers import ROOT, config_of, train, weights
 
 import rlrun
 from rlrun import algos
-from rlrun.core.migrations import FORMAT_VERSION
-from rlrun.core.trees import flatten, to_tree
+from rlrun.formats.migrations import FORMAT_VERSION
 from rlrun.store.folder import RunFolder
+from rlrun.trees import flatten, to_tree
 
 RELEASES = sorted(ROOT.glob("tests/released/*"))
 STORED = sorted(path for path in ROOT.glob("tests/stored/v*") if path.name != "v1")

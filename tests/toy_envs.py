@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from rlrun.core.seeds import Stream, derive
+from rlrun.seeds import Stream, derive
 
 
 def box(size, limit=np.inf, dtype=np.float32):

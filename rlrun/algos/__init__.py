@@ -18,13 +18,13 @@ from rlrun.config.fields import keys
 from rlrun.config.recipes import note_stored
 from rlrun.config.schema import AlgoConfig, Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.config.validation import parse
-from rlrun.core import usercode
-from rlrun.core.errors import InputError, suggest, summarize
-from rlrun.core.seeds import seeded_globals
-from rlrun.core.spec import Spec
-from rlrun.core.trees import Tree, to_tree
+from rlrun.data.spec import Spec
+from rlrun.errors import InputError, suggest, summarize
 from rlrun.nets.modes import start_training
+from rlrun.seeds import seeded_globals
 from rlrun.state.module_state import follow
+from rlrun.system import usercode
+from rlrun.trees import Tree, to_tree
 
 __all__ = [
     "BC",

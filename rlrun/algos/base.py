@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import AlgoConfig, OffPolicyConfig
-from rlrun.core.batches import Observation, Rollout
+from rlrun.data.batches import Observation, Rollout
 from rlrun.nets.layers import Critics
 from rlrun.nets.noise import Noise
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from rlrun.algos.base import Algorithm, ReplayedConfig
 from rlrun.config.fields import setting
-from rlrun.core.batches import Batch, Observation
-from rlrun.core.spec import MASK, Spec
+from rlrun.data.batches import Batch, Observation
+from rlrun.data.spec import MASK, Spec
 from rlrun.nets.distributions import Distribution, over_actions
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import feed_forward

@@ -13,8 +13,8 @@ from torch.nn import functional
 from rlrun.algos.base import Algorithm, QLearningConfig
 from rlrun.algos.greedy import EpsilonGreedy
 from rlrun.config.fields import Role, setting
-from rlrun.core.batches import Batch, Observation
-from rlrun.core.spec import MASK, Spec
+from rlrun.data.batches import Batch, Observation
+from rlrun.data.spec import MASK, Spec
 from rlrun.nets.distributions import masked, pick
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import feed_forward, frozen_copy, polyak_update

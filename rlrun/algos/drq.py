@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rlrun.algos.td3 import TD3, TD3Config
 from rlrun.config.fields import setting
-from rlrun.core.batches import Batch, Observation
-from rlrun.core.spec import Spec
+from rlrun.data.batches import Batch, Observation
+from rlrun.data.spec import Spec
 from rlrun.nets.noise import Noise
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.batches import Observation
-from rlrun.core.spec import MASK
+from rlrun.data.batches import Observation
+from rlrun.data.spec import MASK
 from rlrun.nets.distributions import masked
 from rlrun.nets.noise import Noise
 

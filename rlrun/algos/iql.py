@@ -8,8 +8,8 @@ from torch import Tensor
 from rlrun.algos.base import Algorithm, CriticsConfig
 from rlrun.algos.bc import ClonedActor
 from rlrun.config.fields import setting
-from rlrun.core.batches import Batch, Observation
-from rlrun.core.spec import Spec
+from rlrun.data.batches import Batch, Observation
+from rlrun.data.spec import Spec
 from rlrun.nets.features import OneHot
 from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from rlrun.algos.base import ActivationName, Algorithm, BuiltInConfig
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Observation, Rollout
-from rlrun.core.discounting import sums_ahead
-from rlrun.core.spec import MASK, Spec
+from rlrun.data.batches import Observation, Rollout
+from rlrun.data.discounting import sums_ahead
+from rlrun.data.spec import MASK, Spec
 from rlrun.nets.distributions import Distribution, over_actions
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS, initialize_orthogonally, mlp

@@ -11,9 +11,9 @@ from rlrun.algos.base import Algorithm, BuiltInConfig
 from rlrun.algos.greedy import EpsilonGreedy
 from rlrun.config.fields import setting
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Observation, Rollout
-from rlrun.core.discounting import sums_ahead
-from rlrun.core.spec import MASK, Spec
+from rlrun.data.batches import Observation, Rollout
+from rlrun.data.discounting import sums_ahead
+from rlrun.data.spec import MASK, Spec
 from rlrun.nets.distributions import masked, pick
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from rlrun.algos.base import ActorAndCritics, CriticsConfig
 from rlrun.config.fields import setting
-from rlrun.core.batches import Batch, Observation
-from rlrun.core.spec import Spec
+from rlrun.data.batches import Batch, Observation
+from rlrun.data.spec import Spec
 from rlrun.nets.distributions import Gaussian
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update

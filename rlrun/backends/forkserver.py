@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from rlrun.backends import descendants
-from rlrun.core.signals import STOP_SIGNALS
+from rlrun.system.signals import STOP_SIGNALS
 
 CONTEXT = multiprocessing.get_context("forkserver")
 # Not the usual server, from which a caller or an environment may fork processes of its own.

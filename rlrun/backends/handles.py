@@ -6,8 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar
 
-from rlrun.core.errors import InputError, MachineError, RunError, is_machines_fault
-from rlrun.core.heartbeat import Heartbeat
+from rlrun.errors import InputError, MachineError, RunError, is_machines_fault
+from rlrun.system.heartbeat import Heartbeat
 
 Worker = TypeVar("Worker")
 Result = TypeVar("Result")

@@ -14,7 +14,7 @@ import psutil
 
 from rlrun.backends import descendants, forkserver, serving
 from rlrun.backends.handles import Call, RemoteHandle, Worker, WorkerLost
-from rlrun.core.heartbeat import Heartbeat
+from rlrun.system.heartbeat import Heartbeat
 
 _SECONDS_TO_HEED, _SECONDS_TO_CLOSE = 2.0, 30.0  # The latter is for each of its environments.
 _SPAWNING = threading.Lock()

@@ -17,9 +17,9 @@ import torch
 from rlrun.backends.forkserver import HASH_SEED
 from rlrun.backends.handles import Call, Host, RemoteHandle, Worker, WorkerLost
 from rlrun.backends.supervisor import Backend
-from rlrun.core.errors import RunError
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.signals import STOP_SIGNALS
+from rlrun.errors import RunError
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.system.signals import STOP_SIGNALS
 
 # Opting out of usage statistics is not enough to keep a cluster to itself; see docs/clusters.md.
 _LOOPBACK_ONLY = {

@@ -17,9 +17,9 @@ import torch
 
 from rlrun.backends import descendants, forkserver
 from rlrun.backends.handles import Call, Host
-from rlrun.core import machine, streams
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.signals import STOP_SIGNALS
+from rlrun.system import machine, streams
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.system.signals import STOP_SIGNALS
 
 DISMISS = signal.SIGURG  # Asks a busy worker to close. One that is not ready for it ignores it.
 

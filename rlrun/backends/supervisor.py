@@ -9,7 +9,7 @@ from multiprocessing import connection
 from typing import Any, Concatenate
 
 from rlrun.backends.handles import Arguments, Call, Handle, RemoteHandle, Result, Worker
-from rlrun.core.heartbeat import Heartbeat
+from rlrun.system.heartbeat import Heartbeat
 
 Backend = Callable[[str, Call], Handle[Any]]
 _TICK = 0.2  # Seconds between looks at the health of workers.

@@ -8,9 +8,9 @@ from pathlib import Path
 from rlrun.config.fields import Key, keys
 from rlrun.config.overrides import parse_value
 from rlrun.config.validation import canonical
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, to_tree
+from rlrun.errors import InputError
 from rlrun.store.folder import CHECKPOINTS
+from rlrun.trees import Tree, to_tree
 
 WHICH_POLICY = "Of a run: latest (the default), best, a checkpoint's step or a saved name"
 

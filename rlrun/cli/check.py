@@ -11,17 +11,17 @@ from rlrun.backends.supervisor import Supervisor
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
 from rlrun.config.schema import Config
-from rlrun.core.actions import ActionSpec
-from rlrun.core.errors import InputError, RunError, gist
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.machine import free_memory
-from rlrun.core.spec import Spec
-from rlrun.envs import diagnosis
-from rlrun.envs.cautions import SEVERAL
-from rlrun.envs.probe import probe_actions
+from rlrun.data.actions import ActionSpec
+from rlrun.data.spec import Spec
+from rlrun.envs.checks import diagnosis
+from rlrun.envs.checks.cautions import SEVERAL
+from rlrun.envs.checks.probe import probe_actions
 from rlrun.envs.task import Task
-from rlrun.training.plan import ALGORITHMS, Plan, make_plan
-from rlrun.training.room import row_bytes
+from rlrun.errors import InputError, RunError, gist
+from rlrun.run.setup.memory import row_bytes
+from rlrun.run.setup.plan import ALGORITHMS, Plan, make_plan
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.system.machine import free_memory
 
 USAGE = f"env=ENV [key=value ...]\n\n{__doc__}"
 

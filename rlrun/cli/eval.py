@@ -10,15 +10,15 @@ from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays
-from rlrun.core.trees import to_tree
+from rlrun.data.spec import Arrays
 from rlrun.envs.batch import join
 from rlrun.envs.task import Task
+from rlrun.errors import InputError
 from rlrun.replay.standalone import save_episodes
 from rlrun.store.experience import as_environment_has
 from rlrun.store.minari_writer import DataSetWriter
 from rlrun.store.origins import origin_of
+from rlrun.trees import to_tree
 from rlrun.workers.evaluator import Evaluator
 
 

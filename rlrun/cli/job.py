@@ -17,14 +17,13 @@ from rlrun.cli.main import exit_after
 from rlrun.config.request import Composition
 from rlrun.config.schema import Config
 from rlrun.config.sweeps import Outcome
-from rlrun.core.errors import InputError, MachineError, RunError, gist, is_machines_fault
-from rlrun.core.signals import STOP_SIGNALS
-from rlrun.core.trees import Tree, to_tree
+from rlrun.errors import InputError, MachineError, RunError, gist, is_machines_fault
+from rlrun.run import launch
+from rlrun.run.observers import Observer, RunView
+from rlrun.run.setup.device import gpus_for
 from rlrun.store.metrics import Row
-from rlrun.training import launch
-from rlrun.training.device import gpus_for
-from rlrun.training.duties import Duty
-from rlrun.training.loop import Loop
+from rlrun.system.signals import STOP_SIGNALS
+from rlrun.trees import Tree, to_tree
 
 _EVALUATED = "evaluated"
 
@@ -90,11 +89,13 @@ class Job:
         return RunError(f"status {self._process.exitcode}; see {self.log}\n    {ending}")
 
 
-class _Herald(Duty):
+class _EvaluationNotifier(Observer):
+    """Tells the sweep when the job has a new evaluation."""
+
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
 
-    def on_evaluation(self, run: Loop, results: Row) -> None:
+    def on_evaluation(self, run: RunView, results: Row) -> None:
         with suppress(OSError):  # The sweep has died, and this job is about to be stopped.
             self._pipe.send(_EVALUATED)
 
@@ -133,7 +134,7 @@ def _serve(
     def run() -> None:
         try:
             composition = Composition(algos.to_config(settings, is_stored=False), notices, {})
-            score = launch.train(composition, admit, [_Herald(pipe)]).score
+            score = launch.train(composition, admit, [_EvaluationNotifier(pipe)]).score
             pipe.send(float("nan") if score is None else float(score))
         except InputError as error:
             pipe.send(InputError(str(error)))

@@ -11,10 +11,10 @@ import psutil
 
 import rlrun
 from rlrun.backends import forkserver
-from rlrun.core import streams
-from rlrun.core.errors import InputError, RunError, Stopped, suggest
-from rlrun.core.imports import import_for_good
-from rlrun.core.signals import STOP_SIGNALS
+from rlrun.errors import InputError, RunError, Stopped, suggest
+from rlrun.system import streams
+from rlrun.system.imports import import_for_good
+from rlrun.system.signals import STOP_SIGNALS
 
 COMMANDS = {
     "train": "Train a policy, or with -m a sweep of them",

@@ -9,15 +9,15 @@ from typing import Any
 
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
-from rlrun.core import machine
-from rlrun.core.errors import InputError, RunError, suggest
-from rlrun.core.process_state import preserved
-from rlrun.envs.probe import probe
+from rlrun.envs.checks.probe import probe
 from rlrun.envs.task import Task, for_evaluation
+from rlrun.errors import InputError, RunError, suggest
 from rlrun.policy.network import to_arrays
 from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
-from rlrun.workers.evaluator import Evaluator, Reel, Scores
+from rlrun.system import machine
+from rlrun.system.process_state import preserved
+from rlrun.workers.evaluator import Evaluator, SavedWeights, Scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class PlayOptions:
 @contextmanager
 def playing(
     run: str, options: PlayOptions, episodes: int, envs: int | None = None, render: bool = False
-) -> Iterator[tuple[Evaluator, Task, Reel]]:
+) -> Iterator[tuple[Evaluator, Task, SavedWeights]]:
     policy = read_policy(policy_file(run, options.policy))
     weights = to_arrays(policy.network)
     if options.variant and options.variant not in (variants := policy.config.eval.variants):

@@ -1,8 +1,8 @@
 """What a sweep's fork server does once, so that its jobs need not."""
 
 from rlrun import algos
-from rlrun.core.imports import import_for_good
 from rlrun.store.folder import installed_packages
+from rlrun.system.imports import import_for_good
 
 for _name in ("rlrun.cli.job", "tensorboard.compat.proto.event_pb2"):
     import_for_good(_name)

@@ -8,11 +8,11 @@ from rlrun.cli.arguments import beside, list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.core import storage
-from rlrun.core.errors import InputError
+from rlrun.errors import InputError
+from rlrun.formats import storage
 from rlrun.reporting.video import FORMATS
 from rlrun.store.folder import CHECKPOINTS, CONFIG, POLICY
-from rlrun.workers.evaluator import Film, Reel
+from rlrun.workers.evaluator import SavedWeights, VideoFormat
 
 
 @dataclass(frozen=True)
@@ -37,24 +37,27 @@ def run(arguments: list[str]) -> None:
     options = parse(Options, settings)
     # Now, since an environment may change the working folder.
     target = Path(options.out or beside(path, "render.gif")).expanduser().absolute()
-    reels = _saved_policies(Path(path), options) if options.progress else []
+    policies = _saved_policies(Path(path), options) if options.progress else []
     with playing(path, options, options.episodes, render=True) as (evaluator, task, latest):
         out, seconds = output_path(target, *FORMATS), options.seconds
-        film = Film(
-            options.width, bool(reels) if options.caption is None else options.caption, seconds
+        video = VideoFormat(
+            options.width, bool(policies) if options.caption is None else options.caption, seconds
         )
-        if reels and seconds:
-            film = film._replace(seconds=None, seconds_each=seconds / len(reels) / options.episodes)
+        if policies and seconds:
+            video = video._replace(
+                seconds=None, episode_seconds=seconds / len(policies) / options.episodes
+            )
         scores = evaluator.record(
-            reels or [latest], out, film, options.seed, task.config.eval.sample
+            policies or [latest], out, video, options.seed, task.config.eval.sample
         )
         report_cuts(scores, task)
     print(
-        f"Wrote {out}" + f", of the steps {', '.join(f'{step}' for step, _ in reels)}" * bool(reels)
+        f"Wrote {out}"
+        + f", of the steps {', '.join(f'{step}' for step, _ in policies)}" * bool(policies)
     )
 
 
-def _saved_policies(run: Path, options: Options) -> list[Reel]:
+def _saved_policies(run: Path, options: Options) -> list[SavedWeights]:
     """Those of its checkpoints, its best and latest, and those that callbacks saved."""
     if options.policy or not (run / CONFIG).is_file():
         raise InputError("progress=true takes a run's folder, and no policy=.")
@@ -65,4 +68,4 @@ def _saved_policies(run: Path, options: Options) -> list[Reel]:
             found[header["step"]] = weights
     if len(found) < 2:
         raise InputError(f"{run} has only one saved policy. Train with a higher checkpoint.keep.")
-    return sorted(found.items(), key=lambda reel: reel[0])
+    return sorted(found.items(), key=lambda policy: policy[0])

@@ -3,7 +3,7 @@
 from rlrun.cli.arguments import split
 from rlrun.config.compare import RESUMABLE
 from rlrun.config.schema import Config
-from rlrun.training import launch
+from rlrun.run import launch
 
 USAGE = f"""RUN [key=value ...]
 

@@ -6,14 +6,14 @@ import signal
 from collections import deque
 from pathlib import Path
 
-from rlrun.cli.pool import Pool
+from rlrun.cli.job_pool import Pool
 from rlrun.config.request import Composition, Request
 from rlrun.config.sweeps import Outcome
-from rlrun.core import streams
-from rlrun.core.errors import InputError, RunError, Stopped
-from rlrun.core.signals import heeding_stops
-from rlrun.training import launch
-from rlrun.training.plan import compose_run
+from rlrun.errors import InputError, RunError, Stopped
+from rlrun.run import launch
+from rlrun.run.setup.plan import compose_run
+from rlrun.system import streams
+from rlrun.system.signals import heeding_stops
 
 
 @streams.forgiving()

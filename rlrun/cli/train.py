@@ -10,9 +10,9 @@ from rlrun.config.fields import keys
 from rlrun.config.request import Request
 from rlrun.config.schema import Config
 from rlrun.config.sweeps import Sweep
-from rlrun.core.trees import flatten, to_tree
-from rlrun.training import launch
-from rlrun.training.plan import ALGORITHMS, compose_run, make_plan
+from rlrun.run import launch
+from rlrun.run.setup.plan import ALGORITHMS, compose_run, make_plan
+from rlrun.trees import flatten, to_tree
 
 
 def usage(arguments: list[str]) -> str:

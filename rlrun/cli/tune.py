@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlrun.cli.arguments import list_keys
-from rlrun.cli.pool import Pool
+from rlrun.cli.job_pool import Pool
 from rlrun.config.command_line import CommandLine
 from rlrun.config.fields import keys
 from rlrun.config.overrides import key_of, parse_value
 from rlrun.config.validation import parse
-from rlrun.core import machine
-from rlrun.core.errors import InputError, MachineError, RunError, Stopped
-from rlrun.core.signals import heeding_stops
+from rlrun.errors import InputError, MachineError, RunError, Stopped
+from rlrun.run.setup.plan import ALGORITHMS
 from rlrun.store.folder import RunFolder
-from rlrun.training.plan import ALGORITHMS
+from rlrun.system import machine
+from rlrun.system.signals import heeding_stops
 from rlrun.tuning.setup import Options, Setup
 
 if TYPE_CHECKING:
-    from rlrun.tuning.course import Course, Entry
+    from rlrun.tuning.scheduler import Entry
 
 USAGE = f"[key=value ...] [key=RANGE ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 _OLDEST_OPTUNA = 5  # Hydra's plug-in brings a far older one.
@@ -50,13 +50,13 @@ def run(arguments: list[str]) -> None:
 
 def _conduct(setup: Setup, options: Options, folder: Path) -> None:
     from rlrun.tuning import figure, report
-    from rlrun.tuning.course import Course
+    from rlrun.tuning.scheduler import Scheduler
     from rlrun.tuning.search import Search
 
     study, config = setup.open(folder), setup.config
     jobs = 1 if config.has_scarce_env else options.jobs or machine.cpu_allowance()
     search = Search(study, setup.ranges)
-    course = Course(study, search, options, folder, jobs, _say)
+    scheduler = Scheduler(study, search, options, folder, jobs, _say)
     goal = f"{'Minimizing' if options.minimize else 'Maximizing'} {options.metric}"
     _say(f"Tuning {config.algo.name} on {config.env} in {folder}")
     _say("\n  ".join([f"{goal} after {config.steps:,} steps, over", *map(str, setup.ranges)]))
@@ -67,8 +67,8 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
         cautions.append(f"Since the study began, {changes}. Its scores may not be comparable.")
     if study.trials:
         _say("\n".join([f"Carrying on from {len(study.trials)} trials.", *cautions]))
-    _run_entries(course, setup, folder, jobs)
-    finalists, importances = course.results(), search.importances()
+    _run_entries(scheduler, setup, folder, jobs)
+    finalists, importances = scheduler.results(), search.importances()
     report.write_table(study, finalists, folder)
     if not finalists:
         raise RunError(
@@ -87,7 +87,7 @@ def _conduct(setup: Setup, options: Options, folder: Path) -> None:
     _say(f"  rlrun train --config-name {shlex.quote(str(folder / report.BEST))}")
 
 
-def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> None:
+def _run_entries(scheduler: "Scheduler", setup: Setup, folder: Path, jobs: int) -> None:
     pool, kills = Pool["Entry"](), Counter["Entry"]()
     place = shlex.quote(str(folder))
     carrying_on = f"The study is saved. The same command with run_dir={place} carries on."
@@ -96,11 +96,11 @@ def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> Non
         # The jobs of a study that was killed take a moment to save their runs.
         RunFolder(run_dir := folder / entry.name).wait_until_free()
         try:
-            if course.is_wanted(entry):
-                composition = setup.compose_run(course.values_of(entry), entry.seed, run_dir)
+            if scheduler.is_wanted(entry):
+                composition = setup.compose_run(scheduler.values_of(entry), entry.seed, run_dir)
                 pool.start(entry, composition, folder / "logs" / f"{entry.name}.log")
         except InputError as error:  # Values that are valid alone may not be so together.
-            course.settle(entry, error)
+            scheduler.settle(entry, error)
 
     with heeding_stops() as stop:
         try:
@@ -109,14 +109,14 @@ def _run_entries(course: "Course", setup: Setup, folder: Path, jobs: int) -> Non
                     kills[entry] += job.was_killed
                     if isinstance(job.outcome, MachineError):  # It says nothing of the trial.
                         raise MachineError(f"{entry.name}: {job.outcome}\n{carrying_on}")
-                    if job.outcome is None and not course.is_wanted(entry):
+                    if job.outcome is None and not scheduler.is_wanted(entry):
                         job.terminate()
                     elif job.outcome is not None and not (job.was_killed and kills[entry] < _TRIES):
-                        course.settle(entry, job.outcome)
+                        scheduler.settle(entry, job.outcome)
                 if pool.admit() is not None:
                     continue
                 has_room = pool.has_room and len(pool.jobs) < jobs
-                if has_room and (upcoming := course.next_entry(set(pool.jobs))):
+                if has_room and (upcoming := scheduler.next_entry(set(pool.jobs))):
                     start(upcoming)
                 elif pool.jobs:
                     pool.wait()

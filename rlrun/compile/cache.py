@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from rlrun.core.storage import write_bytes
+from rlrun.formats.storage import write_bytes
 
 MOST_BYTES = 100_000_000
 _BLOCK_BYTES = 4096  # The least that a file takes.

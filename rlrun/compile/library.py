@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlrun.compile import cache
-from rlrun.core import machine
+from rlrun.system import machine
 
 _SOURCES = Path(__file__).with_name("native")
 _KERNELS_IN_A_PART = 12

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_leaves
 
 from rlrun.compile.recording import Transcript
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.seeds import global_generators, seeded_globals
+from rlrun.errors import InputError, summarize
 from rlrun.nets.features import Features
 from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
+from rlrun.seeds import global_generators, seeded_globals
 from rlrun.state.module_state import state_of
 from rlrun.state.snapshot import Snapshot
 

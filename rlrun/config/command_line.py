@@ -26,8 +26,8 @@ from rlrun.config.sweeps import (
     register_launcher,
     warn_of_minimizing,
 )
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree
+from rlrun.errors import InputError
+from rlrun.trees import Tree
 
 
 class _Flags(argparse.ArgumentParser):

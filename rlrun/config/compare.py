@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rlrun.config.fields import Role, keys, named, select
 from rlrun.config.schema import AlgoConfig, Config
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, differences, to_tree
+from rlrun.errors import InputError
+from rlrun.trees import Tree, differences, to_tree
 
 RESUMABLE = named(Config, Role.RESUMABLE)
 

@@ -24,8 +24,8 @@ from rlrun.config.request import Composition, Request
 from rlrun.config.schema import AlgoConfig, Config, OnPolicyConfig
 from rlrun.config.sources import BUILT_IN, exists, hydra_in, literal
 from rlrun.config.validation import parse
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
+from rlrun.errors import InputError, summarize
+from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 # A run keeps its own log and files, and stays in the folder that it was started in.
 _REFUSED = ("job.chdir", "output_subdir", "callbacks", "job_logging.handlers", "verbose")

@@ -7,7 +7,7 @@ import operator
 import typing
 from typing import Any, NamedTuple, TypeVar
 
-from rlrun.core.trees import Tree
+from rlrun.trees import Tree
 
 T = TypeVar("T")
 

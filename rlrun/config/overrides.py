@@ -14,7 +14,7 @@ from hydra.types import RunMode
 
 from rlrun.config.fields import Key, Role, keys
 from rlrun.config.schema import Config
-from rlrun.core.errors import InputError
+from rlrun.errors import InputError
 
 _TEXT = Role.TEXT | Role.PATH | Role.CODE
 _FOLDER = Key(None, "", {}, Role.PATH | Role.INCIDENTAL)

@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 from rlrun.config import yaml_files
 from rlrun.config.overrides import key_of
 from rlrun.config.sources import CONFIGS
-from rlrun.core.errors import InputError
+from rlrun.errors import InputError
 
 _MOST_CHOICES = 100_000
 

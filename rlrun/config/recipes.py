@@ -6,9 +6,9 @@ from typing import Any
 
 from rlrun.config.fields import Role, named, select
 from rlrun.config.schema import Config
-from rlrun.core import usercode
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, flatten, merge, nest
+from rlrun.errors import InputError
+from rlrun.system import usercode
+from rlrun.trees import Tree, flatten, merge, nest
 
 TARGET = "_target_"
 

@@ -15,10 +15,10 @@ from rlrun.config.recipes import as_recipes
 from rlrun.config.schema import Config
 from rlrun.config.sources import PRIMARY, find_file
 from rlrun.config.validation import canonical, check_storable
-from rlrun.core import usercode
-from rlrun.core.errors import InputError
-from rlrun.core.migrations import FORMAT_VERSION, VERSION_KEY
-from rlrun.core.trees import Tree, flatten, merge, nest
+from rlrun.errors import InputError
+from rlrun.formats.migrations import FORMAT_VERSION, VERSION_KEY
+from rlrun.system import usercode
+from rlrun.trees import Tree, flatten, merge, nest
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rlrun.config.fields import Role, section, setting
-from rlrun.core import usercode
-from rlrun.core.trees import Tree
+from rlrun.system import usercode
+from rlrun.trees import Tree
 
 Strategy = Literal["future", "final", "episode", "next", "mixed"]
 NO_ENV = "none"  # An offline run may do without.

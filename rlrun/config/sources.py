@@ -26,8 +26,8 @@ from rlrun.config import yaml_files
 from rlrun.config.recipes import note_stored
 from rlrun.config.schema import Config
 from rlrun.config.validation import canonical
-from rlrun.core.errors import InputError
-from rlrun.core.migrations import VERSION_KEY, upgrade_settings
+from rlrun.errors import InputError
+from rlrun.formats.migrations import VERSION_KEY, upgrade_settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"

@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.overrides import is_swept, key_of, quoted
 from rlrun.config.request import Request
-from rlrun.core.errors import InputError
+from rlrun.errors import InputError
 
 Outcome = float | Exception
 _LONGEST_NAME = 120  # In bytes, which file systems count.

@@ -15,9 +15,9 @@ import numpy as np
 
 from rlrun.config.fields import Key, Role, keys
 from rlrun.config.recipes import TARGET, as_recipes
-from rlrun.core import usercode
-from rlrun.core.errors import InputError, suggest
-from rlrun.core.trees import Tree, flatten, merge, nest, to_tree
+from rlrun.errors import InputError, suggest
+from rlrun.system import usercode
+from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 T = TypeVar("T")
 _DATA_SET_ID = re.compile(r"\w[-\w/]*-v\d+")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from rlrun.core.errors import InputError
-from rlrun.core.migrations import VERSION_KEY
-from rlrun.core.trees import Tree
+from rlrun.errors import InputError
+from rlrun.formats.migrations import VERSION_KEY
+from rlrun.trees import Tree
 
 _TAG = "tag:yaml.org,2002:"
 # YAML 1.1 takes 1e5 and 089 for text.

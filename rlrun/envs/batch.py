@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlrun.core.errors import RunError
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import seed_globals
-from rlrun.core.spec import MASK, MASK_KEYS, Arrays, first_false
+from rlrun.data.spec import MASK, MASK_KEYS, Arrays, first_false
 from rlrun.envs import simulators
 from rlrun.envs.info import Reductions
 from rlrun.envs.layers import LastingState, call_method, mask_method, reset
 from rlrun.envs.task import Task
+from rlrun.errors import RunError
+from rlrun.seeds import seed_globals
+from rlrun.system.heartbeat import Heartbeat
 
 Episode = dict[str, float]
 _ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
@@ -25,7 +25,7 @@ _ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
 class Rows(NamedTuple):
     """The next row of some copies: an observation, and the action and reward that led to it."""
 
-    copies: np.ndarray  # In rising order.
+    env_ids: np.ndarray  # In rising order.
     columns: Arrays  # Each leaf, "action", "reward", "t", "last" and "terminal", as [copies, ...].
     opens: bool  # These rows begin episodes. Otherwise each is the outcome of a step.
     time: float
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     def select(self, wanted: np.ndarray, first: int) -> "Rows":
         """The rows with a flag in `wanted`, their copies numbered from `first`."""
         columns = {name: values[wanted] for name, values in self.columns.items()}
-        return self._replace(copies=first + self.copies[wanted], columns=columns)
+        return self._replace(env_ids=first + self.env_ids[wanted], columns=columns)
 
 
 def as_info(info: Any) -> Mapping[Any, Any]:
@@ -44,21 +44,21 @@ def as_info(info: Any) -> Mapping[Any, Any]:
     if isinstance(info, list | tuple) and all(isinstance(each, dict) for each in info):
         vector = VectorEnv[Any, Any, Any]()
         vector.num_envs = len(info)
-        for copy, each in enumerate(info):
-            joined = vector._add_info(joined, each, copy)
+        for env_id, each in enumerate(info):
+            joined = vector._add_info(joined, each, env_id)
     return joined
 
 
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
     """The copy of each row, and the columns: copy by copy, each in the order of `pieces`."""
-    copies = np.concatenate([rows.copies for rows in pieces])
-    order = copies.argsort(kind="stable")
+    env_ids = np.concatenate([rows.env_ids for rows in pieces])
+    order = env_ids.argsort(kind="stable")
     columns = {
         name: np.concatenate([rows.columns[name] for rows in pieces]).take(order, axis=0)
         for name in pieces[0].columns
     }
-    times = np.repeat([rows.time for rows in pieces], [len(rows.copies) for rows in pieces])
-    return copies[order], columns | {"time": times[order]}
+    times = np.repeat([rows.time for rows in pieces], [len(rows.env_ids) for rows in pieces])
+    return env_ids[order], columns | {"time": times[order]}
 
 
 class EnvBatch(ABC):
@@ -105,7 +105,7 @@ class EnvBatch(ABC):
         """
 
     @abstractmethod
-    def _numbers(self, copy: int) -> Episode:
+    def _numbers(self, env_id: int) -> Episode:
         """The last value in this episode of each number in `info`."""
 
     def close(self) -> None:
@@ -121,15 +121,15 @@ class EnvBatch(ABC):
         """Leave every copy idle, wherever its episode is."""
         self.idle, self.finished = list(range(self.count)), []
 
-    def summary(self, copy: int) -> Episode:
+    def summary(self, env_id: int) -> Episode:
         """The episode so far: return, length, duration, and the numbers in `info`."""
-        reported = self._reductions.over(self._numbers(copy), copy)
+        reported = self._reductions.over(self._numbers(env_id), env_id)
         if "is_success" in reported:
             reported["success"] = reported.pop("is_success")
         return reported | {
-            "return": float(self._returns[copy].dot(self._weights)),
-            "length": int(self._t[copy]),
-            "duration": time.time() - float(self._started[copy]),
+            "return": float(self._returns[env_id].dot(self._weights)),
+            "length": int(self._t[env_id]),
+            "duration": time.time() - float(self._started[env_id]),
         }
 
     def play_at_random(self, seed: int) -> Iterator[Rows]:
@@ -148,7 +148,7 @@ class EnvBatch(ABC):
         mask = self._spec.action.read_mask(None, (self.count,)) if self._masked else None
         if mask is not None:
             for rows in latest:
-                mask[rows.copies] = rows.columns[MASK]
+                mask[rows.env_ids] = rows.columns[MASK]
         return self._spec.action.sample(rng, self.count, mask)
 
     def _reset_member(self, member: int, seed: int) -> tuple[Any, Any]:
@@ -166,40 +166,44 @@ class EnvBatch(ABC):
             return info[key]
         return (method := self._mask_methods[member]) and method()
 
-    def _opened(self, copies: np.ndarray, leaves: Arrays) -> Rows:
-        self._t[copies], self._returns[copies], self._started[copies] = 0, 0, (now := time.time())
-        self._reductions.clear(copies)
-        self._check(copies, leaves)
-        blanks = {name: values[: len(copies)] for name, values in self._opening.items()}
-        return Rows(copies, leaves | blanks, True, now)
+    def _opened(self, env_ids: np.ndarray, leaves: Arrays) -> Rows:
+        self._t[env_ids], self._returns[env_ids], self._started[env_ids] = (
+            0,
+            0,
+            (now := time.time()),
+        )
+        self._reductions.clear(env_ids)
+        self._check(env_ids, leaves)
+        blanks = {name: values[: len(env_ids)] for name, values in self._opening.items()}
+        return Rows(env_ids, leaves | blanks, True, now)
 
-    def _stepped(self, copies: np.ndarray, columns: Arrays) -> Rows:
+    def _stepped(self, env_ids: np.ndarray, columns: Arrays) -> Rows:
         """`columns` lacks only "t", and the time limit's part in "last"."""
         reward, last = columns["reward"], columns["last"]
-        if len(copies) == self.count:
+        if len(env_ids) == self.count:
             self._t += _ONE
             self._returns += reward
             columns["t"] = self._t.copy()
         else:
-            columns["t"] = self._t[copies] = self._t[copies] + _ONE
-            self._returns[copies] += reward
-        self._check(copies, columns)
+            columns["t"] = self._t[env_ids] = self._t[env_ids] + _ONE
+            self._returns[env_ids] += reward
+        self._check(env_ids, columns)
         if (place := first_false(np.isfinite(reward))) >= 0:
             raise self._fault(
-                copies[place // reward.shape[1]], "gave NaN or infinity in its reward"
+                env_ids[place // reward.shape[1]], "gave NaN or infinity in its reward"
             )
         if self._limit:
             last = columns["last"] = last | (columns["t"] >= self._limit)
         if last is not self._never and np.count_nonzero(last):
-            self.finished += [(copy, self.summary(copy)) for copy in copies[last].tolist()]
-        return Rows(copies, columns, False, time.time())
+            self.finished += [(env_id, self.summary(env_id)) for env_id in env_ids[last].tolist()]
+        return Rows(env_ids, columns, False, time.time())
 
-    def _check(self, copies: np.ndarray, columns: Arrays) -> None:
+    def _check(self, env_ids: np.ndarray, columns: Arrays) -> None:
         for leaf in self._checked:
             if misfit := leaf.first_misfit(columns[leaf.name]):
-                raise self._fault(copies[misfit[0]], misfit[1])
+                raise self._fault(env_ids[misfit[0]], misfit[1])
 
-    def _fault(self, copy: int, what: str, ahead: int = 0) -> RunError:
-        which = f"Copy {copy} of the environment" if self.count > 1 else "The environment"
+    def _fault(self, env_id: int, what: str, ahead: int = 0) -> RunError:
+        which = f"Copy {env_id} of the environment" if self.count > 1 else "The environment"
         joint = " " if what.startswith("gave") else "'s "
-        return RunError(f"{which}{joint}{what}, at step {self._t[copy] + ahead} of an episode.")
+        return RunError(f"{which}{joint}{what}, at step {self._t[env_id] + ahead} of an episode.")

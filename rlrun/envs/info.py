@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.core.values import as_array
+from rlrun.data.values import as_array
 
 _DEEPEST = 5
 _COMBINE = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
@@ -16,29 +16,29 @@ _COMBINE = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 class Reductions:
     """Of the keys in `log.info`, for each copy. An episode's steps count, not its reset."""
 
-    def __init__(self, rules: Mapping[str, str], copies: int) -> None:
+    def __init__(self, rules: Mapping[str, str], num_envs: int) -> None:
         self.rules = rules
-        self._values = {name: np.zeros(copies) for name in rules}
-        self._counts = {name: np.zeros(copies, int) for name in rules}
+        self._values = {name: np.zeros(num_envs) for name in rules}
+        self._counts = {name: np.zeros(num_envs, int) for name in rules}
 
-    def add(self, name: str, copies: Any, values: Any) -> None:
+    def add(self, name: str, env_ids: Any, values: Any) -> None:
         """Finite values, for a copy or an array of them."""
         held, counts = self._values[name], self._counts[name]
         if combine := _COMBINE.get(self.rules[name]):
-            values = np.where(counts[copies], combine(held[copies], values), values)
-        held[copies] = values
-        counts[copies] += 1
+            values = np.where(counts[env_ids], combine(held[env_ids], values), values)
+        held[env_ids] = values
+        counts[env_ids] += 1
 
-    def clear(self, copies: np.ndarray) -> None:
+    def clear(self, env_ids: np.ndarray) -> None:
         for counts in self._counts.values():
-            counts[copies] = 0
+            counts[env_ids] = 0
 
-    def over(self, last: dict[str, float], copy: int) -> dict[str, float]:
+    def over(self, last: dict[str, float], env_id: int) -> dict[str, float]:
         """The `last` values of this copy's episode, with these in place of theirs."""
         found = {k: value for k, value in last.items() if self.rules.get(k, "last") == "last"}
         for name, rule in self.rules.items():
-            if count := self._counts[name][copy]:
-                found[name] = float(self._values[name][copy] / (count if rule == "mean" else 1))
+            if count := self._counts[name][env_id]:
+                found[name] = float(self._values[name][env_id] / (count if rule == "mean" else 1))
         return found
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from rlrun.core.errors import RunError
-from rlrun.core.trees import Tree
-from rlrun.core.values import as_array, freeze, thaw
+from rlrun.data.values import as_array, freeze, thaw
+from rlrun.errors import RunError
+from rlrun.trees import Tree
 
 
 def layers(simulator: Any) -> Iterator[Any]:

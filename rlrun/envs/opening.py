@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from typing import Any, Literal
 
 from rlrun.config.schema import Config
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import seed_globals
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch
 from rlrun.envs.singles import Singles
 from rlrun.envs.task import Task
 from rlrun.envs.vector import Vector
+from rlrun.seeds import seed_globals
+from rlrun.system.heartbeat import Heartbeat
 
 
 def index_of(

@@ -13,7 +13,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 import rlrun.envs.bundled  # noqa: F401  (registers its environments)
-from rlrun.core.errors import InputError, suggest
+from rlrun.errors import InputError, suggest
 
 # What registers the ids that begin so: a module when it is imported, or a function.
 _FAMILIES = {

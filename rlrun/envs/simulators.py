@@ -17,20 +17,22 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rlrun.config.schema import NO_ENV, Config
-from rlrun.core import usercode
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.machine import cpu_allowance
-from rlrun.core.process_state import as_if_imported_anew, preserved
-from rlrun.core.trees import with_tuples
-from rlrun.envs import atari, gl, pool, registry, wrapping
-from rlrun.envs.control_suite import ControlTask
-from rlrun.envs.minatar import ForgetLastAction
+from rlrun.envs import registry, wrapping
+from rlrun.envs.adapters import atari, envpool
+from rlrun.envs.adapters.control_suite import ControlTask
+from rlrun.envs.adapters.minatar import ForgetLastAction
+from rlrun.envs.rendering import gl
+from rlrun.errors import InputError, summarize
+from rlrun.system import usercode
+from rlrun.system.machine import cpu_allowance
+from rlrun.system.process_state import as_if_imported_anew, preserved
+from rlrun.trees import with_tuples
 
 _CONTROL_SUITE = "dmc/"
 
 
 def build(
-    config: Config, render: bool = False, copies: int = 1, index: int = 0, seed: int = 0
+    config: Config, render: bool = False, num_envs: int = 1, index: int = 0, seed: int = 0
 ) -> Any:
     """An object with gymnasium's interface, or an InputError that says why there is none.
 
@@ -45,12 +47,12 @@ def build(
     with creating(config):
         render = render or bool(config.obs.pixels)
         try:
-            simulator = _construct(config, render, copies)
+            simulator = _construct(config, render, num_envs)
         except TypeError as error:  # Settings have only lists, and some constructors need tuples.
             tupled = dataclasses.replace(config, env_args=with_tuples(config.env_args))
             if "list" not in str(error) or tupled.env_args == config.env_args:
                 raise
-            simulator = _construct(tupled, render, copies)
+            simulator = _construct(tupled, render, num_envs)
     if hasattr(simulator, "step_wait") and not is_vector(simulator):
         raise InputError(
             f"{config.env} is a VecEnv of Stable-Baselines3's kind. Give one environment and set "
@@ -106,7 +108,7 @@ def locate(config: Config) -> Callable[..., Any] | EnvSpec | None:
     """The class, factory or registration that `env` names. None for dm_control and EnvPool."""
     if (name := config.env) == NO_ENV:
         raise InputError("This needs an environment, and the run has none. Add env=NAME.")
-    if name.startswith((_CONTROL_SUITE, pool.PREFIX)):
+    if name.startswith((_CONTROL_SUITE, envpool.PREFIX)):
         return None
     brought = name.target if isinstance(name, usercode.Reference) else None
     if not isinstance(brought, EnvSpec) and (
@@ -133,11 +135,13 @@ def parameters_of(config: Config) -> Collection[str]:
     return ()
 
 
-def _construct(config: Config, render: bool, copies: int) -> Any:
+def _construct(config: Config, render: bool, num_envs: int) -> Any:
     name, arguments, limit = config.env, copy.deepcopy(config.env_args), _limit(config)
-    if name.startswith(pool.PREFIX):
+    if name.startswith(envpool.PREFIX):
         drawn = {"render_mode": "rgb_array"} if render else {}
-        return pool.Pool(name, copies, **_threads(config, copies) | drawn | arguments | limit)
+        return envpool.Pool(
+            name, num_envs, **_threads(config, num_envs) | drawn | arguments | limit
+        )
     source = locate(config)
     # gymnasium's own environments choose their OpenGL when they first draw, if ever.
     is_gymnasiums = isinstance(source, EnvSpec) and registry.home(source).startswith("gymnasium")
@@ -149,11 +153,11 @@ def _construct(config: Config, render: bool, copies: int) -> Any:
         if source is None:
             return ControlTask(name, **({"time_limit": float("inf")} if limit else {}) | arguments)
         if isinstance(source, EnvSpec):
-            return _make(source, config, render, copies)
-        return _call(source, config, render, copies)
+            return _make(source, config, render, num_envs)
+        return _call(source, config, render, num_envs)
 
 
-def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
+def _make(source: EnvSpec, config: Config, render: bool, num_envs: int) -> Any:
     arguments, limit = copy.deepcopy(config.env_args), _limit(config)
     drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
     with warnings.catch_warnings():
@@ -162,10 +166,10 @@ def _make(source: EnvSpec, config: Config, render: bool, copies: int) -> Any:
         if _takes_vector(config, source, render):
             if registry.home(source).startswith("ale_py"):
                 # Its default would clip the scores. `reward_clip` clips what is learned from.
-                arguments = _threads(config, copies) | {"reward_clipping": False} | arguments
+                arguments = _threads(config, num_envs) | {"reward_clipping": False} | arguments
             if config.obs.atari:
-                return atari.vector(source, copies, arguments | limit, config.obs.size)
-            return gym.make_vec(source, copies, "vector_entry_point", **arguments | drawn | limit)
+                return atari.vector(source, num_envs, arguments | limit, config.obs.size)
+            return gym.make_vec(source, num_envs, "vector_entry_point", **arguments | drawn | limit)
         if render:
             _check_draws(source)
         arguments |= drawn | ({"max_episode_steps": -1} if limit else {})  # Ours replaces its own.
@@ -200,18 +204,18 @@ def _check_draws(registered: EnvSpec) -> None:
         raise InputError(f"The environment does not render: it has {modes}, and no rgb_array.")
 
 
-def _threads(config: Config, copies: int) -> dict[str, Any]:
+def _threads(config: Config, num_envs: int) -> dict[str, Any]:
     """Left alone, every actor would start a thread for each core of the host."""
-    return {"num_threads": max(1, min(copies, cpu_allowance() // config.actors.count))}
+    return {"num_threads": max(1, min(num_envs, cpu_allowance() // config.actors.count))}
 
 
-def _call(factory: Callable[..., Any], config: Config, render: bool, copies: int) -> Any:
+def _call(factory: Callable[..., Any], config: Config, render: bool, num_envs: int) -> Any:
     """Only the result shows whether a factory makes a vector, which is given `num_envs`."""
     parameters = inspect.signature(factory).parameters
     drawn = {"render_mode": "rgb_array"} if render and "render_mode" in parameters else {}
 
     def make(sized: bool) -> Any:
-        size = {"num_envs": copies} if sized else {}
+        size = {"num_envs": num_envs} if sized else {}
         return factory(**size | copy.deepcopy(config.env_args) | drawn)
 
     named = parameters.get("num_envs")

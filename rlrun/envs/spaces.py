@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlrun.core.actions import ActionSpec
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Leaf
-from rlrun.core.values import freeze
+from rlrun.data.actions import ActionSpec
+from rlrun.data.spec import Leaf
+from rlrun.data.values import freeze
+from rlrun.errors import InputError
 
 _SMALLEST_IMAGE, _SMALLEST_GREY = 8, 32  # A smaller table of fractions is more likely a table.
 Path = tuple[str | int, ...]

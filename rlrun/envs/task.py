@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from rlrun.config.schema import Config
 from rlrun.config.validation import parse
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Spec
-from rlrun.core.trees import merge
+from rlrun.data.spec import Spec
+from rlrun.errors import InputError
+from rlrun.trees import merge
 
 # The settings that `eval.task` may replace.
 EVALUATED = ("env_args", "wrappers", "reset_options", "reward_weights", "max_episode_steps")

@@ -10,14 +10,14 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rlrun.core.errors import RunError
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.spec import MASK, Arrays
-from rlrun.core.values import as_array
+from rlrun.data.spec import MASK, Arrays
+from rlrun.data.values import as_array
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
 from rlrun.envs.info import entries
 from rlrun.envs.task import Task
+from rlrun.errors import RunError
+from rlrun.system.heartbeat import Heartbeat
 
 _Filter = Callable[[str], bool]  # Of the names in `info`.
 
@@ -103,8 +103,10 @@ class Vector(EnvBatch):
                 "The environment has no autoreset_mode, and the step after an episode's end gave a "
                 f"reward or an ending, so it was no reset. {_DECLARE}"
             )
-        copies = np.flatnonzero(stepping)
-        stepped = [self._stepped(copies, _select(leaves | outcome, copies))] if len(copies) else []
+        env_ids = np.flatnonzero(stepping)
+        stepped = (
+            [self._stepped(env_ids, _select(leaves | outcome, env_ids))] if len(env_ids) else []
+        )
         return [*stepped, self._open(resetting, leaves, info)]
 
     def _after_prompt_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
@@ -115,12 +117,12 @@ class Vector(EnvBatch):
                 f'The environment resets in the same step, but gave no info["{_FINAL}"] at the end '
                 "of an episode. Learning needs the observation that each episode ends on."
             )
-        copies, final_info = np.flatnonzero(ended), info.get("final_info")
+        env_ids, final_info = np.flatnonzero(ended), info.get("final_info")
         has_own_info = isinstance(final_info, Mapping)
-        final = self._read(given, final_info if has_own_info else {}, copies)
+        final = self._read(given, final_info if has_own_info else {}, env_ids)
         closing = {name: values.copy() for name, values in leaves.items()}
         for name, values in final.items():
-            closing[name][copies] = values
+            closing[name][env_ids] = values
         # Beside a final_info, what a reset gives is of the next episode. The rest of `info` was
         # added by a wrapper, such as RecordEpisodeStatistics, and is of the one that has ended.
         closing_names = {name for name, *_ in entries(final_info)} if has_own_info else set()
@@ -148,15 +150,15 @@ class Vector(EnvBatch):
         for values in self._info.values():
             values[opening] = np.nan
         self._note(info, opening, is_step=False, only=only)
-        copies = np.flatnonzero(opening)
-        return self._opened(copies, _select(leaves, copies))
+        env_ids = np.flatnonzero(opening)
+        return self._opened(env_ids, _select(leaves, env_ids))
 
-    def _read(self, observation: Any, info: Any, copies: np.ndarray | None = None) -> Arrays:
+    def _read(self, observation: Any, info: Any, env_ids: np.ndarray | None = None) -> Arrays:
         """Copies of the leaves, for all or for these `copies`."""
         spec, batch = self._spec, (self.count,)
-        wanted = self._all if copies is None else copies
+        wanted = self._all if env_ids is None else env_ids
         try:
-            if copies is not None and _is_by_copy(observation):
+            if env_ids is not None and _is_by_env(observation):
                 masks = self._read_masks(info.get(MASK)) if self._masked else None
                 each = [
                     (observation[i], self._final_mask(observation[i], masks, i)) for i in wanted
@@ -167,7 +169,7 @@ class Vector(EnvBatch):
                 }
             beside = {}
             if spec.mask:  # A method would give that of the next episode, for a final observation.
-                has_own = copies is None or spec.mask.path
+                has_own = env_ids is None or spec.mask.path
                 given = self._given_mask(0, observation, info) if has_own else info.get(MASK)
                 beside[MASK] = self._read_masks(given)
             return {
@@ -179,14 +181,14 @@ class Vector(EnvBatch):
         except ValueError as error:
             raise RunError(f"The environment's {error}.") from None
 
-    def _final_mask(self, observation: Any, masks: np.ndarray | None, copy: Any) -> Arrays:
+    def _final_mask(self, observation: Any, masks: np.ndarray | None, env_id: Any) -> Arrays:
         if (leaf := self._spec.mask) and leaf.path:
             return {MASK: self._spec.action.read_mask(leaf.find(observation))}
-        return {} if masks is None else {MASK: masks[copy]}
+        return {} if masks is None else {MASK: masks[env_id]}
 
     def _read_masks(self, masks: Any) -> np.ndarray:
         action = self._spec.action
-        if _is_by_copy(masks):
+        if _is_by_env(masks):
             return np.array([action.read_mask(mask) for mask in masks])
         return action.read_mask(masks, (self.count,))  # Where it is missing, it is all zeros.
 
@@ -198,7 +200,7 @@ class Vector(EnvBatch):
         return array.reshape(self.count, *shape)
 
     def _note(
-        self, info: Any, copies: np.ndarray | bool, is_step: bool = True, only: _Filter = bool
+        self, info: Any, env_ids: np.ndarray | bool, is_step: bool = True, only: _Filter = bool
     ) -> None:
         """Keep the numbers in `info` for these copies. The key "_NAME" says which have NAME."""
         for name, value, has_it in entries(info):
@@ -207,21 +209,21 @@ class Vector(EnvBatch):
             if is_column and value.dtype.kind in "biuf" and not is_ours and only(name):
                 if name not in self._info:
                     self._info[name] = np.full(self.count, np.nan)
-                given = np.logical_and(copies, as_array(has_it))
+                given = np.logical_and(env_ids, as_array(has_it))
                 np.copyto(self._info[name], value, where=given)
                 if is_step and name in self._reductions.rules:
                     counted = np.flatnonzero(given & np.isfinite(value))
                     self._reductions.add(name, counted, value[counted])
 
-    def _numbers(self, copy: int) -> Episode:
-        numbers = ((str(name), float(values[copy])) for name, values in self._info.items())
+    def _numbers(self, env_id: int) -> Episode:
+        numbers = ((str(name), float(values[env_id])) for name, values in self._info.items())
         return {name: number for name, number in numbers if math.isfinite(number)}
 
 
-def _is_by_copy(value: Any) -> bool:
+def _is_by_env(value: Any) -> bool:
     """Whether it holds an object for each copy, as gymnasium's own final_obs does."""
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")
 
 
-def _select(columns: Arrays, copies: Any) -> Arrays:
-    return {name: values.take(copies, axis=0) for name, values in columns.items()}
+def _select(columns: Arrays, env_ids: Any) -> Arrays:
+    return {name: values.take(env_ids, axis=0) for name, values in columns.items()}

@@ -7,9 +7,9 @@ from gymnasium.wrappers import TimeAwareObservation, TimeLimit
 
 from rlrun.config.recipes import TARGET, arguments_of
 from rlrun.config.schema import Config
-from rlrun.core import usercode
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.trees import Tree, with_tuples
+from rlrun.errors import InputError, summarize
+from rlrun.system import usercode
+from rlrun.trees import Tree, with_tuples
 
 
 def wrap(simulator: Any, config: Config) -> Any:

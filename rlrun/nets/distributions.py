@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlrun.core.actions import ActionSpec
+from rlrun.data.actions import ActionSpec
 from rlrun.nets.noise import Noise
 
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)

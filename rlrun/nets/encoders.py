@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import AlgoConfig
-from rlrun.core import usercode
-from rlrun.core.batches import Observation
-from rlrun.core.spec import MASK, Spec
+from rlrun.data.batches import Observation
+from rlrun.data.spec import MASK, Spec
 from rlrun.nets.features import scaled
 from rlrun.nets.grids import Grids, is_grid
 from rlrun.nets.modes import evaluating
 from rlrun.state.snapshot import Snapshot
+from rlrun.system import usercode
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import ObsConfig
-from rlrun.core.batches import Observation
-from rlrun.core.spec import MASK, Arrays, Spec
+from rlrun.data.batches import Observation
+from rlrun.data.spec import MASK, Arrays, Spec
 from rlrun.nets.normalizer import Normalizer, ObservationNormalizer, PixelNormalizer
 
 

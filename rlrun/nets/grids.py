@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.batches import Observation
-from rlrun.core.spec import Leaf, Spec
+from rlrun.data.batches import Observation
+from rlrun.data.spec import Leaf, Spec
 
 _SHORTEST_SIDE, _LARGEST_MAP, _FILTERS = 5, 10, 16
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core import storage
-from rlrun.core.errors import InputError
-from rlrun.core.scaling import standard_scale
+from rlrun.data.scaling import standard_scale
+from rlrun.errors import InputError
+from rlrun.formats import storage
 
 Values = TypeVar("Values", Tensor, np.ndarray)
 

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.errors import InputError
+from rlrun.errors import InputError
 
 _TINY = 1e-12
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlrun.core.spec import Arrays, Leaf, Spec
+from rlrun.data.spec import Arrays, Leaf, Spec
 from rlrun.nets.normalizer import Normalizer
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_BYTES = 32, 2, 50_000

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.core.errors import InputError
-from rlrun.core.spec import MASK, PIXELS, Arrays, Spec
-from rlrun.core.values import as_array
+from rlrun.data.spec import MASK, PIXELS, Arrays, Spec
+from rlrun.data.values import as_array
+from rlrun.errors import InputError
 
 
 def read_one(spec: Spec, observation: Any, mask: Any = None, pixels: Any = None) -> Arrays:

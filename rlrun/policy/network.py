@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from rlrun import algos
 from rlrun.config.schema import Config
-from rlrun.core.errors import InputError
-from rlrun.core.process_state import torch_defaults
-from rlrun.core.spec import PYTHON_STATE, Arrays, Spec
+from rlrun.data.spec import PYTHON_STATE, Arrays, Spec
+from rlrun.errors import InputError
 from rlrun.nets.features import Features
 from rlrun.nets.noise import Noise
 from rlrun.state.module_state import follow, state_of
+from rlrun.system.process_state import torch_defaults
 
 
 class PolicyNetwork(nn.Module):

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.actions import ActionSpec
-from rlrun.core.errors import InputError, RunError
-from rlrun.core.spec import Arrays
-from rlrun.core.storage import replacing
+from rlrun.data.actions import ActionSpec
+from rlrun.data.spec import Arrays
+from rlrun.errors import InputError, RunError
+from rlrun.formats.storage import replacing
 from rlrun.policy.examples import draw_inputs
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player

@@ -11,15 +11,15 @@ from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
 from rlrun.compile.program import Program
 from rlrun.compile.recording import Unrecordable
-from rlrun.core.errors import summarize
-from rlrun.core.process_state import torch_defaults
-from rlrun.core.seeds import global_generators, seeded_globals
-from rlrun.core.spec import Arrays
+from rlrun.data.spec import Arrays
 from rlrun.envs.batch import Rows
+from rlrun.errors import summarize
 from rlrun.nets.noise import DrawnNoise, LiveNoise, RehearsalNoise
 from rlrun.policy.network import PolicyNetwork
+from rlrun.seeds import global_generators, seeded_globals
 from rlrun.state.module_state import state_of
 from rlrun.state.snapshot import Snapshot
+from rlrun.system.process_state import torch_defaults
 
 
 class Player:
@@ -59,7 +59,7 @@ class Player:
 
     def see(self, rows: Rows) -> None:
         """Take in the next row of some episodes. A first row wipes what was remembered."""
-        where = ... if len(rows.copies) == len(self.carry) else rows.copies
+        where = ... if len(rows.env_ids) == len(self.carry) else rows.env_ids
         for name, stacks, newest in self._newest:
             if rows.opens:
                 stacks[where] = rows.columns[name][:, None]

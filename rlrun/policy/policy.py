@@ -9,17 +9,17 @@ from rlrun import algos
 from rlrun.config.fields import Role, select
 from rlrun.config.recipes import with_objects
 from rlrun.config.schema import Config
-from rlrun.core import storage
-from rlrun.core.errors import InputError
-from rlrun.core.process_state import torch_defaults
-from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import Tree, nest, to_tree
-from rlrun.core.values import freeze, thaw
+from rlrun.data.spec import Arrays, Spec
+from rlrun.data.values import freeze, thaw
 from rlrun.envs.batch import Rows
+from rlrun.errors import InputError
+from rlrun.formats import storage
 from rlrun.policy.inputs import read_batch, read_one
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
 from rlrun.state.module_state import without_empty_state
+from rlrun.system.process_state import torch_defaults
+from rlrun.trees import Tree, nest, to_tree
 
 _ONLY = np.zeros(1, int)
 
@@ -98,7 +98,9 @@ def encode_policy(
     """Return a policy's file. Where and how it was trained stay out of it."""
     header = {"config": nest(select(config, Role.PLAYING)), "spec": spec, "step": step}
     kept = freeze(dict(sorted((examples or {}).items())), "The observations")
-    return storage.encode("policy", without_empty_state(weights), to_tree(header | {"examples": kept}))
+    return storage.encode(
+        "policy", without_empty_state(weights), to_tree(header | {"examples": kept})
+    )
 
 
 @torch_defaults()

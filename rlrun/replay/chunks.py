@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays, Field
-from rlrun.core.storage import Header
+from rlrun.data.spec import Arrays, Field
+from rlrun.errors import InputError
+from rlrun.formats.storage import Header
 from rlrun.replay.frames import is_packed, unpack
 from rlrun.replay.rings import Rings, Window
 

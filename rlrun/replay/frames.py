@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
-from rlrun.core.shared import SharedArrays
-from rlrun.core.spec import Field
+from rlrun.data.spec import Field
+from rlrun.system.shared_memory import SharedArrays
 
 _PAGE = mmap.PAGESIZE
 

@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rlrun.config.schema import Strategy
-from rlrun.core.errors import InputError
-from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
+from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
 from rlrun.envs.layers import layers
+from rlrun.errors import InputError
 from rlrun.replay.rings import Rings, Window
 
 GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")

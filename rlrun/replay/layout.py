@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.core.errors import InputError, suggest
-from rlrun.core.spec import Arrays, Field
-from rlrun.core.trees import flatten
+from rlrun.data.spec import Arrays, Field
+from rlrun.errors import InputError, suggest
 from rlrun.replay.rings import BOOKKEEPING
+from rlrun.trees import flatten
 
 NEXT = "next_"
 FLAGS = ("terminated", "truncated")

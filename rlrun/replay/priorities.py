@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rlrun.core.shared import SharedArrays
-from rlrun.core.spec import Arrays, Field
+from rlrun.data.spec import Arrays, Field
 from rlrun.replay.rings import Rings, Window
+from rlrun.system.shared_memory import SharedArrays
 
 _FANOUT = 16
 _TOP = 4096

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.core.shared import SharedArrays, SharedLock
-from rlrun.core.spec import Arrays, Field
+from rlrun.data.spec import Arrays, Field
 from rlrun.replay.frames import PackedColumn, unpack
+from rlrun.system.shared_memory import SharedArrays, SharedLock
 
 BOOKKEEPING = {
     "t": Field((), "int32"),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.core.spec import DESIRED_GOAL, Arrays
+from rlrun.data.spec import DESIRED_GOAL, Arrays
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.rings import Rings, Window
 

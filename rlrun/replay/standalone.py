@@ -13,11 +13,9 @@ import numpy as np
 from rlrun.config.fields import setting
 from rlrun.config.schema import ReplayConfig, Strategy
 from rlrun.config.validation import parse
-from rlrun.core import storage
-from rlrun.core.errors import InputError
-from rlrun.core.shared import SharedArrays
-from rlrun.core.spec import Arrays, Field
-from rlrun.core.trees import Tree, nest, to_tree
+from rlrun.data.spec import Arrays, Field
+from rlrun.errors import InputError
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import unpack
 from rlrun.replay.hindsight import Hindsight, check_goals
@@ -25,6 +23,8 @@ from rlrun.replay.layout import NEXT, Layout, to_columns
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import BOOKKEEPING, Rings, Window
 from rlrun.replay.sampler import Sampler
+from rlrun.system.shared_memory import SharedArrays
+from rlrun.trees import Tree, nest, to_tree
 
 Sample = dict[str, Any]
 

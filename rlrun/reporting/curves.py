@@ -12,11 +12,11 @@ import numpy as np
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schema import Config
-from rlrun.core.errors import InputError, suggest
-from rlrun.core.trees import flatten
+from rlrun.errors import InputError, suggest
 from rlrun.reporting.labels import label, title
 from rlrun.store.folder import CONFIG, METRICS, RunFolder
 from rlrun.store.metrics import read_metrics
+from rlrun.trees import flatten
 
 _TASK = named(Config, Role.TASK)
 _INCIDENTAL = [key for key in named(Config, Role.INCIDENTAL) if key not in _TASK]

@@ -10,8 +10,8 @@ from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.recipes import TARGET, arguments_of
 from rlrun.config.schema import Config
-from rlrun.core.trees import Tree, differences
 from rlrun.store.folder import short_name
+from rlrun.trees import Tree, differences
 
 # What is played, and what the agent sees of it.
 _CONDITIONS = [

@@ -6,16 +6,39 @@ import os
 import re
 import time
 import zlib
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Literal
 
-from rlrun.core.storage import replacing
-from rlrun.core.trees import Tree, flatten
+from rlrun.formats.storage import replacing
 from rlrun.store.folder import RunFolder
 from rlrun.store.metrics import Row, read_metrics
+from rlrun.trees import Tree, flatten
 
 Ending = Literal["finished", "stopped", "failed"]
 Points = list[tuple[int, Row]]  # A step, and values.
+
+
+class EpisodeMeans:
+    """Episodes may come by the thousand, so trackers get their means with each row of rates."""
+
+    def __init__(self) -> None:
+        self._values = defaultdict[str, list[float]](list)
+
+    def point(self, row: Row) -> Row:
+        """Return the values that a tracker should get for this row of the metrics, if any."""
+        values = {k: value for k, value in row.items() if k not in ("step", "updates", "seconds")}
+        if "episode/return" not in row:
+            return values | self.take() if "rate/steps" in row else values
+        for name, value in values.items():
+            self._values[name].append(value)
+        return {}
+
+    def take(self) -> Row:
+        means = {name: fmean(values) for name, values in self._values.items()}
+        self._values.clear()
+        return means
 
 
 class Sink:

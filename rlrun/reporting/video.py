@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from rlrun.core.storage import replacing
+from rlrun.formats.storage import replacing
 
 # A GIF's delays are whole hundredths of a second, and viewers slow down those under two.
 HIGHEST_FPS = 25

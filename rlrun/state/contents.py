@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.core.values import freeze, thaw
+from rlrun.data.values import freeze, thaw
 
 ITEMS = "(items)"  # Of a container. A dict's are its keys and its values, in turn.
 VALUES = "(values)"  # Of an array or a tensor.

@@ -19,12 +19,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core import usercode, userfile
-from rlrun.core.errors import InputError
-from rlrun.core.values import freeze, thaw
+from rlrun.data.values import freeze, thaw
+from rlrun.errors import InputError
 from rlrun.state import contents
 from rlrun.state.contents import ABSENT, HIDDEN, MEMORY, VALUES, Raw
 from rlrun.state.snapshot import Slot, Snapshot
+from rlrun.system import usercode, userfile
 
 _FROM_TEXT: dict[str, Any] = {
     kind.__name__: kind for kind in (complex, Decimal, Fraction, Path, torch.device, np.dtype)
@@ -32,7 +32,7 @@ _FROM_TEXT: dict[str, Any] = {
 # Besides the user's own, a file may name only the classes of these modules.
 _TRUSTED = (
     *("collections", "random", "array", "torch.nn.", "torch.optim.", "torch.distributions."),
-    *("torch.return_types", "numpy.random", "rlrun.nets.", "rlrun.algos.", "rlrun.core.batches"),
+    *("torch.return_types", "numpy.random", "rlrun.nets.", "rlrun.algos.", "rlrun.data.batches"),
 )
 _TRUSTED_CLASSES = (
     *(bool, int, float, str, dict, list, set, frozenset, tuple, bytearray, types.SimpleNamespace),

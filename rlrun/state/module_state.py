@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.errors import InputError
-from rlrun.core.spec import PYTHON_STATE, Arrays
-from rlrun.core.values import as_array
+from rlrun.data.spec import PYTHON_STATE, Arrays
+from rlrun.data.values import as_array
+from rlrun.errors import InputError
 from rlrun.state.contents import DRAWS, GRAD, HIDDEN, MEMORY, REQUIRES_GRAD, VALUES, Raw
 from rlrun.state.encoding import Decoder, Encoder, Unsavable
 from rlrun.state.snapshot import BOOKKEEPING, Slot, Snapshot

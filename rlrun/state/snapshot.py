@@ -24,10 +24,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core import usercode, userfile
-from rlrun.core.fingerprint import names_in
 from rlrun.state import contents
 from rlrun.state.contents import ABSENT, ITEMS, Globals, Memory, Raw
+from rlrun.system import usercode, userfile
+from rlrun.system.fingerprint import names_in
 
 Slot = tuple[str, str]  # An object's name, and the key of one of its contents.
 
@@ -45,7 +45,7 @@ _STATELESS = (
     *(logging.Logger, re.Pattern, weakref.ref, threading.Condition, type(threading.Lock())),
     *(type(threading.RLock()), operator.itemgetter, operator.attrgetter, types.GenericAlias),
 )
-_OUR_CONSTANTS = ("rlrun.config.", "rlrun.core.spec", "rlrun.core.actions")
+_OUR_CONSTANTS = ("rlrun.config.", "rlrun.data.spec", "rlrun.data.actions")
 _ALWAYS_OPENED = (
     *(nn.Module, Tensor, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, np.ndarray),
     *(np.random.Generator, queue.Queue, types.CellType, Globals),

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.core.spec import Arrays
-from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.data.spec import Arrays
+from rlrun.formats.storage import under_prefix, with_prefix
 
 # An endless episode would grow its record for ever. Past this length it cannot be rebuilt.
 LONGEST_RECORD = 100_000
 _COLUMNS = ("heads", "episodes", "lengths", "digests", "carry")
 
 
-class Order(NamedTuple):
+class EnvCall(NamedTuple):
     """A callback's `call_envs`."""
 
     round: int  # Whose episodes are the first to follow it.
@@ -24,14 +24,16 @@ class Order(NamedTuple):
     arguments: Any  # Positional and named, frozen.
 
 
-class Witness(NamedTuple):
+class EnvSnapshot(NamedTuple):
     """Of one environment's record, or of a batched simulator's."""
 
     lasting: list[Any]  # What outlives episodes, as it was where the record begins.
     summary: dict[str, float]  # The return, length and `info` that it leads to.
     has_ended: bool  # The episode ends with the record, and the next has begun.
-    obeyed: int = 0  # How many of the callbacks' orders it had been given where the record begins.
-    order_ages: Sequence[int] = ()  # A vector's: how far into the record it was given each since.
+    calls_made: int = (
+        0  # How many of the callbacks' orders it had been given where the record begins.
+    )
+    call_ages: Sequence[int] = ()  # A vector's: how far into the record it was given each since.
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class ActorState:
     carry: np.ndarray  # [envs, size]
     actions: tuple[np.ndarray, ...]  # Its latest rounds, each [calls, envs, size].
     calls: int  # In all of `actions`.
-    witnesses: list[Witness]
+    snapshots: list[EnvSnapshot]
     surplus: int = 0  # Steps that the actor has taken beyond its share, for the next round's.
     network: Arrays = dataclasses.field(default_factory=dict)  # What acting has changed in it.
 
@@ -70,13 +72,13 @@ class ActorState:
     def to_arrays(self) -> Arrays:
         actions = np.concatenate(self.actions) if self.actions else np.zeros(0)
         columns = {name: getattr(self, name) for name in _COLUMNS}
-        witnesses = np.frombuffer(json.dumps(self.witnesses).encode(), "uint8")
+        snapshots = np.frombuffer(json.dumps(self.snapshots).encode(), "uint8")
         return (
             columns
             | with_prefix("network", self.network)
             | {
                 "actions": actions,
-                "witnesses": witnesses,
+                "witnesses": snapshots,
                 "surplus": np.array(self.surplus),
             }
         )
@@ -86,7 +88,7 @@ class ActorState:
         heads, episodes, lengths, digests, carry = (arrays[name] for name in _COLUMNS)
         calls = len(arrays["actions"])
         actions = (arrays["actions"],) if calls else ()
-        witnesses = [Witness(*each) for each in json.loads(arrays["witnesses"].tobytes())]
+        snapshots = [EnvSnapshot(*each) for each in json.loads(arrays["witnesses"].tobytes())]
         surplus = int(arrays["surplus"])
-        own = (actions, calls, witnesses, surplus, under_prefix("network", arrays))
+        own = (actions, calls, snapshots, surplus, under_prefix("network", arrays))
         return cls(heads, episodes, lengths, digests, carry, *own)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.spec import Arrays
+from rlrun.data.spec import Arrays
+from rlrun.errors import InputError, summarize
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.layout import NEXT, Layout, to_columns
 from rlrun.replay.rings import BOOKKEEPING

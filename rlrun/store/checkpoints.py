@@ -16,16 +16,16 @@ import numpy as np
 
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
-from rlrun.core import storage
-from rlrun.core.errors import DamagedFileError, InputError
-from rlrun.core.spec import Arrays, Spec
-from rlrun.core.trees import Tree, to_tree
+from rlrun.data.spec import Arrays, Spec
+from rlrun.errors import DamagedFileError, InputError
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
+from rlrun.store.callback_state import CallbackState
 from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
-from rlrun.store.hook_state import HookState
 from rlrun.store.metrics import Row
+from rlrun.trees import Tree, to_tree
 
 STATE = "state.safetensors"
 _MANY_CHUNKS = 12
@@ -44,7 +44,6 @@ class Progress:
     updates: int = 0
     seconds: float = 0.0
     evaluated_step: int = 0  # When an evaluation was last begun.
-    filmed_step: int = 0  # When a GIF was last due.
     score: float | None = None
     best_score: float | None = None  # Of `eval.metric`.
     solved: bool = False  # An evaluation reached `eval.stop_at`.
@@ -84,7 +83,7 @@ class Checkpoint:
     made_with: Tree = field(default_factory=dict)  # See provenance.py. Empty before version 3.
     changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values; see `values_at`.
     examples: Arrays = field(default_factory=dict)  # A few observations, for its policies' files.
-    hooks: HookState = field(default_factory=HookState)
+    callbacks: CallbackState = field(default_factory=CallbackState)
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
@@ -110,6 +109,13 @@ class Checkpoint:
         for name in self.chunks:
             assert self.path is not None
             yield Chunk.from_arrays(*storage.read(self.path / name, "chunk"))
+
+    def refill(self, rings: Rings) -> None:
+        """Make the rings hold exactly the rows of this checkpoint."""
+        for ring in range(rings.count):
+            rings.restart(ring)
+        for chunk in self.read_rows():
+            chunk.restore(rings)
 
 
 def saved(folder: RunFolder) -> list[Path]:
@@ -198,7 +204,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
         arrays |= storage.with_prefix(f"actor{index}", actor.to_arrays())
     header = {"progress": checkpoint.progress, "spec": checkpoint.spec, "chunks": chunks}
     header |= {"actors": len(checkpoint.actors), "made_with": checkpoint.made_with}
-    header |= {"changes": checkpoint.changes, "hooks": checkpoint.hooks}
+    header |= {"changes": checkpoint.changes, "callbacks": checkpoint.callbacks}
     if pending := checkpoint.pending:
         arrays |= storage.with_prefix("pending", pending.weights)
         header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
@@ -230,7 +236,7 @@ def load(path: Path) -> Checkpoint:
         made_with=header.get("made_with", {}),
         changes=header.get("changes", []),
         examples=storage.under_prefix("examples", arrays),
-        hooks=HookState.from_tree(header.get("hooks", {})),
+        callbacks=CallbackState.from_tree(header["callbacks"]),
         path=path,
         chunks=header["chunks"],
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlrun.core import storage
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings
 from rlrun.store.checkpoints import CHUNK_BYTES

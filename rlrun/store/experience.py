@@ -6,14 +6,14 @@ import numpy as np
 
 from rlrun.config.fields import keys
 from rlrun.config.schema import OffPolicyConfig
-from rlrun.core import storage
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays, Field, Spec
-from rlrun.core.trees import Tree
+from rlrun.data.spec import Arrays, Field, Spec
+from rlrun.errors import InputError
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.store import checkpoints
 from rlrun.store.array_files import is_array_file, read_steps
 from rlrun.store.folder import RunFolder
+from rlrun.trees import Tree
 
 
 def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:

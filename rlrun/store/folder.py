@@ -18,10 +18,11 @@ from pathlib import Path
 
 from rlrun.config import yaml_files
 from rlrun.config.schema import Config
-from rlrun.core import migrations, storage, usercode
-from rlrun.core.errors import DamagedFileError, InputError, MachineError, is_machines_fault
-from rlrun.core.migrations import VERSION_KEY
-from rlrun.core.trees import Tree, to_tree
+from rlrun.errors import DamagedFileError, InputError, MachineError, is_machines_fault
+from rlrun.formats import migrations, storage
+from rlrun.formats.migrations import VERSION_KEY
+from rlrun.system import usercode
+from rlrun.trees import Tree, to_tree
 
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
 POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"

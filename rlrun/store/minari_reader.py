@@ -13,11 +13,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlrun.config.schema import Config
-from rlrun.core.actions import ActionSpec
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.spec import MASK, MASK_KEYS, Arrays, Leaf, Spec
+from rlrun.data.actions import ActionSpec
+from rlrun.data.spec import MASK, MASK_KEYS, Arrays, Leaf, Spec
 from rlrun.envs import spaces
-from rlrun.envs.probe import with_mask
+from rlrun.envs.checks.probe import with_mask
+from rlrun.errors import InputError, summarize
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import BOOKKEEPING
 

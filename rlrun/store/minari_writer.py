@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from rlrun.core.errors import InputError, summarize
-from rlrun.core.spec import Arrays
+from rlrun.data.spec import Arrays
 from rlrun.envs import simulators
 from rlrun.envs.task import Task
+from rlrun.errors import InputError, summarize
 from rlrun.store.minari_reader import import_minari
 
 

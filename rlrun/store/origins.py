@@ -10,10 +10,10 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 
 from rlrun.config.recipes import TARGET
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, differences, flatten, to_tree
 from rlrun.envs import registry
+from rlrun.errors import InputError
 from rlrun.store.folder import short_name
+from rlrun.trees import Tree, differences, flatten, to_tree
 
 # These wrappers and arguments change no observation, action or reward.
 _WATCHING = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "DataCollector", "RecordVideo"}

@@ -11,9 +11,9 @@ from types import ModuleType
 from rlrun.compile.library import compiler_version
 from rlrun.config.recipes import code_in
 from rlrun.config.schema import Config
-from rlrun.core import machine, usercode
-from rlrun.core.fingerprint import fingerprint
-from rlrun.core.trees import Tree, to_tree
+from rlrun.system import machine, usercode
+from rlrun.system.fingerprint import fingerprint
+from rlrun.trees import Tree, to_tree
 
 # Those that do a run's arithmetic, if they are in use. A user's own are added.
 _PACKAGES = (

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlrun.core.errors import InputError
-from rlrun.core.spec import Arrays, Leaf, Spec
+from rlrun.data.spec import Arrays, Leaf, Spec
+from rlrun.errors import InputError
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import is_packed
 from rlrun.replay.layout import OTHER_ENDINGS

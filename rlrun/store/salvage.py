@@ -6,9 +6,9 @@ import numpy as np
 
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
-from rlrun.core import storage
-from rlrun.core.errors import DamagedFileError
-from rlrun.core.spec import Arrays, Spec
+from rlrun.data.spec import Arrays, Spec
+from rlrun.errors import DamagedFileError
+from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING, Window

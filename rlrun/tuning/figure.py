@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from rlrun.config.ranges import Range
 from rlrun.reporting.labels import rounded
-from rlrun.tuning.course import Finalist
+from rlrun.tuning.scheduler import Finalist
 from rlrun.tuning.search import position
 from rlrun.tuning.study import Study
 
@@ -33,8 +33,8 @@ def draw(
         figure = Figure(figsize=(11, 3.6 + 2.4 * rows), dpi=110, layout="constrained")
         grid = figure.add_gridspec(2, height_ratios=[3.6, 2.4 * rows])
         above, below = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-        course, weights = above.subplots(1, 2, width_ratios=[2, 1])
-        _draw_course(course, study, finalists)
+        history, weights = above.subplots(1, 2, width_ratios=[2, 1])
+        _draw_history(history, study, finalists)
         weights.barh(list(importances)[::-1], list(importances.values())[::-1])
         weights.set_title(
             "What mattered" if importances else "Too few trials to weigh the settings"
@@ -56,7 +56,7 @@ def draw(
         figure.savefig(path)
 
 
-def _draw_course(axes: Any, study: Study, finalists: list[Finalist]) -> None:
+def _draw_history(axes: Any, study: Study, finalists: list[Finalist]) -> None:
     _scatter(axes, study, [trial.number for trial in study.trials])
     complete = [trial for trial in study.trials if trial.state == "complete"]
     best = study.sign * np.maximum.accumulate([study.sign * trial.score for trial in complete])

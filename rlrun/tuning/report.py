@@ -9,12 +9,12 @@ from pathlib import Path
 
 from rlrun.config import yaml_files
 from rlrun.config.schema import Config
-from rlrun.core import storage
-from rlrun.core.migrations import FORMAT_VERSION, VERSION_KEY
-from rlrun.core.trees import to_tree
+from rlrun.formats import storage
+from rlrun.formats.migrations import FORMAT_VERSION, VERSION_KEY
 from rlrun.reporting.labels import aligned
 from rlrun.reporting.sinks import as_text
-from rlrun.tuning.course import Finalist
+from rlrun.trees import to_tree
+from rlrun.tuning.scheduler import Finalist
 from rlrun.tuning.study import Study
 
 BEST, TABLE, FIGURE = "best.yaml", "trials.csv", "search.png"

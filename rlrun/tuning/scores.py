@@ -5,7 +5,7 @@ import math
 import statistics
 from pathlib import Path
 
-from rlrun.core.errors import InputError, RunError, suggest
+from rlrun.errors import InputError, RunError, suggest
 from rlrun.store.folder import METRICS
 from rlrun.store.metrics import read_metrics
 from rlrun.tuning.study import Point

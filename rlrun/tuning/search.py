@@ -18,7 +18,7 @@ from optuna.distributions import (
 from optuna.trial import FrozenTrial, TrialState
 
 from rlrun.config.ranges import Range
-from rlrun.core.seeds import Stream, derive
+from rlrun.seeds import Stream, derive
 from rlrun.tuning.study import Point, Study, Trial
 
 _COMPLETE_BEFORE_PRUNING = 4

@@ -16,13 +16,14 @@ from rlrun.config.recipes import TARGET
 from rlrun.config.request import Composition, Request
 from rlrun.config.schema import Config
 from rlrun.config.sources import literal
-from rlrun.core import migrations, usercode
-from rlrun.core.errors import InputError
-from rlrun.core.trees import Tree, differences, flatten, merge, nest, to_tree
 from rlrun.envs.task import EVALUATED
+from rlrun.errors import InputError
+from rlrun.formats import migrations
+from rlrun.run.setup.plan import Plan, compose_run, make_plan
 from rlrun.store import provenance
 from rlrun.store.folder import RunFolder
-from rlrun.training.plan import Plan, compose_run, make_plan
+from rlrun.system import usercode
+from rlrun.trees import Tree, differences, flatten, merge, nest, to_tree
 from rlrun.tuning.study import STUDY, Study, Trial
 
 _EVALUATIONS = 5

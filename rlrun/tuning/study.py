@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from rlrun.core import migrations, storage
-from rlrun.core.errors import DamagedFileError
-from rlrun.core.trees import Tree, to_tree
+from rlrun.errors import DamagedFileError
+from rlrun.formats import migrations, storage
+from rlrun.trees import Tree, to_tree
 
 STUDY = "study.json"
 Point = tuple[int, float]  # An evaluation's step, and the metric there.

@@ -12,20 +12,20 @@ import numpy as np
 from rlrun.compile.recording import Unrecordable
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.errors import InputError, RunError, summarize
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import Stream, derive, generator
-from rlrun.core.spec import MASK, Arrays
-from rlrun.core.trees import Tree
+from rlrun.data.spec import MASK, Arrays
 from rlrun.envs.batch import Episode, Rows, join
-from rlrun.envs.cautions import SEVERAL
+from rlrun.envs.checks.cautions import SEVERAL
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
+from rlrun.errors import InputError, RunError, summarize
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
-from rlrun.store.actor_state import LONGEST_RECORD, ActorState, Order
+from rlrun.seeds import Stream, derive, generator
+from rlrun.store.actor_state import LONGEST_RECORD, ActorState, EnvCall
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.trees import Tree
 from rlrun.workers.episodes import Episodes
 from rlrun.workers.exchange import Link
 
@@ -53,7 +53,7 @@ class Actor:
         schedule: Schedule,
         index: int,
         state: ActorState,
-        orders: Sequence[Order] = (),
+        env_calls: Sequence[EnvCall] = (),
     ) -> None:
         self._link, self._schedule, self._index = link, schedule, index
         self._config, self._spec = config, spec = task.config, task.spec
@@ -65,7 +65,7 @@ class Actor:
             self._envs = open_batch(task, seeds, heartbeat, first_index=self._rings[0])
         except InputError as error:  # It could be built alone.
             raise InputError(f"{error} {SEVERAL}") from None
-        self._episodes = Episodes(task, self._envs, self._rings, state, orders)
+        self._episodes = Episodes(task, self._envs, self._rings, state, env_calls)
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
         self._is_compiled, self._network_state = False, state.network
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
@@ -82,7 +82,7 @@ class Actor:
         self,
         round_: int,
         compiled: bool = False,
-        orders: Sequence[Order] = (),
+        env_calls: Sequence[EnvCall] = (),
         retuned: Tree | None = None,
     ) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows.
@@ -99,7 +99,7 @@ class Actor:
         self._player.load(weights, self._network_state)
         taken: list[np.ndarray] = []
         try:
-            self._episodes.take(orders)
+            self._episodes.take(env_calls)
             with self._player.state.in_use():
                 inference = self._collect(round_, taken)
                 self._network_state = self._player.state.read_own(weights)
@@ -146,8 +146,8 @@ class Actor:
                 self._episodes.calls += 1
                 for rows in pieces:
                     self._record(rows)
-                if pieces[0].opens or len(pieces[0].copies) < envs.count:
-                    owed[pieces[-1].copies] += 1  # They spent the call on a reset.
+                if pieces[0].opens or len(pieces[0].env_ids) < envs.count:
+                    owed[pieces[-1].env_ids] += 1  # They spent the call on a reset.
                 if envs.idle:
                     self._record(self._episodes.begin(envs.idle))
         self._surplus = 0 if self._needs_rollout else self._surplus - int(owed.sum())
@@ -179,11 +179,11 @@ class Actor:
 
     def _write(self, actions: np.ndarray) -> ActorState:
         """Write the round's rows, and return the state that they leave."""
-        (copies, columns), self._unwritten = join(self._unwritten), []
-        counts = np.bincount(copies)
+        (env_ids, columns), self._unwritten = join(self._unwritten), []
+        counts = np.bincount(env_ids)
         if self._envs.is_vector:  # A full reset truncates the episodes that were open.
             t = columns["t"]
-            columns["last"][:-1] |= (t[:-1] > 0) & (t[1:] == 0) & (copies[1:] == copies[:-1])
+            columns["last"][:-1] |= (t[:-1] > 0) & (t[1:] == 0) & (env_ids[1:] == env_ids[:-1])
         newest = {x.name: columns[x.name][counts.cumsum() - 1] for x in self._spec.leaves}
         if limit := self._config.reward_clip:
             columns["reward"] = columns["reward"].clip(-limit, limit)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from rlrun import algos
 from rlrun.config.recipes import code_in
-from rlrun.core import usercode
-from rlrun.core.spec import Spec
-from rlrun.core.trees import Tree, merge, nest, to_tree
+from rlrun.data.spec import Spec
 from rlrun.envs.task import Task
+from rlrun.system import usercode
+from rlrun.trees import Tree, merge, nest, to_tree
 
 
 @dataclass(frozen=True)

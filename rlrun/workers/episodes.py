@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlrun.core.seeds import Stream, derive
-from rlrun.core.spec import Arrays
-from rlrun.core.values import thaw
+from rlrun.data.spec import Arrays
+from rlrun.data.values import thaw
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.task import Task
-from rlrun.store.actor_state import LONGEST_RECORD, ActorState, Order, Witness
+from rlrun.seeds import Stream, derive
+from rlrun.store.actor_state import LONGEST_RECORD, ActorState, EnvCall, EnvSnapshot
 
 _ADD_STATE = "If something outlives its episodes, give it state_dict() and load_state_dict(state)."
 
@@ -20,67 +20,80 @@ _ADD_STATE = "If something outlives its episodes, give it state_dict() and load_
 class _Start(NamedTuple):
     call: int
     lasting: list[Any]  # What outlives episodes, as it was just before.
-    obeyed: int  # Orders by then.
+    calls_made: int  # Orders by then.
 
 
 class Episodes:
     """Where each copy's episode began. For a vector, that is its last full reset."""
 
     def __init__(
-        self, task: Task, envs: EnvBatch, rings: range, state: ActorState, orders: Sequence[Order]
+        self,
+        task: Task,
+        envs: EnvBatch,
+        rings: range,
+        state: ActorState,
+        env_calls: Sequence[EnvCall],
     ) -> None:
         self._task, self._envs, self._rings = task, envs, rings
         self._numbers, self.calls = state.episodes.copy(), 0
         self._seeded = range(1 if envs.is_vector else envs.count)
         self._starts = [_Start(0, [], 0) for _ in self._seeded]
-        self._orders, self._obeyed = list(orders), [0 for _ in self._seeded]
-        self._order_ages: list[int] = []
+        self._env_calls, self._calls_made = list(env_calls), [0 for _ in self._seeded]
+        self._call_ages: list[int] = []
         self._before: dict[int, tuple[_Start, Episode]] = {}  # The episode that each last finished.
         self.loss: str | None = None  # Why the run is no longer exact.
         self.doubt: str | None = None
 
-    def age(self, copy: int) -> int:
-        return self.calls - self._starts[copy].call
+    def age(self, env_id: int) -> int:
+        return self.calls - self._starts[env_id].call
 
-    def take(self, orders: Sequence[Order]) -> None:
+    def take(self, env_calls: Sequence[EnvCall]) -> None:
         """Each copy gets them before its next episode. A vector, whose copies reset alone, now."""
-        self._orders += orders
-        if orders and self._envs.is_vector:
-            self._order_ages += [self.age(0)] * len(orders)
-            self._obey(0, len(self._orders))
+        self._env_calls += env_calls
+        if env_calls and self._envs.is_vector:
+            self._call_ages += [self.age(0)] * len(env_calls)
+            self._make_env_calls(0, len(self._env_calls))
 
-    def begin(self, copies: list[int]) -> Rows:
+    def begin(self, env_ids: list[int]) -> Rows:
         self._before.update(
-            (copy, (self._starts[copy], episode))
-            for copy, episode in self._envs.finished[-len(copies) :]
-            if copy in copies and not self._envs.is_vector
+            (env_id, (self._starts[env_id], episode))
+            for env_id, episode in self._envs.finished[-len(env_ids) :]
+            if env_id in env_ids and not self._envs.is_vector
         )
-        self._numbers[copies] += 1
-        for copy in copies[:1] if self._envs.is_vector else copies:
-            self._obey(copy, len(self._orders))
-        self._order_ages = []
-        return self._reset(copies)
+        self._numbers[env_ids] += 1
+        for env_id in env_ids[:1] if self._envs.is_vector else env_ids:
+            self._make_env_calls(env_id, len(self._env_calls))
+        self._call_ages = []
+        return self._reset(env_ids)
 
     def state(
         self, heads: np.ndarray, newest: Arrays, carry: np.ndarray, actions: np.ndarray
     ) -> ActorState:
         """An episode that has just begun would show no difference, so the one before stands in."""
-        numbers, witnesses, lengths = self._numbers.copy(), [], np.zeros_like(self._numbers)
-        for copy in self._seeded:
-            start, summary, has_ended = self._starts[copy], self._envs.summary(copy), False
-            if not self.age(copy) and copy in self._before and not self._task.config.env_exclusive:
-                earlier, finished = self._before[copy]
+        numbers, snapshots, lengths = self._numbers.copy(), [], np.zeros_like(self._numbers)
+        for env_id in self._seeded:
+            start, summary, has_ended = self._starts[env_id], self._envs.summary(env_id), False
+            if (
+                not self.age(env_id)
+                and env_id in self._before
+                and not self._task.config.env_exclusive
+            ):
+                earlier, finished = self._before[env_id]
                 if has_ended := self.calls - earlier.call <= LONGEST_RECORD:
-                    start, summary, numbers[copy] = earlier, finished, numbers[copy] - 1
-            lengths[copy:] = self.calls - start.call
-            witnesses.append(
-                Witness(
-                    start.lasting, _timeless(summary), has_ended, start.obeyed, [*self._order_ages]
+                    start, summary, numbers[env_id] = earlier, finished, numbers[env_id] - 1
+            lengths[env_id:] = self.calls - start.call
+            snapshots.append(
+                EnvSnapshot(
+                    start.lasting,
+                    _timeless(summary),
+                    has_ended,
+                    start.calls_made,
+                    [*self._call_ages],
                 )
             )
         digests = self._digests(newest)
         return ActorState(
-            heads, numbers, lengths, digests, carry, (actions,), len(actions), witnesses
+            heads, numbers, lengths, digests, carry, (actions,), len(actions), snapshots
         )
 
     def rebuild(self, state: ActorState, see: Callable[[Rows], None]) -> list[int]:
@@ -94,15 +107,15 @@ class Episodes:
             for rows in pieces:
                 see(rows)
                 for name, values in newest.items():
-                    values[rows.copies] = rows.columns[name]
+                    values[rows.env_ids] = rows.columns[name]
 
-        for copy, witness in enumerate(state.witnesses):
-            if witness.obeyed:  # They followed an episode, and may need what a reset sets up.
-                envs.reset({copy: derive(self._task.config.seed, Stream.PROBE)})
+        for env_id, snapshot in enumerate(state.snapshots):
+            if snapshot.calls_made:  # They followed an episode, and may need what a reset sets up.
+                envs.reset({env_id: derive(self._task.config.seed, Stream.PROBE)})
                 envs.abandon()
-            self._obey(copy, witness.obeyed)
-            envs.lasting[copy].restore(witness.lasting)
-            self._order_ages = list(witness.order_ages)
+            self._make_env_calls(env_id, snapshot.calls_made)
+            envs.lasting[env_id].restore(snapshot.lasting)
+            self._call_ages = list(snapshot.call_ages)
         is_kept = (state.episodes >= 0) & (state.lengths <= LONGEST_RECORD)
         lengths = np.where(is_kept, state.lengths, -1)
         actions = np.concatenate(state.actions) if state.actions else np.zeros(0)
@@ -110,16 +123,20 @@ class Episodes:
             self.calls = -back
             if beginning := np.flatnonzero(lengths == back).tolist():
                 take_in(self._reset(beginning))
-            if self._order_ages:
-                self._obey(0, self._starts[0].obeyed + bisect(self._order_ages, self.age(0)))
+            if self._call_ages:
+                self._make_env_calls(
+                    0, self._starts[0].calls_made + bisect(self._call_ages, self.age(0))
+                )
             if back and len(envs.idle) < envs.count:
                 take_in(*envs.step(actions[-back].astype(spec.action.blank.dtype)))
             if envs.is_vector:
                 envs.finished.clear()
-        for copy, witness in enumerate(state.witnesses):
-            self._compare(witness.summary, _timeless(envs.summary(copy)))
-        for copy in [copy for copy, witness in enumerate(state.witnesses) if witness.has_ended]:
-            take_in(self.begin([copy]))
+        for env_id, snapshot in enumerate(state.snapshots):
+            self._compare(snapshot.summary, _timeless(envs.summary(env_id)))
+        for env_id in [
+            env_id for env_id, snapshot in enumerate(state.snapshots) if snapshot.has_ended
+        ]:
+            take_in(self.begin([env_id]))
         envs.finished.clear()
         is_lost = self._digests(newest) != state.digests
         is_lost[envs.idle] = True
@@ -131,10 +148,10 @@ class Episodes:
             )
         return lost
 
-    def _obey(self, copy: int, count: int) -> None:
-        for order in self._orders[self._obeyed[copy] : count]:
-            self._envs.call(copy, order.method, *thaw(order.arguments))
-            self._obeyed[copy] += 1
+    def _make_env_calls(self, env_id: int, count: int) -> None:
+        for env_call in self._env_calls[self._calls_made[env_id] : count]:
+            self._envs.call(env_id, env_call.method, *thaw(env_call.arguments))
+            self._calls_made[env_id] += 1
 
     def _compare(self, was: Episode, now: Episode) -> None:
         """`info` may hold a clock, so it raises only a doubt."""
@@ -145,13 +162,15 @@ class Episodes:
             else:
                 self.doubt = f"The info of a rebuilt episode {text}"
 
-    def _reset(self, copies: list[int]) -> Rows:
+    def _reset(self, env_ids: list[int]) -> Rows:
         seeds, seed = {}, self._task.config.seed
-        for copy in copies[:1] if self._envs.is_vector else copies:
-            self._starts[copy] = _Start(
-                self.calls, self._envs.lasting[copy].read(), self._obeyed[copy]
+        for env_id in env_ids[:1] if self._envs.is_vector else env_ids:
+            self._starts[env_id] = _Start(
+                self.calls, self._envs.lasting[env_id].read(), self._calls_made[env_id]
             )
-            seeds[copy] = derive(seed, Stream.EPISODE, self._rings[copy], int(self._numbers[copy]))
+            seeds[env_id] = derive(
+                seed, Stream.EPISODE, self._rings[env_id], int(self._numbers[env_id])
+            )
         return self._envs.reset(seeds)
 
     def _digests(self, columns: Arrays) -> np.ndarray:

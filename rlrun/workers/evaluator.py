@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from rlrun.core.errors import InputError
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.seeds import Stream, derive, generator
-from rlrun.core.spec import MASK, Arrays
-from rlrun.core.trees import Tree
+from rlrun.data.spec import MASK, Arrays
 from rlrun.envs.batch import EnvBatch, Episode, Rows
-from rlrun.envs.camera import Camera
-from rlrun.envs.cautions import SEVERAL, is_blank
-from rlrun.envs.diagnosis import copies_interfere
+from rlrun.envs.checks.cautions import SEVERAL, is_blank
+from rlrun.envs.checks.diagnosis import envs_interfere
 from rlrun.envs.opening import open_batch
+from rlrun.envs.rendering.camera import Camera
 from rlrun.envs.task import Task
+from rlrun.errors import InputError
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.reporting.video import HIGHEST_FPS, captioned, write_video
+from rlrun.seeds import Stream, derive, generator
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.trees import Tree
 
 
 class Scores(NamedTuple):
@@ -50,14 +50,14 @@ class Scores(NamedTuple):
         return summary
 
 
-class Film(NamedTuple):
+class VideoFormat(NamedTuple):
     width: int
     caption: bool
     seconds: float | None = None  # In all,
-    seconds_each: float | None = None  # and of an episode.
+    episode_seconds: float | None = None  # and of an episode.
 
 
-Reel = tuple[int, Arrays]  # A step of training, and its weights.
+SavedWeights = tuple[int, Arrays]  # A step of training, and its weights.
 
 
 class Evaluator:
@@ -100,40 +100,45 @@ class Evaluator:
         return self._played
 
     def record(
-        self, reels: Sequence[Reel], path: Path, film: Film, seed: int, sample: bool = False
+        self,
+        policies: Sequence[SavedWeights],
+        path: Path,
+        video: VideoFormat,
+        seed: int,
+        sample: bool = False,
     ) -> Scores:
         """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
         config, envs = self._task.config, self._envs
         rate = getattr(envs.simulator, "metadata", {}).get("render_fps") or 30
         fps = min(rate := rate / config.action_repeat, HIGHEST_FPS)
         in_full = dataclasses.replace(config.obs, shadows=True, reflections=True)
-        camera = Camera(envs.simulator, in_full, film.width)
+        camera = Camera(envs.simulator, in_full, video.width)
         blanks: list[bool] = []
 
         def frames(step: int, number: int) -> Iterator[np.ndarray]:
             rng = generator(seed, Stream.EVALUATION, 2, number) if sample else None
             for n, so_far in enumerate(self._play_wave(range(number, number + 1), seed, rng)):
-                if (n * fps) // rate > ((n - 1) * fps) // rate or (film.caption and 0 in so_far):
+                if (n * fps) // rate > ((n - 1) * fps) // rate or (video.caption and 0 in so_far):
                     with self._heartbeat if blanks else self._heartbeat.starting():
                         picture = camera.frame()
                     blanks.append(is_blank(picture))
-                    if film.caption:
+                    if video.caption:
                         earned = (so_far.get(0) or envs.summary(0))["return"]
                         which = f"   episode {number + 1}" * (self._episodes > 1)
                         picture = captioned(picture, f"step {step:,}{which}   return {earned:,.1f}")
                     yield picture
 
         def all_frames() -> Iterator[np.ndarray]:
-            for step, weights in reels:
+            for step, weights in policies:
                 self._player.load(weights)
                 for number in range(self._episodes):
-                    yield from within(film.seconds_each, frames(step, number))
+                    yield from within(video.episode_seconds, frames(step, number))
 
         def within(seconds: float | None, frames: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
             return itertools.islice(frames, math.ceil(seconds * fps)) if seconds else frames
 
         self._played = Scores([], 0, self._notices)
-        write_video(within(film.seconds, all_frames()), fps, path)
+        write_video(within(video.seconds, all_frames()), fps, path)
         return self._played._replace(notices=("Every frame of the video is blank.",) * all(blanks))
 
     def close(self) -> None:
@@ -151,7 +156,7 @@ class Evaluator:
         try:
             envs = open_batch(self._task, seeds, self._heartbeat, render, first_index, is_alone)
             initial = [lasting.read() for lasting in envs.lasting]
-            if envs.is_vector or envs.count == 1 or not copies_interfere(envs):
+            if envs.is_vector or envs.count == 1 or not envs_interfere(envs):
                 return envs, initial
             envs.close()
             cause = "An episode did not repeat when another was played beside it."
@@ -178,11 +183,11 @@ class Evaluator:
         pieces = [envs.reset(seeds)]
         for steps in itertools.count():
             if self.rows is not None:
-                wanted = np.isin(pieces[0].copies, list(seeds.keys() - ended.keys()))
+                wanted = np.isin(pieces[0].env_ids, list(seeds.keys() - ended.keys()))
                 self.rows.append(pieces[0].select(wanted, numbers[0]))
-            for copy, episode in envs.finished:
-                if copy in seeds:
-                    ended.setdefault(copy, episode)
+            for env_id, episode in envs.finished:
+                if env_id in seeds:
+                    ended.setdefault(env_id, episode)
             envs.finished.clear()
             yield ended
             if len(ended) == len(seeds) or steps == self._task.config.eval.max_steps:
@@ -191,14 +196,14 @@ class Evaluator:
                 self._player.see(rows)
             pieces = envs.step(self._with_chance(self._player.act(rng), chances))
         episodes, cut, notices = self._played
-        episodes = episodes + [ended.get(copy) or envs.summary(copy) for copy in seeds]
+        episodes = episodes + [ended.get(env_id) or envs.summary(env_id) for env_id in seeds]
         self._played = Scores(episodes, cut + len(seeds) - len(ended), notices)
 
     def _with_chance(self, actions: np.ndarray, chances: list[np.random.Generator]) -> np.ndarray:
         """A share of `eval.epsilon` at random, from each episode's own generator."""
         epsilon, masks = self._task.config.eval.epsilon, self._player.seen.get(MASK)
-        for copy, rng in enumerate(chances if epsilon else ()):
+        for env_id, rng in enumerate(chances if epsilon else ()):
             if rng.random() < epsilon:
-                mask = None if masks is None else masks[copy]
-                actions[copy] = self._task.spec.action.sample(rng, 1, mask)[0]
+                mask = None if masks is None else masks[env_id]
+                actions[env_id] = self._task.spec.action.sample(rng, 1, mask)[0]
         return actions

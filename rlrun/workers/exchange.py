@@ -4,11 +4,11 @@ from typing import Protocol
 
 import numpy as np
 
-from rlrun.core.errors import RunError
-from rlrun.core.shared import SharedArrays
-from rlrun.core.spec import PYTHON_STATE, Arrays, Field, Spec
+from rlrun.data.spec import PYTHON_STATE, Arrays, Field, Spec
+from rlrun.errors import RunError
 from rlrun.policy.examples import rows_to_keep
 from rlrun.replay.rings import Rings, Window
+from rlrun.system.shared_memory import SharedArrays
 
 _MOST_PYTHON_BYTES = 1 << 28
 
@@ -28,8 +28,10 @@ class Exchange:
     Weights need no lock: version k + 1 replaces k - lag, whose last round was k.
     """
 
-    def __init__(self, rings: Rings, weights: Arrays, lag: int, kept: Rings | None = None) -> None:
-        self.rings, self.kept, self._slots = rings, kept, lag + 1
+    def __init__(
+        self, rings: Rings, weights: Arrays, lag: int, dataset: Rings | None = None
+    ) -> None:
+        self.rings, self.dataset, self._slots = rings, dataset, lag + 1
         fixed = {name: values for name, values in weights.items() if name != PYTHON_STATE}
         fields = {k: Field((self._slots, *v.shape), v.dtype.name) for k, v in fixed.items()}
         self._versions, self._python = SharedArrays(fields), None
@@ -71,14 +73,16 @@ class Exchange:
 
     def examples(self, spec: Spec, new: Window) -> Arrays:
         """Return a few real observations: of the loaded rows if any are kept, or else of `new`."""
-        rings, window = (self.kept, self.kept.window) if self.kept else (self.rings, new)
+        rings, window = (self.dataset, self.dataset.window) if self.dataset else (self.rings, new)
         slots = rings.slots(*window.indices())
         slots = slots[rows_to_keep(spec, len(slots))]
         return {name: rings.take(name, slots) for name in spec.depths if name != "action"}
 
-    def restore(self, versions: Arrays) -> None:
+    def restore(self, versions: Arrays) -> Arrays:
+        """Publish these saved versions, and return them as they now are in shared memory."""
         for slot in range(self._slots):
             self.publish(slot, {name: slots[slot] for name, slots in versions.items()})
+        return self.versions
 
     def write(self, first_ring: int, window: Window, rows: Arrays) -> None:
         with self.rings.lock:

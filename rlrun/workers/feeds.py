@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from rlrun.algos.base import Algorithm
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
-from rlrun.core.spec import Arrays, Spec
+from rlrun.data.spec import Arrays, Spec
 from rlrun.replay.rings import Window
 
 # Yields blocks [updates, batch, ...], and is sent the priorities that each one earned.

@@ -17,20 +17,20 @@ from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.errors import RunError, summarize
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.process_state import preserved, torch_defaults
-from rlrun.core.seeds import Stream, generator, seeded_globals
-from rlrun.core.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
-from rlrun.core.storage import under_prefix, with_prefix
-from rlrun.core.trees import Tree
-from rlrun.core.values import thaw
+from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
+from rlrun.data.values import thaw
 from rlrun.envs.task import Task
+from rlrun.errors import RunError, summarize
+from rlrun.formats.storage import under_prefix, with_prefix
 from rlrun.nets.features import Features
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Rings, Window
+from rlrun.seeds import Stream, generator, seeded_globals
 from rlrun.state.module_state import state_of
-from rlrun.store.actor_state import Order
+from rlrun.store.actor_state import EnvCall
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.system.process_state import preserved, torch_defaults
+from rlrun.trees import Tree
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
@@ -41,7 +41,7 @@ _ALTERATION = "alteration"
 _IMAGES_OBSERVED = 32  # Of each round, for `obs.normalize_images`.
 
 
-class Turn(NamedTuple):
+class StepResult(NamedTuple):
     updates: int
     totals: dict[str, float]  # Each metric, summed over the updates that reported it,
     counts: dict[str, int]  # and how many those were.
@@ -71,12 +71,12 @@ class Learner:
 
         If the update was compiled and no longer can be, return the reason.
         """
-        state, orders, stages = self.state(round_), self._orders, self._stages
+        state, env_calls, stages = self.state(round_), self._env_calls, self._stages
         if isinstance(self._feed, ReplayFeed) and self._feed.goal_env:
             self._feed.goal_env.close()
         with torch_defaults():
             self._build(replace(self._task, config=self._config.retuned(values)), state)
-        self.obey(orders)
+        self.call_env(env_calls)
         outcomes = (self._attempt(stage) for stage in stages)
         return next((outcome for outcome in outcomes if isinstance(outcome, str)), None)
 
@@ -97,15 +97,15 @@ class Learner:
         """The operations that are left to torch, or else why the build failed."""
         return self._attempt(Updater.finish_compiling)
 
-    def obey(self, orders: list[Order]) -> None:
+    def call_env(self, env_calls: list[EnvCall]) -> None:
         """Pass a callback's calls to hindsight's environment, which must reward as actors' do."""
-        self._orders += orders
+        self._env_calls += env_calls
         if isinstance(self._feed, ReplayFeed) and (goal_env := self._feed.goal_env):
             with preserved():
-                for order in orders:
-                    goal_env.call(0, order.method, *thaw(order.arguments))
+                for env_call in env_calls:
+                    goal_env.call(0, env_call.method, *thaw(env_call.arguments))
 
-    def step(self, round_: int, new: Window, carry: np.ndarray) -> Turn:
+    def step(self, round_: int, new: Window, carry: np.ndarray) -> StepResult:
         """Make the updates that the rows `new` earn, and publish the next weights."""
         started, updating = time.perf_counter(), 0.0
         rng = generator(self._config.seed, Stream.LEARNER, 0, round_)
@@ -137,7 +137,7 @@ class Learner:
         totals = {name: float(values.sum(dtype="float64")) for name, values in metrics.items()}
         counts = {name: len(values) for name, values in metrics.items()}
         updates = sum(len(results.metrics) for results in reported)
-        return Turn(updates, totals, counts, seconds, self._alteration)
+        return StepResult(updates, totals, counts, seconds, self._alteration)
 
     def state(self, round_: int) -> Arrays:
         """Return all that this learner has learned before this round."""
@@ -151,7 +151,7 @@ class Learner:
 
     def _build(self, task: Task, state: Arrays) -> None:
         self._task, self._config, algo = task, task.config, task.config.algo
-        self._orders: list[Order] = []
+        self._env_calls: list[EnvCall] = []
         self._stages: list[Callable[[Updater], Any]] = []  # Those of compiling that it has passed.
         config, gpu, exchange = task.config, self._gpu, self._exchange
         place = gpu.place if gpu else torch.device("cpu")

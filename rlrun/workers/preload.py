@@ -3,7 +3,7 @@
 import warnings
 
 from rlrun.backends import descendants
-from rlrun.core.imports import import_for_good
+from rlrun.system.imports import import_for_good
 
 descendants.adopt_orphans()
 warnings.filterwarnings("ignore", "forkserver: waitpid returned unexpected pid")

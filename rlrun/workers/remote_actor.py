@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.schedule import Schedule
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.spec import Arrays
+from rlrun.data.spec import Arrays
 from rlrun.replay.rings import Window
-from rlrun.store.actor_state import ActorState, Order
+from rlrun.store.actor_state import ActorState, EnvCall
+from rlrun.system.heartbeat import Heartbeat
 from rlrun.workers.actor import Actor, Report
 from rlrun.workers.code_bundle import CodeBundle
 
@@ -21,11 +21,11 @@ class RemoteActor:
         schedule: Schedule,
         index: int,
         state: ActorState,
-        orders: list[Order],
+        env_calls: list[EnvCall],
     ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         task = bundle.unpack(Path(self._folder.name))
-        self._actor = Actor(heartbeat, self, task, schedule, index, state, orders)
+        self._actor = Actor(heartbeat, self, task, schedule, index, state, env_calls)
 
     def step(self, round_: int, weights: Arrays, *arguments: Any) -> Report:
         """`arguments` are the rest of `Actor.step`'s."""

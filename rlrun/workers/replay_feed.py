@@ -13,24 +13,24 @@ from rlrun.algos.base import Algorithm, QLearningConfig
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
-from rlrun.core.batches import Batch
-from rlrun.core.process_state import preserved
-from rlrun.core.seeds import Stream, derive
-from rlrun.core.spec import Arrays
-from rlrun.core.storage import under_prefix, with_prefix
+from rlrun.data.batches import Batch
+from rlrun.data.spec import Arrays
 from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
+from rlrun.formats.storage import under_prefix, with_prefix
 from rlrun.nets.features import Features
 from rlrun.policy.network import load_arrays, to_arrays
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler
+from rlrun.seeds import Stream, derive
+from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
 from rlrun.workers.return_scale import ReturnScale
 
-_KEPT = "kept/"
+_DATASET = "kept/"
 
 
 class _Source:
@@ -79,7 +79,7 @@ class ReplayFeed:
     ) -> None:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
-        self._algo, self._kept, replay = task.config.algo, exchange.kept, task.config.replay
+        self._algo, self._dataset, replay = task.config.algo, exchange.dataset, task.config.replay
         self.update = UpdateModule(algorithm, features, takes_bytes(self._algo))
         hindsight, self.goal_env = None, None
         if replay.her:
@@ -91,9 +91,9 @@ class ReplayFeed:
         self._sources: dict[str, _Source] = {}  # By the prefix of their priorities in a checkpoint.
         if share := self._algo.batch_size - task.config.demo_rows:
             self._sources[""] = _Source(task, exchange.rings, share, hindsight)
-        if kept := exchange.kept:
-            self._sources[_KEPT] = _Source(task, kept, task.config.demo_rows, hindsight)
-            self._sources[_KEPT].open(kept.window)
+        if dataset := exchange.dataset:
+            self._sources[_DATASET] = _Source(task, dataset, task.config.demo_rows, hindsight)
+            self._sources[_DATASET].open(dataset.window)
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scale = None
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
@@ -114,8 +114,8 @@ class ReplayFeed:
             collected.open(rows)
         reward_weights = self._reward_weights
         if self._scale:
-            if self._kept and not round_:
-                self._scale.observe_all(self._kept)
+            if self._dataset and not round_:
+                self._scale.observe_all(self._dataset)
             self._scale.observe(new if round_ else rows)  # With any that were loaded.
             reward_weights = reward_weights / float(self._scale.unit)
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)

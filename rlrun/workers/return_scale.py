@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlrun.core.discounting import discounted_sums
+from rlrun.data.discounting import discounted_sums
 from rlrun.nets.normalizer import Normalizer
 from rlrun.replay.rings import Rings, Window
 

@@ -13,9 +13,9 @@ from rlrun.algos.base import Algorithm
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
-from rlrun.core.batches import Observation, Rollout
-from rlrun.core.discounting import discounted_sums
-from rlrun.core.spec import Arrays
+from rlrun.data.batches import Observation, Rollout
+from rlrun.data.discounting import discounted_sums
+from rlrun.data.spec import Arrays
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
 from rlrun.nets.features import Features

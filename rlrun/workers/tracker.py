@@ -3,14 +3,12 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 
-from rlrun.core import storage
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.core.trees import Tree
-from rlrun.reporting.sinks import SINKS, Ending, Points
+from rlrun.formats import storage
+from rlrun.reporting.sinks import SINKS, Ending, EpisodeMeans, Points
 from rlrun.store.folder import METRICS, RunFolder
-from rlrun.store.metrics import Row
+from rlrun.system.heartbeat import Heartbeat
+from rlrun.trees import Tree
 
 
 class Tracker:
@@ -30,7 +28,7 @@ class Tracker:
         self._sent = {k: min(step, first_step) if is_rewound else step for k, step in sent.items()}
         self._earlier = dict(self._sent)  # As earlier launches left it.
         self._sink = SINKS[name](folder, settings, known)
-        self._episodes: list[Row] = []
+        self._means = EpisodeMeans()
         self._remember()
 
     def catch_up(self) -> None:
@@ -39,7 +37,8 @@ class Tracker:
             *lines, rest = file.read().split(b"\n")
             self._offset = file.tell() - len(rest)
         rows = [*map(json.loads, lines)]
-        self._sink.write(rows, points := self._unsent(self._points(rows)))
+        points = self._unsent([(int(row["step"]), self._means.point(row)) for row in rows])
+        self._sink.write(rows, points)
         self._sent |= {key: step for step, values in points for key in values}
         gifs = {
             int(p.stem.rpartition("_")[2]): p
@@ -55,23 +54,6 @@ class Tracker:
         self._sink.finish(ending)
         self._earlier = self._sent
         self._remember(finished_at=self._offset if ending == "finished" else None)
-
-    def _points(self, rows: list[Row]) -> Points:
-        """Episodes may come by the thousand, so each row of rates gets their means."""
-        points = []
-        for row in rows:
-            values = {
-                k: value for k, value in row.items() if k not in ("step", "updates", "seconds")
-            }
-            if "episode/return" in row:
-                self._episodes.append(values)
-                continue
-            if "rate/steps" in row:
-                episodes, self._episodes = self._episodes, []
-                for key in {key for episode in episodes for key in episode}:
-                    values[key] = fmean(episode[key] for episode in episodes if key in episode)
-            points.append((int(row["step"]), values))
-        return points
 
     def _unsent(self, points: Points) -> Points:
         new = (

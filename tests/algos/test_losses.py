@@ -11,9 +11,9 @@ from torch import nn, tensor
 from rlrun import algos
 from rlrun.algos.drq import random_shift
 from rlrun.algos.ppo import clipped_surrogate
-from rlrun.core.batches import Batch, Rollout
-from rlrun.core.discounting import sums_ahead
-from rlrun.core.spec import Leaf, Spec
+from rlrun.data.batches import Batch, Rollout
+from rlrun.data.discounting import sums_ahead
+from rlrun.data.spec import Leaf, Spec
 from rlrun.envs.spaces import action_spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.noise import DrawnNoise, RehearsalNoise

@@ -12,7 +12,7 @@ from torch import nn
 
 import rlrun
 from rlrun import parts
-from rlrun.core.spec import PYTHON_STATE
+from rlrun.data.spec import PYTHON_STATE
 
 STATEFUL, RESEARCH = ROOT / "tests" / "stateful_code.py", ROOT / "tests" / "research_code.py"
 KEEPING = {"checkpoint__every": 80, "checkpoint__keep": 9, "compile": True}

@@ -3,7 +3,7 @@
 import gymnasium as gym
 from helpers import ENVS, cli, plan_for
 
-from rlrun.envs.diagnosis import misfits
+from rlrun.envs.checks.diagnosis import misfits
 
 
 def test_check_says_why_an_observation_is_outside_its_space():

@@ -25,7 +25,7 @@ import rlrun
 from rlrun.cli import sweep as sweep_command
 from rlrun.cli import train as train_command
 from rlrun.config.request import Request
-from rlrun.training.plan import compose_run
+from rlrun.run.setup.plan import compose_run
 
 SLOW = {"env": f"{ENVS}:Counting", "env_args": {"delay": 0.005}, "steps": 600}
 HASHED = """

@@ -34,9 +34,9 @@ from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.compile.updater import Updater
 from rlrun.config.compare import retunable
 from rlrun.config.schedule import Schedule
-from rlrun.core.heartbeat import Heartbeat
 from rlrun.replay.rings import Window
-from rlrun.training.start import start_fresh
+from rlrun.run.setup.start import start_fresh
+from rlrun.system.heartbeat import Heartbeat
 from rlrun.workers.actor import Actor
 from rlrun.workers.learner import Learner
 
@@ -221,7 +221,7 @@ def test_those_that_need_one_library_build_it_once(empty_cache, monkeypatch):
     assert not Library(KERNEL, False).load()
     logging_compiler(monkeypatch, "one")
     assert Library(KERNEL, False).load()
-    monkeypatch.setattr("rlrun.core.machine.instruction_sets", lambda: "sse2")
+    monkeypatch.setattr("rlrun.system.machine.instruction_sets", lambda: "sse2")
     assert not Library(KERNEL, False).load()
 
 

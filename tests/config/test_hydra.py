@@ -17,7 +17,7 @@ import rlrun
 from rlrun.cli import train as train_command
 from rlrun.config.fields import Role, named
 from rlrun.config.schema import Config
-from rlrun.core.trees import flatten
+from rlrun.trees import flatten
 
 PENDULUM = "env=Pendulum-v1"
 

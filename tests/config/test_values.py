@@ -28,8 +28,8 @@ import rlrun
 from rlrun.algos import SAC, TD3
 from rlrun.config import yaml_files
 from rlrun.config.request import Request
-from rlrun.core.migrations import FORMAT_VERSION
-from rlrun.training.plan import compose_run
+from rlrun.formats.migrations import FORMAT_VERSION
+from rlrun.run.setup.plan import compose_run
 
 ODD = ["a:\xa0b", "\xa0a", "${goal}", "\\${goal}\\", "???", "1e5", "010", "1:30", "nan", "a\tb \n"]
 TEXT = st.text() | st.text("${}\\?:#-'\" \t\n\xa0\x85a1.e")

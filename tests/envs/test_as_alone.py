@@ -35,7 +35,7 @@ from real_envs import Keeping, Plain
 import rlrun
 from rlrun.cli import check, render
 from rlrun.cli import eval as evaluate
-from rlrun.core.values import freeze, thaw
+from rlrun.data.values import freeze, thaw
 from rlrun.workers.evaluator import Evaluator
 
 REAL = ROOT / "tests" / "real_envs.py"

@@ -13,7 +13,7 @@ from toy_envs import Strict
 
 import rlrun
 from rlrun.config.schema import ObsConfig
-from rlrun.core.spec import Spec
+from rlrun.data.spec import Spec
 from rlrun.envs.spaces import action_spec, observation_leaves
 from rlrun.nets.features import Features
 

@@ -10,9 +10,10 @@ import torch
 from helpers import ROOT, cli, config_of, metrics, plan_for, stored_rows, tiny, train
 
 import rlrun
+from rlrun import seeds
 from rlrun.cli import export
-from rlrun.core import migrations, seeds, storage
 from rlrun.envs import simulators
+from rlrun.formats import migrations, storage
 from rlrun.replay.hindsight import Hindsight
 
 FILE, INLINE = ROOT / "tests" / "awkward_envs.py", {"runtime": "inline"}

@@ -10,7 +10,7 @@ import rlrun
 from rlrun.config.request import Request
 from rlrun.nets.normalizer import PixelNormalizer
 from rlrun.policy.network import PolicyNetwork
-from rlrun.training.plan import compose_run
+from rlrun.run.setup.plan import compose_run
 
 
 def showing(space):

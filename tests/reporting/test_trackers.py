@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rlrun
 from rlrun.backends.descendants import kill_trees
 from rlrun.reporting.sinks import run_name
-from rlrun.training.duties import tracking
+from rlrun.run.observers import tracking
 from rlrun.workers.tracker import Tracker
 
 RUN = {"env": hooks.Levels, "eval__every": 40, "checkpoint__every": 40, "checkpoint__keep": 9}
@@ -135,12 +135,12 @@ def test_rows_that_a_killed_tracker_had_queued_are_sent_again(capsys):
     class Killer(rlrun.Callback):
         def on_episodes(self, run, episodes):
             if run.step == 100:
-                (duty,) = (x for x in run._loop.duties if isinstance(x, tracking.Tracking))
-                run._loop._metrics.flush()
-                run._loop.result(duty._call or duty._worker.submit(Tracker.catch_up))
-                duty._call = duty._worker.submit(Tracker.catch_up)
-                run._loop.result(duty._call)
-                kill_trees([duty._worker._system])
+                (each,) = (x for x in run._log._observers if isinstance(x, tracking.Tracking))
+                run._log.sync()
+                each._workers.result(each._call or each._worker.submit(Tracker.catch_up))
+                each._call = each._worker.submit(Tracker.catch_up)
+                each._workers.result(each._call)
+                kill_trees([each._worker._system])
 
     run = train(trackers=["wandb"], callbacks=[Killer], eval__every=20, runtime="inline")
     assert "Restarting it" in capsys.readouterr().out

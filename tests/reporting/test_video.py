@@ -69,7 +69,8 @@ def test_mujoco_is_filmed_with_no_display_and_no_back_end_named(env):
 def test_the_camera_follows_a_body_that_moves_away():
     code = """
 from rlrun.config.schema import Config, ObsConfig
-from rlrun.envs import camera, simulators
+from rlrun.envs.rendering import camera
+from rlrun.envs import simulators
 hopper = simulators.build(Config(env="Hopper-v5"), render=True).unwrapped
 hopper.reset(seed=0)
 film = camera.Camera(hopper, ObsConfig(), 64)
@@ -87,7 +88,8 @@ for distance in (0, 12):
 def test_effects_change_the_frame_and_filming_does_not(env):
     code = f"""
 from rlrun.config.schema import Config, ObsConfig
-from rlrun.envs import camera, simulators
+from rlrun.envs.rendering import camera
+from rlrun.envs import simulators
 def frames(**effects):
     simulator = simulators.build(Config(env="{env}"), render=True)
     simulator.reset(seed=0)

@@ -12,8 +12,8 @@ from helpers import ROOT, cli, train, write
 from recordings import collect, loaded_rows
 
 import rlrun
-from rlrun.core import storage
-from rlrun.core.spec import PYTHON_STATE
+from rlrun.data.spec import PYTHON_STATE
+from rlrun.formats import storage
 
 MARKER = "import pathlib, sys\npathlib.Path('ran').touch()\nprint('it ran', file=sys.stderr)\n"
 

@@ -17,8 +17,8 @@ from toy_envs import Strict, box
 
 import rlrun
 from rlrun.cli import eval as eval_command
-from rlrun.training.plan import make_plan
-from rlrun.training.start import start_fresh
+from rlrun.run.setup.plan import make_plan
+from rlrun.run.setup.start import start_fresh
 
 POLES = {"env": "CartPole-v1", "algo": "bc"}
 

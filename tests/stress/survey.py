@@ -8,7 +8,7 @@ import tempfile
 import gymnasium as gym
 
 import rlrun
-from rlrun.envs import gl
+from rlrun.envs.rendering import gl
 
 FAMILIES = tuple(
     f"gymnasium.envs.{name}" for name in ("classic_control", "toy_text", "box2d", "mujoco")

@@ -10,7 +10,7 @@ from rlrun import InputError, RunError, algos
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compare import retunable
 from rlrun.config.ranges import default_ranges, parse_range
-from rlrun.training.plan import ALGORITHMS
+from rlrun.run.setup.plan import ALGORITHMS
 from rlrun.tuning.scores import final_curve, read_curve
 from rlrun.tuning.search import Search
 from rlrun.tuning.setup import Options, Setup

@@ -23,7 +23,7 @@ from helpers import (
 
 from rlrun import InputError, RunError
 from rlrun.cli import tune
-from rlrun.core.trees import differences
+from rlrun.trees import differences
 
 QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
 BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]

@@ -4,8 +4,8 @@ from helpers import TASKS, plan_for, tiny, train
 
 import rlrun
 from rlrun.config.schedule import Schedule
-from rlrun.core.heartbeat import Heartbeat
-from rlrun.training.start import start_fresh
+from rlrun.run.setup.start import start_fresh
+from rlrun.system.heartbeat import Heartbeat
 from rlrun.workers.learner import Learner
 
 CASES = [

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from rlrun.compile.native import fusion, layout
-from rlrun.compile.native.graph import Buffer, Loop, Product, TorchCall, View, is_view
+from rlrun.compile.native.graph import Buffer, FusedLoop, Product, TorchCall, View, is_view
 from rlrun.compile.native.products import describe, oriented
 from rlrun.compile.native.source import write_loop
 from rlrun.compile.native.tracing import trace
@@ -37,7 +37,7 @@ class NativeFunction:
         self._loops = {
             step: write_loop(step, unstored, self.threaded)
             for step in self._steps
-            if isinstance(step, Loop)
+            if isinstance(step, FusedLoop)
         }
         self.kernels = [*dict.fromkeys(kernel.body for kernel in self._loops.values())]
 
@@ -107,9 +107,9 @@ class NativeFunction:
                     result[row] = fixed
         return results
 
-    def _call(self, library: ctypes.CDLL, step: Loop | Product) -> tuple[int | None, int]:
+    def _call(self, library: ctypes.CDLL, step: FusedLoop | Product) -> tuple[int | None, int]:
         """The addresses of a function and of its arguments."""
-        if isinstance(step, Loop):
+        if isinstance(step, FusedLoop):
             kernel = self._loops[step]
             name, arguments = self._names[kernel.body], [*map(self._address, kernel.views)]
         else:

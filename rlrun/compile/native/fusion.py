@@ -3,7 +3,15 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from rlrun.compile.native.graph import Assignment, Buffer, Loop, Statement, Step, TorchCall, View
+from rlrun.compile.native.graph import (
+    Assignment,
+    Buffer,
+    FusedLoop,
+    Statement,
+    Step,
+    TorchCall,
+    View,
+)
 
 _LONGEST_LOOP = 64  # Assignments. Time to compile grows faster than a loop does.
 
@@ -53,8 +61,8 @@ def fuse(statements: list[Statement]) -> list[Step]:
                 rank = fitting[0]
             else:
                 rank = last = last + 1
-            loop = steps.setdefault(rank, Loop(shape))
-            assert isinstance(loop, Loop)
+            loop = steps.setdefault(rank, FusedLoop(shape))
+            assert isinstance(loop, FusedLoop)
             loop.assignments.append(each)
         for use in own:
             uses[use.view.buffer].append(use._replace(rank=rank))
@@ -73,4 +81,8 @@ def _in_step(first: _Use, second: _Use) -> bool:
 
 
 def _has_room(step: Step | None, shape: tuple[int, ...]) -> bool:
-    return isinstance(step, Loop) and step.shape == shape and len(step.assignments) < _LONGEST_LOOP
+    return (
+        isinstance(step, FusedLoop)
+        and step.shape == shape
+        and len(step.assignments) < _LONGEST_LOOP
+    )

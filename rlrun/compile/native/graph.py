@@ -79,7 +79,7 @@ class Assignment(NamedTuple):
 
 
 @dataclass(eq=False)
-class Loop:
+class FusedLoop:
     """Assignments that are made together, an element at a time."""
 
     shape: tuple[int, ...]
@@ -136,7 +136,7 @@ class TorchCall(NamedTuple):
 
 
 Statement = Assignment | Product | TorchCall
-Step = Loop | Product | TorchCall
+Step = FusedLoop | Product | TorchCall
 
 
 def is_view(value: object) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from rlrun.compile.native.graph import Assignment, Buffer, Loop, Product, Statement, Step, View
+from rlrun.compile.native.graph import Assignment, Buffer, FusedLoop, Product, Statement, Step, View
 
 ALIGNMENT = 64
 _NARROW = 16  # Rows of fewer values than this do not fill a vector register.
@@ -57,10 +57,10 @@ def in_registers(steps: list[Step]) -> set[Buffer]:
     for step in steps:
         for view in (*step.reads, *step.writes):
             is_shared = owners.setdefault(view.buffer, step) is not step
-            if is_shared or view.buffer.memory is not None or not isinstance(step, Loop):
+            if is_shared or view.buffer.memory is not None or not isinstance(step, FusedLoop):
                 stored.add(view.buffer)
         computed = set[View]()
-        for each in step.assignments if isinstance(step, Loop) else ():
+        for each in step.assignments if isinstance(step, FusedLoop) else ():
             stored.update(view.buffer for view in each.operands if view not in computed)
             stored.update([each.target.buffer] if each.reduction else [])
             computed.add(each.target)

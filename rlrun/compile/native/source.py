@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import torch
 
-from rlrun.compile.native.graph import Assignment, Buffer, Loop, View
+from rlrun.compile.native.graph import Assignment, Buffer, FusedLoop, View
 
 TYPES = {
     torch.float32: "float",
@@ -34,7 +34,7 @@ class _Dimension(NamedTuple):
     strides: dict[View, int]
 
 
-def write_loop(loop: Loop, unstored: set[Buffer], threaded: bool) -> Kernel:
+def write_loop(loop: FusedLoop, unstored: set[Buffer], threaded: bool) -> Kernel:
     views = [v for v in dict.fromkeys((*loop.reads, *loop.writes)) if v.buffer not in unstored]
     dims = _nest(loop.shape, views)
     reductions = [each for each in loop.assignments if each.reduction]

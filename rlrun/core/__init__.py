@@ -1,1 +1,0 @@
-"""Specs, batches, seeds, errors, shared memory and the file format: what every layer shares."""

@@ -1,0 +1,175 @@
+"""Trials of an environment, most of them for `rlrun check`."""
+
+import itertools
+import re
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import check_env
+
+from rlrun.envs import simulators
+from rlrun.envs.batch import EnvBatch, Rows, join
+from rlrun.envs.checks.cautions import is_blank
+from rlrun.envs.checks.probe import trying
+from rlrun.envs.layers import reset
+from rlrun.envs.opening import around
+from rlrun.envs.rendering.camera import Camera
+from rlrun.envs.task import Task
+from rlrun.errors import InputError, summarize
+from rlrun.system.process_state import preserved
+
+_COMPARED_STEPS, _STEPS_SIDE_BY_SIDE, _STEPS_OF_A_PAST = 100, 10, 50_000
+# What gymnasium advises against, and rlrun serves all the same.
+_HARMLESS = (
+    "infinity|symmetric and normalized|not having a spec|unconventional|render_fps"
+    "|different from the unwrapped|maximum and minimum values are equal"
+)
+
+
+def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
+    """Steps a second under random actions, and the lengths of the episodes that ended."""
+    with trying(task.config) as simulator:
+        envs, started, steps = around(task, simulator), time.perf_counter(), 0
+        for rows in envs.play_at_random(0):
+            steps += 0 if rows.opens else len(rows.env_ids)
+            if steps and (elapsed := time.perf_counter() - started) > seconds:
+                break
+    return steps / elapsed, [int(episode["length"]) for _, episode in envs.finished]
+
+
+def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
+    """What a new environment does otherwise than one with a past, which spoils a resume."""
+
+    def trace(envs: EnvBatch) -> dict[str, Any]:
+        envs.abandon()
+        pieces = list(itertools.islice(envs.play_at_random(0), _COMPARED_STEPS))
+        episodes = [episode for _, episode in envs.finished] + [envs.summary(0)]
+        keys = {key for each in episodes for key in each} - {"return", "length", "duration"}
+        parts = {
+            name: values.tobytes() for name, values in join(pieces)[1].items() if name != "time"
+        }
+        return parts | {
+            f"info[{key!r}]": [each.get(key) for each in episodes] for key in sorted(keys)
+        }
+
+    with trying(task.config) as simulator:
+        used, started = around(task, simulator), time.perf_counter()
+        for _ in itertools.islice(used.play_at_random(1000), _STEPS_OF_A_PAST):
+            if time.perf_counter() - started > seconds:
+                break
+        lasting, after_a_past = used.lasting[0].read(), trace(used)
+    with trying(task.config) as simulator:
+        (new := around(task, simulator)).lasting[0].restore(lasting)
+        afresh = trace(new)
+    return next((name for name in after_a_past if after_a_past[name] != afresh.get(name)), None)
+
+
+def needs_constructor_seed(task: Task) -> bool:
+    """Whether episodes vary, but only by the constructor's `seed`, which every copy would share."""
+    config = task.config
+    if "seed" in config.env_args or "seed" not in simulators.parameters_of(config):
+        return False
+
+    def episodes(*seeds: int) -> list[list[bytes]]:
+        with trying(replace(config, env_args=config.env_args | {"seed": 1})) as simulator:
+            envs, played = around(task, simulator), []
+            for seed in seeds:
+                rng, pieces = np.random.default_rng(0), [envs.reset({0: seed})]
+                while len(pieces) < _STEPS_SIDE_BY_SIDE and not envs.idle:
+                    pieces += envs.step(envs.random_actions(rng, pieces[-1]))
+                played.append(_content(pieces))
+            return played
+
+    try:
+        first = episodes(1, 2, 3, 4)
+        return any(each != first[0] for each in first) and episodes(5, 6, 7, 8) == first
+    except InputError:  # Its `seed` may be something else, such as the name of a level.
+        return False
+
+
+def trouble_side_by_side(task: Task) -> str | None:
+    """Why two instances cannot live at once, as an actor's and the evaluator's do."""
+    with trying(task.config) as first:
+        try:
+            with trying(task.config, index=1) as second:
+                if simulators.is_vector(first) or not envs_interfere(around(task, first, second)):
+                    return None
+        except InputError as error:
+            return f"A second instance failed beside the first. {error}"
+    return (
+        "An episode changes when another instance plays, as with a shared simulator or generator."
+    )
+
+
+def envs_interfere(envs: EnvBatch) -> bool:
+    """Whether an episode changes when another is played beside it, as with global state."""
+
+    def trace(seeds: dict[int, int]) -> list[bytes]:
+        rng, own = np.random.default_rng(0), list[Rows]()
+        envs.abandon()
+        for lasting, state in zip(envs.lasting, initial, strict=True):
+            lasting.restore(state)
+        rows = envs.reset(seeds)
+        while len(own) < _STEPS_SIDE_BY_SIDE and 0 not in envs.idle:
+            (rows,) = envs.step(envs.random_actions(rng, rows))
+            own.append(rows.select(rows.env_ids == 0, 0))
+        return _content(own)
+
+    initial = [lasting.read() for lasting in envs.lasting]
+    return trace({0: 0}) != trace({0: 0, 1: 1})
+
+
+def _content(pieces: Iterable[Rows]) -> list[bytes]:
+    return [values.tobytes() for rows in pieces for values in rows.columns.values()]
+
+
+def rendering(task: Task) -> str:
+    try:
+        with trying(task.config, render=True) as simulator:
+            played = around(task, simulator).play_at_random(0)
+            camera = Camera(simulator, task.config.obs, 64)
+            if all(is_blank(camera.frame()) for _ in itertools.islice(played, _STEPS_SIDE_BY_SIDE)):
+                return "only blank frames"
+    except InputError as error:
+        return f"no. {error}"
+    return "yes"
+
+
+def misfits(task: Task) -> list[str]:
+    """Why a first observation is outside its space, which gymnasium's checker does not say."""
+    with trying(task.config) as simulator:
+        observation = reset(simulator, 0, task.config.reset_options)[0]
+        space = simulators.spaces_of(simulator)[0]
+    found = []
+    for leaf in task.spec.of_kind("continuous"):
+        value, part = leaf.find(observation), leaf.find(space)
+        if isinstance(value, np.ndarray):
+            if not np.can_cast(value.dtype, leaf.dtype):
+                found.append(
+                    f"{leaf.name} is {value.dtype}; rlrun casts it to its space's {leaf.dtype}."
+                )
+            fits = value.shape[value.ndim - len(part.shape) :] == part.shape
+            if fits and ((value < part.low) | (value > part.high)).any():
+                found.append(f"{leaf.name} has values beyond its space's bounds.")
+    return found
+
+
+@preserved()
+def breaches(task: Task) -> list[str]:
+    """What gymnasium's own checker finds, which is for single environments."""
+    simulator, found = simulators.build(task.config), []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        try:
+            inner = getattr(simulator, "unwrapped", simulator)
+            check_env(inner, skip_render_check=True, skip_close_check=True)
+        except (Exception, SystemExit) as error:
+            found.append(summarize(error).removeprefix("AssertionError: "))
+        finally:
+            simulators.close(simulator)
+    found += [re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught or []]
+    harmless = _HARMLESS + "|reward returned" * (task.spec.reward_size > 1)
+    return [text for text in dict.fromkeys(found) if not re.search(harmless, text)]

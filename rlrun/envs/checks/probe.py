@@ -1,0 +1,207 @@
+"""Trying an environment once, before any worker starts, to learn its spec or refuse it."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+
+from rlrun.config.schema import Config, OnPolicyConfig
+from rlrun.data.actions import ActionSpec
+from rlrun.data.spec import MASK, MASK_KEYS, PIXELS, Arrays, Leaf, Spec
+from rlrun.data.values import as_array
+from rlrun.envs import registry, simulators, spaces
+from rlrun.envs.adapters import envpool
+from rlrun.envs.adapters.control_suite import ControlTask
+from rlrun.envs.batch import as_info
+from rlrun.envs.checks import cautions
+from rlrun.envs.layers import mask_method, methods_of, reset
+from rlrun.envs.opening import around
+from rlrun.envs.rendering import gl
+from rlrun.envs.task import Task
+from rlrun.envs.vector import Vector
+from rlrun.errors import InputError, RunError, summarize
+from rlrun.seeds import Stream, derive, generator, seed_globals
+from rlrun.system import usercode
+from rlrun.system.process_state import preserved
+
+_OLD_API = (
+    "{} follows the old gym API: {}. In gymnasium, reset(seed=, options=) returns (observation, "
+    "info), and step returns (observation, reward, terminated, truncated, info)."
+)
+
+
+class Probe(NamedTuple):
+    spec: Spec
+    row: Arrays  # A real one, as columns.
+    notices: list[str]
+    num_envs: int | None  # Of a batched simulator.
+    methods: dict[str, Any] | None  # For callbacks to call; see `methods_of`.
+    registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
+
+
+@contextmanager
+def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any]:
+    """A simulator, which leaves this process as it was. Its failures count as bad input."""
+    with preserved(lasting=[gl.VARIABLE]):
+        seed_globals(derive(config.seed, Stream.PROBE))
+        simulator = simulators.build(config, render, config.actors.envs, index)
+        try:
+            yield simulator
+        except InputError:
+            raise
+        except RunError as error:
+            raise InputError(str(error)) from error
+        except (Exception, SystemExit) as error:
+            if "expected 5, got 4" in str(error):  # Raised by a wrapper or by Singles.
+                raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
+            advice = f" {gl.ADVICE}" if gl.is_missing() and gl.is_about_opengl(error) else ""
+            raise InputError(
+                f"{config.env} failed when tried. {summarize(error)}{advice}"
+            ) from error
+        finally:
+            simulators.close(simulator)
+
+
+def with_registration(config: Config) -> Config:
+    """With an id's registration in person, for workers have not run the script that made it."""
+    with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
+        if not isinstance(found := simulators.locate(config), EnvSpec):
+            return config
+        reference = usercode.refer_to(registry.portable(found), str(config.env))
+    package = None if ":" in config.env else registry.foreign_package(found)
+    return replace(config, env=reference, env_package=config.env_package or package)
+
+
+def probe_actions(config: Config) -> ActionSpec:
+    with trying(config) as simulator:
+        return spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
+
+
+def probe(config: Config, render: bool = False, known: Spec | None = None) -> Probe:
+    """A stored run has a `known` spec, and keeps the way in which it read the environment."""
+    seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
+    sockets = cautions.sockets()
+    with trying(config, render) as simulator:
+        is_vector = simulators.is_vector(simulator)
+        action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
+        leaves, notices = _leaves(config, simulator)
+        notices += _check_vector(config, simulator) if is_vector else []
+        info = _first_reset(config, simulator, seed)
+        if not action.continuous and (known is None or known.mask):
+            leaves = with_mask(leaves, action, simulator, info, known)
+        prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
+        spec = Spec(_as_known(leaves, known), action, 1, config.obs.frame_stack or 1, prev_actions)
+        envs = around(Task(config, spec), simulator)
+        row = envs.reset({0: seed}).columns
+        actions = action.sample(rng, envs.count, row.get(MASK))
+        native = envs.native(actions) if isinstance(envs, Vector) else action.decode(actions)[0]
+        _, reward, _, _, info = simulator.step(native)
+        if not (action.continuous or spec.mask) and (known is None or known.mask):
+            spec = replace(
+                spec, leaves=with_mask(spec.leaves, action, simulator, as_info(info), known)
+            )
+        spec = replace(spec, reward_size=max(1, np.size(as_array(reward)) // envs.count))
+        envs = around(Task(config, spec), simulator)
+        for lasting in envs.lasting:
+            lasting.read()  # To refuse now what could not be stored later.
+        notices += cautions.cautions(config, spec, envs, row, sockets)
+        methods = methods_of(simulator) if config.callbacks else None
+        made = registry.registration_of(simulator) if config.replay.load else None
+    if spec.mask and config.action_repeat > 1:
+        raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
+    check_reward_weights(config, spec)
+    return Probe(spec, row, notices, envs.count if is_vector else None, methods, made)
+
+
+def check_reward_weights(config: Config, spec: Spec) -> None:
+    if config.reward_weights and len(config.reward_weights) != spec.reward_size:
+        raise InputError(
+            f"reward_weights has {len(config.reward_weights)} values, "
+            f"and the reward has {spec.reward_size}."
+        )
+
+
+def with_mask(
+    leaves: tuple[Leaf, ...], action: ActionSpec, simulator: Any, info: Any, known: Spec | None
+) -> tuple[Leaf, ...]:
+    """If the observation, `info` or a method gives one."""
+    mask = Leaf(MASK, "mask", (sum(action.counts),), "bool")
+    inside = [x for x in leaves if x.path and x.path[-1] in MASK_KEYS and x.size == mask.size]
+    if inside and not (known and known.mask and not known.mask.path):
+        others = tuple(leaf for leaf in leaves if leaf != inside[0])
+        return (*(others or leaves), replace(mask, path=inside[0].path))
+    has_one = any(key in info for key in MASK_KEYS) or mask_method(simulator)
+    return (*leaves, mask) if has_one else leaves
+
+
+def _as_known(leaves: tuple[Leaf, ...], known: Spec | None) -> tuple[Leaf, ...]:
+    """An earlier version took some images for vectors."""
+    vectors = {(x.name, x.shape, x.dtype): x for x in known.of_kind("continuous")} if known else {}
+    return tuple(
+        vectors.get((x.name, x.shape, x.dtype), x) if x.kind == "image" else x for x in leaves
+    )
+
+
+def _check_vector(config: Config, simulator: Any) -> list[str]:
+    """Refuse what rlrun cannot do to copies that step together and reset themselves."""
+    name, mode = config.env, simulators.autoreset_mode(simulator)
+    if config.action_repeat > 1:
+        raise InputError(
+            f"{name} is batched, and a repeated action would run into a copy's next episode. "
+            "Set action_repeat=1, and repeat actions inside the simulator."
+        )
+    if config.obs.pixels:
+        raise InputError(
+            f"obs.pixels is for single environments, and {name} is batched. Remove it, or have "
+            "the simulator observe its images."
+        )
+    if config.obs.atari and name.startswith(envpool.PREFIX):
+        raise InputError("EnvPool preprocesses Atari games itself. Remove obs.atari.")
+    if config.max_episode_steps and mode is not AutoresetMode.DISABLED and _is_users(config):
+        raise InputError(
+            f"{name} resets its copies itself, so max_episode_steps cannot end their episodes. "
+            "Give the simulator its own limit, or AutoresetMode.DISABLED."
+        )
+    if config.reset_options and mode is not AutoresetMode.DISABLED:
+        raise InputError(
+            f"{name} resets its copies itself, so reset_options would reach only their first "
+            "episodes. Use env_args, or AutoresetMode.DISABLED."
+        )
+    undeclared = f"{name} declares no autoreset_mode, and is taken to reset in the next step."
+    return [] if mode else [undeclared]
+
+
+def _is_users(config: Config) -> bool:
+    """As against one that rlrun makes from an id, and so can give a time limit."""
+    return callable(simulators.locate(config))
+
+
+def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]]:
+    frame = (config.obs.size, config.obs.size, 3)
+    if config.obs.pixels is True:
+        return (Leaf("observation", "image", frame, "uint8", ()),), []
+    leaves, texts = spaces.observation_leaves(simulators.spaces_of(simulator)[0])
+    if config.obs.pixels:
+        kind: Any = "image" if config.obs.pixels == "both" else "recorded"
+        leaves += (Leaf(PIXELS, kind, frame, "uint8"),)
+    return leaves, [f"{name} is text, and is left out." for name in texts]
+
+
+def _first_reset(config: Config, simulator: Any, seed: int) -> Mapping[Any, Any]:
+    name, inner = config.env, getattr(simulator, "unwrapped", simulator)
+    if config.reset_options and isinstance(inner, ControlTask):
+        raise InputError("dm_control's tasks take no reset_options. Use env_args.")
+    try:
+        inspect.signature(inner.reset).bind_partial(seed=seed)
+    except TypeError:
+        raise InputError(_OLD_API.format(name, "reset takes no seed")) from None
+    result = reset(simulator, seed, config.reset_options)
+    infos: Any = Mapping | list | None if simulators.is_vector(simulator) else Mapping | None
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], infos)):
+        raise InputError(_OLD_API.format(name, "reset does not return two values"))
+    return as_info(result[1])

@@ -1,0 +1,1 @@
+"""The phases that the training loop calls between rounds. Each one owns its state."""

@@ -1,0 +1,104 @@
+"""Choosing where the learner runs, and trying a GPU before a run depends on it."""
+
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from rlrun.algos.base import Algorithm
+from rlrun.backends.handles import InlineHandle, WorkerLost
+from rlrun.backends.processes import ProcessHandle
+from rlrun.backends.supervisor import Backend, Supervisor
+from rlrun.compile.gpu import Gpu
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import Config, ReplayConfig
+from rlrun.envs.task import Task
+from rlrun.errors import InputError, RunError, gist
+from rlrun.policy.network import PolicyNetwork, to_arrays
+from rlrun.replay.rings import Rings
+from rlrun.store.folder import RunFolder
+from rlrun.workers.exchange import Exchange
+from rlrun.workers.learner import Learner, learner_state
+
+# Parameters × batch size at which a compiled update takes a few milliseconds, and so longer than
+# a GPU should need for its few hundred kernels. It is reasoned, and not measured.
+_WORK_WORTH_A_GPU = 20_000_000
+
+
+class Trial(NamedTuple):
+    problem: str | None  # Why the GPU cannot be used.
+    name: str = ""
+    graph_problem: str | None = None
+
+
+def check_device(config: Config) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", config.device):
+        raise InputError(
+            f"device={config.device} is not valid: it should be auto, cpu, cuda or cuda:N."
+        )
+    if config.device.startswith("cuda") and max(gpus_for(config), default=0) >= (
+        count := Gpu.count()
+    ):
+        reason = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
+        raise unusable(config, f"the last GPU here is cuda:{count - 1}" if count else reason)
+
+
+def unusable(config: Config, reason: str) -> InputError:
+    way_on = "Use device=cpu."
+    if config.run_dir and RunFolder(Path(config.run_dir)).holds_run:
+        command = f"rlrun resume {shlex.quote(config.run_dir)} device=cpu compile=auto threads=auto"
+        way_on = f"To go on here, on the CPU: {command}"
+    return InputError(f"device={config.device} cannot be used: {reason.rstrip('.')}. {way_on}")
+
+
+def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, list[str]]:
+    """With a notice if it is the CPU. A GPU is announced once it has been tried."""
+    if config.device.startswith("cuda"):
+        return config.device, []
+    if config.device == "cpu" or not Gpu.count():
+        return "cpu", ["The learner runs on the CPU."]
+    if has_images or work >= _WORK_WORTH_A_GPU:
+        return "cuda", []
+    return "cpu", [
+        "The learner runs on the CPU, which suits such small networks; or set device=cuda."
+    ]
+
+
+def gpus_for(config: Config) -> list[int]:
+    """Those that its learner may take."""
+    kind, _, index = config.device.partition(":")
+    return [int(index)] if index else list(range(Gpu.count() if kind == "cuda" else 0))
+
+
+def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> Trial:
+    """With a learner of its own, since a card that torch has dropped can take a process down."""
+    config = replace(task.config, replay=ReplayConfig(), offline=False)
+    network, schedule = PolicyNetwork(config, task.spec, algorithm.actor), Schedule.of(config)
+    exchange = Exchange(Rings(task.spec.fields, schedule.envs, 1), to_arrays(network), 0)
+    state = learner_state(to_arrays(algorithm), network.features)
+    backend: Backend = InlineHandle if config.runtime == "inline" else ProcessHandle
+    supervisor, given = (
+        Supervisor(config.actors.timeout),
+        (Task(config, task.spec), schedule, state),
+    )
+    learner = supervisor.spawn(backend, "The trial", Learner, exchange, *given, gpu)
+
+    def ask(method: Any) -> Any:
+        return supervisor.result(learner.submit(method))
+
+    try:
+        name, difference = ask(Learner.compare_with_cpu)
+        if difference:
+            return Trial(f"on the {name}, an update {difference}, against the CPU's")
+        try:
+            captured = config.compile and ask(Learner.begin_compiling)
+        except WorkerLost as loss:
+            captured = gist(loss)
+        return Trial(None, name, captured or None)
+    except RunError as error:
+        return Trial(gist(error))
+    finally:
+        learner.stop()

@@ -1,0 +1,294 @@
+"""Resolving and checking a run's settings, before anything is started or written."""
+
+import importlib.util
+import pickle
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+from torch.nn.modules.dropout import _DropoutNd
+
+from rlrun import algos
+from rlrun.algos.base import Algorithm
+from rlrun.compile.gpu import Gpu
+from rlrun.compile.library import compiler
+from rlrun.config.compare import declared_defaults, with_gained_keys
+from rlrun.config.compose import Algorithms, compose
+from rlrun.config.fields import Role, keys, select
+from rlrun.config.recipes import code_in
+from rlrun.config.request import Composition, Request
+from rlrun.config.schedule import Schedule
+from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.data.spec import Arrays, Spec
+from rlrun.envs.checks.diagnosis import needs_constructor_seed
+from rlrun.envs.checks.probe import probe, probe_actions, with_registration
+from rlrun.envs.task import Task, for_evaluation
+from rlrun.errors import InputError
+from rlrun.formats import migrations, storage
+from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.player import Player
+from rlrun.run.callbacks import Callback, build_callbacks
+from rlrun.run.setup.cloned_actors import actor_settings, is_clone
+from rlrun.run.setup.device import check_device, choose_device, gpus_for, try_gpu, unusable
+from rlrun.run.setup.hindsight import check_hindsight
+from rlrun.run.setup.limits import check_memory
+from rlrun.run.setup.offline import check_loading, probe_data, without_actors
+from rlrun.store.folder import RunFolder, policy_file, short_name
+from rlrun.system import machine, usercode
+from rlrun.system.process_state import torch_defaults
+from rlrun.trees import Tree, flatten
+
+ALGORITHMS = Algorithms(
+    schema_of=lambda name: algos.find(name).Config,
+    family_of=algos.family_of,
+    choose=lambda config: (
+        "iql" if config.offline else "sac" if probe_actions(config).continuous else "ppo"
+    ),
+)
+_UPDATES_WORTH_COMPILING = 500
+# Parameters × batch size from which a second thread gains more than it costs to wake.
+_WORK_WORTH_THREADS = 10_000_000
+_MOST_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    task: Task  # Its config has no `auto` left.
+    algorithm: Algorithm  # With its first weights.
+    row: Arrays  # A real one, as columns, for estimates of size.
+    is_vector: bool
+    notices: list[str]
+    callbacks: dict[str, Callback]
+    methods: dict[str, Any] | None  # The environment's.
+    registration: EnvSpec | None  # How gymnasium made it, if it did.
+    gpu: Gpu | None = None  # Once it has been tried.
+
+    @property
+    def config(self) -> Config:
+        return self.task.config
+
+
+def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
+    """`defaults` take the place of the usual ones and the presets', for their dotted keys.
+
+    So do those of an earlier version, if the folder holds its run, and the shapes of `init_from`.
+    """
+    composition = compose(request, ALGORITHMS, defaults)
+    config, kept, stored = composition.config, {}, None
+    if config.run_dir and (folder := RunFolder(Path(config.run_dir))).holds_run:
+        version = folder.read_origin()[migrations.VERSION_KEY]
+        if stored := _if_same_algorithm(folder.read_settings(), config):
+            kept = migrations.old_defaults(stored, version, config.run_dir)
+    elif config.init_from:  # Once the run has begun, it no longer needs its source.
+        header = storage.read(policy_file(config.init_from), "policy")[1]
+        stored = _if_same_algorithm(header["config"], config)
+        if not stored and is_clone(header):
+            kept = actor_settings(header, config)
+    if usercode.is_code(config.algo.name) and request.is_of_earlier_run:  # No migration knows it.
+        kept = flatten({"algo": declared_defaults(config.algo)}) | kept
+        del kept["algo.name"]
+    if config.init_from and stored:
+        shaping = select(config, Role.SHAPING)
+        kept |= {key: value for key, value in flatten(stored).items() if key in shaping}
+    return compose(request, ALGORITHMS, (defaults or {}) | kept) if kept else composition
+
+
+def _if_same_algorithm(settings: Tree, config: Config) -> Tree | None:
+    is_same = short_name(settings["algo"]["name"]) == short_name(config.algo.name)
+    return with_gained_keys(settings, config.algo) if is_same else None
+
+
+@torch_defaults()
+def make_plan(config: Config, known: Spec | None = None) -> Plan:
+    """Try the environment, build the algorithm, and settle every `auto`. `probe` has `known`."""
+    has_env = config.has_env
+    config = with_registration(config) if has_env else config
+    code = list(code_in(config).values())
+    code += [f"{config.env_package}:"] if config.env_package else []
+    folders = filter(None, [config.env_folder, *map(usercode.module_folder, code)])
+    config = replace(config, env_folder=next(folders, None))
+    stack = config.obs.frame_stack or (3 if config.obs.pixels in (True, "both") else 1)
+    config = replace(config, obs=replace(config.obs, frame_stack=stack))
+    check_device(config)
+    _check_combinations(config)
+    check_loading(config)
+    config, notices = without_actors(config) if config.offline else (config, [])
+    found = probe(config, known=known) if has_env else probe_data(config)
+    spec, num_envs, notices = found.spec, found.num_envs, notices + found.notices
+    if config.env_seed_arg == "auto":
+        is_needed = has_env and not num_envs and needs_constructor_seed(Task(config, spec))
+        config = replace(config, env_seed_arg="seed" if is_needed else None)
+        if is_needed:
+            notices.append(
+                "The environment ignores the seed of reset, so each one is built with a seed of "
+                "its own. Set env_args.seed to give them all the same."
+            )
+    config = _with_evaluations_tried(config, spec)
+    _check_num_envs(config, num_envs)
+    check_memory(config, spec, bool(num_envs))
+    if config.env_exclusive:
+        _check_exclusive(config, bool(num_envs))
+        notices.append("With env_exclusive, the evaluation and the GIF come only at the end.")
+    algorithm = algos.build(config.algo, spec, config.seed)
+    if config.replay.her:
+        check_hindsight(Task(config, spec))
+    if config.replay.compress and not spec.of_kind("image", "recorded"):
+        raise InputError(
+            "replay.compress is for images, and these observations have none. Remove it."
+        )
+    config = _with_arithmetic_settled(config, spec, algorithm, notices)
+    if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
+        notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
+    notices += [
+        f"No file supplies {short_name(name)}, so only this script can load the run's policy."
+        for name in select(config.algo, Role.CODE).values()
+        if name and name.startswith(usercode.IN_MEMORY)
+    ]
+    notices += _about_users_actor(config, spec, algorithm) if config.algo.has_users_code else []
+    task, callbacks = Task(config, spec), build_callbacks(config)
+    about_env = (found.methods, found.registration)
+    return Plan(task, algorithm, found.row, bool(num_envs), notices, callbacks, *about_env)
+
+
+def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
+    """The plan to train by. `asked` has its `auto`s, and `index` is the GPU that a sweep gives."""
+    if not (gpus := gpus_for(plan.config)):
+        return plan
+    gpu, config = Gpu(gpus[0] if index is None else index), plan.config
+    problem, name, graph_problem = try_gpu(plan.task, plan.algorithm, gpu)
+    if problem and asked.device != "auto":
+        raise unusable(config, problem)
+    if problem:
+        plan = make_plan(replace(asked, device="cpu"), plan.task.spec)
+        return replace(
+            plan, notices=[f"cuda:{gpu.index} failed its check: {problem}", *plan.notices]
+        )
+    notices = [f"The learner runs on cuda:{gpu.index}, {name}.", *plan.notices]
+    if graph_problem:
+        notices.append(f"The update runs without a CUDA graph: {graph_problem}")
+        config = replace(config, compile=False)
+    return replace(plan, task=Task(config, plan.task.spec), notices=notices, gpu=gpu)
+
+
+def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list[str]:
+    notices = []
+    if problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem:
+        notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
+    drops = (part.p for part in algorithm.actor.modules() if isinstance(part, _DropoutNd))
+    if isinstance(algorithm, algos.PPO) and any(drops):
+        notices.append("PPO turns dropout off, since its ratio must compare a policy with itself.")
+    return notices
+
+
+def _with_arithmetic_settled(
+    config: Config, spec: Spec, algorithm: Algorithm, notices: list[str]
+) -> Config:
+    weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
+    work, threads, compiles = weights * config.algo.batch_size, config.threads, config.compile
+    device, said = choose_device(config, work, bool(spec.image_shapes))
+    notices += said
+    if threads == "auto":
+        is_heavy = device == "cpu" and (work >= _WORK_WORTH_THREADS or spec.image_shapes)
+        threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
+    if compiles == "auto":
+        compiles = _pays(config)
+        if compiles and device == "cpu" and not (compiles := bool(compiler())):
+            notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
+    return replace(config, device=device, threads=threads, compile=compiles)
+
+
+def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
+    settings = config.eval
+    if settings.has_target and not settings.enabled:
+        raise InputError("eval.stop_at and eval.stop_at_success need eval.enabled.")
+    if not settings.metric.startswith("eval/"):
+        raise InputError(
+            f"eval.metric={settings.metric} is no result of an evaluation. Those begin with eval/, "
+            "as eval/success_rate does."
+        )
+    if settings.env:
+        settings = replace(settings, env=with_registration(for_evaluation(config)).env)
+        config = replace(config, eval=settings)
+    for variant in [None] * settings.has_own_task + [*settings.variants]:
+        key = "eval.env, with eval.env_args" if variant is None else f"eval.variants.{variant}"
+        if variant is not None and not re.fullmatch(r"[\w.-]+", variant):
+            raise InputError(f"{key} needs a name of letters, digits, dots and dashes.")
+        try:
+            found = probe(for_evaluation(config, variant), known=spec).spec
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from error
+        if differences := spec.differences(found):
+            raise InputError(f"{key} does not fit the training environment: {differences}.")
+    return config
+
+
+def _pays(config: Config) -> bool:
+    """Never a matter of what is cached, which would make equal commands give unequal results."""
+    algo = config.algo
+    if isinstance(algo, OnPolicyConfig):
+        updates = config.steps * algo.epochs / min(algo.batch_size, Schedule.of(config).round_steps)
+        return updates >= _UPDATES_WORTH_COMPILING
+    assert isinstance(algo, OffPolicyConfig)
+    return (config.steps - algo.warmup_steps) * algo.updates_per_step >= _UPDATES_WORTH_COMPILING
+
+
+def _check_num_envs(config: Config, num_envs: int | None) -> None:
+    if num_envs is None and config.actors.vectorize is True:
+        raise InputError(
+            f"{config.env} has no vector entry point. Set actors.vectorize=false, and rlrun steps "
+            "actors.envs of them in turn."
+        )
+    if num_envs not in (None, config.actors.envs) and not config.offline:
+        raise InputError(
+            f"{config.env} has {num_envs} copies, and actors.envs is {config.actors.envs}. "
+            f"Set actors.envs={num_envs}, or have it obey its num_envs argument, which rlrun sets."
+        )
+
+
+def _check_exclusive(config: Config, is_vector: bool) -> None:
+    needs_more = {
+        "actors.count": config.actors.count > 1,
+        "actors.envs": config.actors.envs > 1 and not is_vector,
+        "replay.her": config.replay.her,
+        "eval.stop_at": config.eval.stop_at is not None,
+        "eval.stop_at_success": config.eval.stop_at_success is not None,
+    }
+    for key in filter(needs_more.get, needs_more):
+        raise InputError(f"{key} needs another live environment, and env_exclusive allows one.")
+
+
+def _check_combinations(config: Config) -> None:
+    first_index = config.env_args.get(config.env_index_arg or "", 0)
+    if type(first_index) is not int:
+        raise InputError(
+            f"env_args.{config.env_index_arg} is the first index: make it a whole number."
+        )
+    replay, rows = config.replay, config.actors.steps + (config.obs.frame_stack or 1) + 2
+    least = Schedule.of(config).envs * rows
+    if isinstance(config.algo, OnPolicyConfig):
+        for key, value in select(config, Role.OFF_POLICY).items():
+            if value != keys(Config)[key].default:
+                raise InputError(
+                    f"{key} is for off-policy algorithms such as sac and dqn, "
+                    f"and {config.algo.name} is on-policy. Remove it."
+                )
+    elif replay.capacity < least and not config.offline:
+        raise InputError(
+            f"replay.capacity={replay.capacity} cannot hold a round. It must be at least {least}."
+        )
+    if replay.her and (config.action_repeat > 1 or config.reward_clip):
+        raise InputError("replay.her recomputes rewards: it takes no action_repeat or reward_clip.")
+    try:
+        if config.runtime != "inline" or config.gif.enabled:
+            pickle.dumps(config)
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(f"A class or factory cannot be sent to the workers: {error}.") from None
+    if config.runtime == "ray" and not importlib.util.find_spec("ray"):
+        raise InputError("runtime=ray needs Ray. Install rlrun's ray extra.")
+    for tracker in {"wandb", "mlflow"}.intersection(config.trackers):
+        if not importlib.util.find_spec(tracker):
+            raise InputError(f"The tracker {tracker} is missing. Install rlrun's {tracker} extra.")
+    if config.ray_address and config.runtime != "ray":
+        raise InputError("ray_address needs runtime=ray.")

@@ -1,0 +1,208 @@
+"""Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
+
+import importlib
+import importlib.util
+import inspect
+import itertools
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from rlrun.errors import InputError, suggest, summarize
+from rlrun.system import userfile
+
+IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
+
+_INSTALLED = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+_LIBRARIES = ("rlrun", "torch", "gymnasium", *sys.stdlib_module_names)
+
+_folders: list[str] = []  # Where settings say that modules of the user's lie.
+_packages: set[str] = set()  # Those from which settings have named a class or a function.
+_stored: dict[str, bool] = {}  # The sources that files name, and whether each has been announced.
+
+
+class Reference(str):
+    """A name that brings its object along, to other processes too."""
+
+    target: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Plain pickle cannot send a class that was defined in a notebook or a function.
+        return _receive, (cloudpickle.dumps(self.target), str(self))
+
+    def __deepcopy__(self, memo: object) -> "Reference":
+        return self
+
+
+class Instance(Reference):
+    """An object that stays in this process. Its name leads to nothing that could build another."""
+
+    @classmethod
+    def of(cls, target: Any) -> "Instance":
+        instance = cls(f"{IN_MEMORY}{type(target).__name__}()")
+        instance.target = target
+        return instance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+def _receive(pickled: bytes, name: str) -> Reference:
+    return refer_to(cloudpickle.loads(pickled), name)
+
+
+def refer_to(target: Any, name: str | None = None) -> Reference:
+    if isinstance(target, Reference):
+        return target
+    reference = Reference(name or _name_of(target))
+    reference.target = target
+    return reference
+
+
+def _name_of(target: Any) -> str:
+    """How later commands can find it again, if they can."""
+    module, name = inspect.getmodule(target), getattr(target, "__name__", type(target).__name__)
+    file = module and module.__name__ != "__main__" and getattr(module, "__file__", None)
+    if not (module and file) or vars(module).get(name) is not target:
+        return IN_MEMORY + name
+    is_packaged = module.__package__ and not module.__name__.startswith(userfile.PREFIX)
+    return f"{module.__name__ if is_packaged else Path(file).resolve()}:{name}"
+
+
+def split(reference: str) -> tuple[Path, str] | None:
+    """The file and the name, or None if `reference` does not have this form."""
+    file, _, name = reference.rpartition(":")
+    if reference.endswith(".py"):
+        raise InputError(f"{reference} needs the name of what to use in it: {reference}:NAME.")
+    return (Path(file).expanduser(), name) if file.endswith(".py") else None
+
+
+def locate(reference: str) -> str:
+    """The same reference, valid from any folder, and with its object if this script defines it."""
+    if reference.startswith(IN_MEMORY):
+        found = getattr(sys.modules["__main__"], reference.removeprefix(IN_MEMORY), None)
+        return refer_to(found) if getattr(found, "__module__", "") == "__main__" else reference
+    parts = split(reference)
+    return f"{parts[0].resolve()}:{parts[1]}" if parts else reference
+
+
+def module_folder(reference: str) -> str | None:
+    """Where the module of `module:NAME` lies, unless it is installed."""
+    package = reference.rpartition(":")[0].partition(".")[0]
+    if not package.isidentifier() or split(reference):
+        return None
+    for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
+        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
+            is_installed = folder.is_relative_to(Path(sysconfig.get_path("purelib")).resolve())
+            return None if is_installed else str(folder)
+    return None
+
+
+def look_in(folder: str | None) -> None:
+    """Note a folder in which to look for a named module, if that is not installed."""
+    if folder:
+        _folders[:] = [folder, *(each for each in _folders if each != folder)]
+
+
+def note_stored(references: Iterable[object]) -> None:
+    """Note that a file names this code, so that it is announced before it is imported."""
+    for reference in references:
+        if type(reference) is str and (source := reference.rpartition(":")[0]):
+            _stored.setdefault(_canonical(source), False)
+
+
+def forget_stored() -> None:
+    """Begin a new command, which announces its own imports."""
+    _stored.clear()
+
+
+def import_source(source: str) -> ModuleType:
+    """Import a FILE.py or a module that the settings name. No other function does."""
+    if _stored.get(source := _canonical(source)) is False:
+        print(f"Importing {source}, which the run names.", file=sys.stderr, flush=True)
+        _stored[source] = True
+    if source.endswith(".py"):
+        if not Path(source).is_file():
+            raise InputError(f"There is no file {source}.")
+        return importlib.import_module(userfile.name_for(Path(source)))
+    package = source.partition(".")[0]
+    if package not in sys.modules and not getattr(importlib.util.find_spec(package), "origin", ""):
+        # The folder goes last, so that nothing else in it can stand in for an installed module.
+        folders = (Path(folder).resolve() for folder in (*_folders, "."))
+        holding = (
+            str(x) for x in folders if (x / package).is_dir() or (x / f"{package}.py").exists()
+        )
+        sys.path.extend(each for each in itertools.islice(holding, 1) if each not in sys.path)
+    return importlib.import_module(source)
+
+
+def is_code(reference: str) -> bool:
+    """As against a built-in name or an id."""
+    return ":" in reference or reference.endswith(".py") or reference.startswith(IN_MEMORY)
+
+
+def load(reference: str) -> Any:
+    """Return the class or the function that a setting names."""
+    if isinstance(reference, Reference):
+        _packages.add(str(getattr(reference.target, "__module__", "")).partition(".")[0])
+        return reference.target
+    if reference.startswith(IN_MEMORY):
+        raise InputError(
+            f"This run's {reference.removeprefix(IN_MEMORY)} was a Python object, which no file "
+            "supplies. Pass it to rlrun.train or rlrun.resume again. It can also be put in a "
+            "file, and named as in env=FILE.py:NAME."
+        )
+    if not is_code(reference):
+        raise InputError(f"{reference} should have the form FILE.py:NAME or module:NAME.")
+    split(reference)  # It refuses a file with no name.
+    source, _, name = reference.rpartition(":")
+    try:
+        module = import_source(source)
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"Importing {source} failed. {summarize(error)}") from error
+    if not callable(getattr(module, name, None)):
+        own = (
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        )
+        raise InputError(f"{source} defines no class or function {name}. {suggest(name, own)}")
+    _packages.add(module.__name__.partition(".")[0])
+    return getattr(module, name)
+
+
+def is_users(module: str) -> bool:
+    """Whether this imported module is the user's own code, as against a library."""
+    package = module.partition(".")[0]
+    if module == "__main__" or module.startswith(userfile.PREFIX):
+        return True
+    if package in _LIBRARIES:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return package in _packages or (isinstance(file, str) and not file.startswith(_INSTALLED))
+
+
+def imported() -> set[Path]:
+    """The source files of the modules loaded so far that are neither installed nor rlrun's."""
+    names = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
+    files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
+    return {
+        file for file in files if file.is_file() and not any(map(file.is_relative_to, _INSTALLED))
+    }
+
+
+def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path, Path]:
+    """All that has been imported from `folder` or those of these files, with its path in there."""
+    folders = [parts[0].parent for name in references if (parts := split(name or ""))]
+    folders += [Path(folder)] if folder else []
+    pairs = itertools.product(sorted(imported()), folders)
+    return {file: file.relative_to(home) for file, home in pairs if file.is_relative_to(home)}
+
+
+def _canonical(source: str) -> str:
+    return str(Path(source).expanduser().resolve()) if source.endswith(".py") else source
