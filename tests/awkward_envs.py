@@ -164,3 +164,58 @@ class FillsTheDisk(gym.Wrapper):
                 log.write("a line")
         observation, reward, *rest = self.env.step(action)
         return observation, reward + self.bonus, *rest
+
+
+class SeededByKeyword(SeededOnce):
+    def __init__(self, **arguments):
+        super().__init__(arguments.get("seed", 0))
+
+
+class SeededForGood(SeededOnce):
+    def __init__(self):
+        super().__init__(7)
+
+
+class Lottery(SeededOnce):
+    def step(self, action):
+        return self.seen, float(self.seen[1]), True, False, {}
+
+
+class NearReach(Reach):
+    """Random play soon reaches its goal."""
+
+    def observe(self):
+        return super().observe() | {"desired_goal": np.float32([0.9])}
+
+
+class SuccessBonus(gym.RewardWrapper):
+    def reward(self, reward):
+        return 10.0 if reward == 0 else reward
+
+
+class Succeeding(Lengthening):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"is_success": np.True_}
+
+
+def with_listed_flags(num_envs):
+    return gym.wrappers.vector.DictInfoToList(gym.vector.SyncVectorEnv([Succeeding] * num_envs))
+
+
+class Bonus(gym.RewardWrapper):
+    def __init__(self, env, size):
+        super().__init__(env)
+        self.size = size
+
+    def reward(self, reward):
+        return reward + self.size
+
+
+class Gain(gym.ActionWrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+        self.factor = factor
+
+    def action(self, action):
+        return action * self.factor

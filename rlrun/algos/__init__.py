@@ -22,6 +22,7 @@ from rlrun.data.spec import Spec
 from rlrun.errors import InputError, suggest, summarize
 from rlrun.nets.modes import start_training
 from rlrun.seeds import seeded_globals
+from rlrun.state import own_globals
 from rlrun.state.module_state import follow
 from rlrun.system import usercode
 from rlrun.trees import Tree, to_tree
@@ -99,6 +100,7 @@ def build(
 ) -> Algorithm:
     """Build an algorithm in training mode. Its weights depend on `seed` alone."""
     check_actions(config.name, spec)
+    own_globals.before_building()
     with seeded_globals(seed):
         try:
             algorithm: Algorithm = find(config.name)(config, spec)

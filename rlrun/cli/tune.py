@@ -25,7 +25,7 @@ from rlrun.system.signals import heeding_stops
 from rlrun.tuning.setup import Options, Setup
 
 if TYPE_CHECKING:
-    from rlrun.tuning.scheduler import Entry
+    from rlrun.tuning.scheduler import Entry, Scheduler
 
 USAGE = f"[key=value ...] [key=RANGE ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 _OLDEST_OPTUNA = 5  # Hydra's plug-in brings a far older one.
@@ -45,15 +45,15 @@ def run(arguments: list[str]) -> None:
     setup = Setup(line.request, options)
     folder = RunFolder.create(setup.config, "tune-")
     with folder.locked():
-        _conduct(setup, options, folder.path)
+        _run_study(setup, folder.path)
 
 
-def _conduct(setup: Setup, options: Options, folder: Path) -> None:
+def _run_study(setup: Setup, folder: Path) -> None:
     from rlrun.tuning import figure, report
     from rlrun.tuning.scheduler import Scheduler
     from rlrun.tuning.search import Search
 
-    study, config = setup.open(folder), setup.config
+    study, config, options = setup.open(folder), setup.config, setup.options
     jobs = 1 if config.has_scarce_env else options.jobs or machine.cpu_allowance()
     search = Search(study, setup.ranges)
     scheduler = Scheduler(study, search, options, folder, jobs, _say)

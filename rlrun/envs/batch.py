@@ -45,8 +45,19 @@ def as_info(info: Any) -> Mapping[Any, Any]:
         vector = VectorEnv[Any, Any, Any]()
         vector.num_envs = len(info)
         for env_id, each in enumerate(info):
-            joined = vector._add_info(joined, each, env_id)
+            joined = vector._add_info(joined, _with_floats(each), env_id)
     return joined
+
+
+def _with_floats(info: dict[str, Any]) -> dict[str, Any]:
+    """Make floats of its numbers, since gymnasium gives an array the type of its first value."""
+    found = dict(info)
+    for key, value in info.items():
+        if isinstance(value, dict) and key != "final_obs":
+            found[key] = _with_floats(value)
+        elif isinstance(value, int | np.bool_ | np.integer | np.floating) and key != "final_obs":
+            found[key] = float(value)
+    return found
 
 
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:

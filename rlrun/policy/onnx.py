@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.distributions import Distribution
 
 from rlrun.data.actions import ActionSpec
 from rlrun.data.spec import Arrays
-from rlrun.errors import InputError, RunError
+from rlrun.errors import InputError, RunError, summarize
 from rlrun.formats.storage import replacing
 from rlrun.policy.examples import draw_inputs
 from rlrun.policy.network import PolicyNetwork
@@ -81,6 +82,8 @@ def export(policy: Policy, path: Path) -> list[str]:
     memory = {"carry": blank} if remembers else {}
     inputs, pieces = steps[0] | memory, policy.spec.action.pieces
     logging.disable(logging.WARNING)
+    # A distribution's checks of its arguments branch on their values, which no graph can.
+    validated, Distribution._validate_args = Distribution._validate_args, False
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
@@ -90,8 +93,12 @@ def export(policy: Policy, path: Path) -> list[str]:
                 output_names=[piece.name for piece in pieces] + ["next_carry"] * remembers,
                 dynamic_shapes=([{0: "batch"}] * len(inputs),),
             )
+    except torch.onnx.OnnxExporterError as error:
+        cause = summarize(error.__cause__ or error).splitlines()[0]
+        raise RunError(f"torch cannot export this actor. {cause}") from None
     finally:
         logging.disable(logging.NOTSET)
+        Distribution._validate_args = validated
     assert program is not None
     with replacing(path) as scratch:
         program.save(scratch, external_data=False)

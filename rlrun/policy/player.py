@@ -86,7 +86,7 @@ class Player:
                 actions, carry = way.run()
         if carry.size:
             self.carry[...] = carry
-        return actions.copy()
+        return actions.astype(self._network.spec.action.blank.dtype)
 
     @torch_defaults()
     def compile(self) -> None:

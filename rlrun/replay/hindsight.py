@@ -9,7 +9,7 @@ import numpy as np
 from rlrun.config.schema import Strategy
 from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
 from rlrun.envs.layers import layers
-from rlrun.errors import InputError
+from rlrun.errors import InputError, RunError
 from rlrun.replay.rings import Rings, Window
 
 GOAL_FUNCTIONS = ("compute_reward", "compute_terminated")
@@ -76,6 +76,33 @@ class Hindsight:
             raise InputError("Hindsight needs an environment that has compute_reward.")
         self.reward = GoalFunction(rewarding.compute_reward)
         self.terminated = None if ending is None else GoalFunction(ending.compute_terminated)
+
+    def check_rewards(self, rings: Rings, rows: Window) -> None:
+        """Raise if `compute_reward` does not give the rewards that these rows were given.
+
+        A wrapper's bonus for a success, say, shows only once the policy succeeds.
+        """
+        ring, index = rows.indices()
+        is_step = rings.take("t", rings.slots(ring, index)) > 0
+        now, before = (rings.slots(ring[is_step], index[is_step] - back) for back in (0, 1))
+        achieved, given = rings.take(ACHIEVED_GOAL, now), rings.take("reward", now)
+        desired, wrong = rings.take(DESIRED_GOAL, now), np.arange(len(now))
+        candidates = [desired, rings.take(DESIRED_GOAL, before)]  # A success may bring a new goal.
+        if desired.dtype.kind == "f":  # Rounding may tip a step that lies right at the threshold.
+            candidates += [achieved + (desired - achieved) * near for near in (0.999, 1.001)]
+        for goals in candidates:
+            if not len(wrong):
+                return
+            found = self.reward(achieved[wrong], goals[wrong]).reshape(given[wrong].shape)
+            is_close = np.isclose(found, given[wrong], 1e-3, 1e-4)
+            wrong = wrong[~is_close.reshape(len(wrong), -1).all(axis=1)]
+        for row in wrong[:1]:
+            found = self.reward(achieved[[row]], desired[[row]]).squeeze()
+            raise RunError(
+                f"A step gave the reward {given[row].squeeze()}, and compute_reward gives {found} "
+                "for its goals, so hindsight would relabel wrongly. Give each wrapper that changes "
+                "the reward or the goals a compute_reward of its own."
+            )
 
     def choose(
         self,

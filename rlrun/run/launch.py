@@ -1,5 +1,6 @@
 """Starting a run or carrying one on, and seeing it through to its end."""
 
+import math
 import os
 import re
 import shlex
@@ -35,6 +36,7 @@ from rlrun.run.setup.plan import Plan, make_plan, on_tried_gpu
 from rlrun.run.setup.start import apply_changes, start_fresh, start_from
 from rlrun.run.state import RunState
 from rlrun.run.workers import TooManyRestarts, Workers
+from rlrun.state import own_globals
 from rlrun.store import checkpoints, demonstrations, provenance
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
@@ -190,7 +192,9 @@ def _launch(
         done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
         console.say(f"{done}{score}: {path}")
-        return Run(path, progress.step, progress.score, progress.best_score, objects_in(config))
+        # An infinite best score only says that the scoring has changed since the last evaluation.
+        best = None if progress.best_score in (math.inf, -math.inf) else progress.best_score
+        return Run(path, progress.step, progress.score, best, objects_in(config))
 
 
 def _train_and_observe(
@@ -214,7 +218,7 @@ def _train_and_observe(
                 demonstrations.save(folder, state.exchange.dataset)
             state.write_checkpoint()  # It is fresh, or has a resume's changes.
             storage.write_bytes(folder.path / POLICY, state.checkpoint.policy)
-            with _rounds(state, workers) as rounds:
+            with own_globals.one_run(), _rounds(state, workers) as rounds:
                 TrainingLoop(state, workers, rounds, log, callbacks, observers, plan.gpu).run()
         for observer in observers:
             observer.on_end(state)

@@ -53,7 +53,6 @@ def _check_takes_effect(checkpoint: Checkpoint, wanted: Config, key: str, was: A
     old, new = (algos.build(algo, checkpoint.spec, wanted.seed) for algo in (before, wanted.algo))
     if is_overwritten(old, new, storage.under_prefix("algorithm", checkpoint.learner)):
         raise InputError(
-            f"{key} cannot change within a run: it sets the first value of something that has "
-            "been learned or changed since, and that the checkpoint holds. Start a new run with "
-            "init_from."
+            f"{key} cannot change within a run: it only sets the first value of something that "
+            "the checkpoint holds. Start a new run with init_from."
         )

@@ -25,6 +25,7 @@ ITEMS = "(items)"  # Of a container. A dict's are its keys and its values, in tu
 VALUES = "(values)"  # Of an array or a tensor.
 DRAWS = "(draws)"  # The state of a random generator.
 GRAD, REQUIRES_GRAD, MEMORY = "(grad)", "(requires_grad)", "(memory)"  # Of a tensor.
+GRAD_HOOKS = ("(_backward_hooks)", "(_post_accumulate_grad_hooks)")  # Of a tensor too.
 HIDDEN = "(hidden)"  # Of an object that is written in C. It can be compared, but not written.
 ABSENT: Any = object()  # Stands for an attribute that has been deleted.
 
@@ -87,7 +88,8 @@ def is_dense(value: Any) -> bool:
     """Whether this is a tensor whose values can be read as they lie."""
     if not isinstance(value, Tensor) or torch.nn.parameter.is_lazy(value):
         return False
-    return value.layout == torch.strided and not (value.is_quantized or value.is_nested)
+    is_special = value.is_quantized or value.is_nested or value.is_meta
+    return value.layout == torch.strided and not is_special
 
 
 def read(owner: Any, with_values: bool = True) -> dict[str, Any]:
@@ -109,6 +111,7 @@ def read(owner: Any, with_values: bool = True) -> dict[str, Any]:
         is_leaf = owner.is_leaf
         found[REQUIRES_GRAD] = is_leaf and owner.requires_grad
         found[GRAD] = owner.grad if is_leaf else None
+        found |= {key: hooks for key in GRAD_HOOKS if (hooks := getattr(owner, key.strip("()")))}
     elif isinstance(owner, np.ndarray):
         is_boxed = owner.dtype.hasobject
         found |= {ITEMS: tuple(owner.flat)} if is_boxed else {VALUES: Raw.of(owner)}
@@ -118,7 +121,7 @@ def read(owner: Any, with_values: bool = True) -> dict[str, Any]:
         found[DRAWS] = json.dumps(freeze(_generator_state(owner), "A generator"))
     elif isinstance(owner, np.random.Generator):
         found["bit_generator"] = owner.bit_generator
-    elif has_hidden_state(type(owner)):
+    elif has_hidden_state(type(owner)) and not (isinstance(owner, Tensor) and owner.is_meta):
         found[HIDDEN] = cloudpickle.dumps(owner)
     return found
 
@@ -134,8 +137,8 @@ def write(owner: Any, key: str, value: Any) -> None:
         _set_generator_state(owner, thaw(json.loads(value)))
     elif key == MEMORY:
         owner.data = value.data
-    elif key in (GRAD, REQUIRES_GRAD):
-        setattr(owner, key.strip("()"), value)
+    elif key in (GRAD, REQUIRES_GRAD, *GRAD_HOOKS):
+        setattr(owner, key.strip("()"), None if value is ABSENT else value)
     elif isinstance(owner, Globals) or _is_in_dict(owner, key):
         namespace = owner.namespace if isinstance(owner, Globals) else vars(owner)
         if value is ABSENT:

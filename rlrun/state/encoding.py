@@ -7,6 +7,7 @@ its class and its contents, and is rebuilt without calling that class.
 import array
 import base64
 import enum
+import functools
 import sys
 import types
 from collections import defaultdict, deque
@@ -18,11 +19,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp import grad_scaler
 
 from rlrun.data.values import freeze, thaw
 from rlrun.errors import InputError
 from rlrun.state import contents
-from rlrun.state.contents import ABSENT, HIDDEN, MEMORY, VALUES, Raw
+from rlrun.state.contents import ABSENT, HIDDEN, MEMORY, VALUES, Memory, Raw
 from rlrun.state.snapshot import Slot, Snapshot
 from rlrun.system import usercode, userfile
 
@@ -34,11 +36,12 @@ _TRUSTED = (
     *("collections", "random", "array", "torch.nn.", "torch.optim.", "torch.distributions."),
     *("torch.return_types", "numpy.random", "rlrun.nets.", "rlrun.algos.", "rlrun.data.batches"),
 )
-_TRUSTED_CLASSES = (
+_TRUSTED_BY_NAME: tuple[Any, ...] = (
     *(bool, int, float, str, dict, list, set, frozenset, tuple, bytearray, types.SimpleNamespace),
     *(Tensor, torch.Size, torch.Generator, np.ndarray),
+    *(grad_scaler.OptState, grad_scaler._refresh_per_optimizer_state),
 )
-_BY_NAME = {f"{kind.__module__}:{kind.__qualname__}": kind for kind in _TRUSTED_CLASSES}
+_BY_NAME = {f"{kind.__module__}:{kind.__qualname__}": kind for kind in _TRUSTED_BY_NAME}
 
 
 class Unsavable(InputError):
@@ -56,12 +59,29 @@ class Encoder:
         self._snapshot, self._renamed = snapshot, renamed
         self._made: dict[int, tuple[int, Any]] = {}  # Each is held, so that no id is reused.
 
+    def shares_memory(self, memory: Memory) -> bool:
+        """Whether this memory lies in a tensor that the constructor made and that has not moved."""
+        return _storage_of(memory.data) in self._homes
+
+    @functools.cached_property
+    def _homes(self) -> dict[Any, str]:
+        snapshot = self._snapshot
+        return {
+            _storage_of(tensor): name
+            for name, tensor in reversed(snapshot.tensors.items())
+            if tensor.numel()
+            and id(tensor) not in self._renamed
+            and snapshot.first((name, MEMORY)) == Memory(tensor.detach())
+        }
+
     def encode(self, slot: Slot, value: Any) -> Any:
         if slot[1] == HIDDEN:
             raise Unsavable(slot[0], self._snapshot.objects[slot[0]])
         return [*slot, self._value(value, self._snapshot.describe(slot))]
 
     def _value(self, value: Any, where: str) -> Any:
+        if type(value) is int and (name := self._snapshot.name_at(value)):
+            return ["id", name]  # As in a dict that is keyed by id(parameter).
         if value is None or type(value) in (bool, int, float, str):
             return value
         if name := self._renamed.get(id(value), self._snapshot.name_of(value)):
@@ -75,6 +95,9 @@ class Encoder:
             return ["absent"]
         if isinstance(value, Raw):
             return ["raw", value.dtype, value.shape, base64.b64encode(value.data).decode()]
+        if isinstance(value, Memory):
+            data, home = value.data, self._homes[_storage_of(value.data)]
+            return ["memory", home, data.shape, data.stride(), data.storage_offset()]
         if isinstance(value, np.generic):
             return ["scalar", freeze(value, where)]
         if isinstance(value, bytes):
@@ -93,7 +116,7 @@ class Encoder:
             return ["tuple", self._class_of(value, where), items]
         if isinstance(value, type | types.FunctionType):
             name = f"{userfile.label(value.__module__)}:{value.__qualname__}"
-            if _look_up(name) is not value:
+            if _look_up(name, self._snapshot) is not value:
                 raise Unsavable(where, value)
             return ["named", name]
         return None
@@ -106,7 +129,8 @@ class Encoder:
             raise Unsavable(where, value) from None
         if HIDDEN in held:
             raise Unsavable(where, value)
-        held.pop(MEMORY, None)
+        if MEMORY in held and not self.shares_memory(held[MEMORY]):
+            del held[MEMORY]
         arguments = self._value(_arguments(value, held), where)
         self._made[id(value)] = (len(self._made), value)
         parts = {
@@ -131,6 +155,11 @@ class Decoder:
         match encoded:
             case ["known", name]:
                 return self._snapshot.objects[name]
+            case ["id", name]:
+                return id(self._snapshot.objects[name])
+            case ["memory", name, shape, strides, offset]:
+                home = self._snapshot.objects[name].detach()
+                return Memory(home.as_strided(shape, strides, offset))
             case ["again", number]:
                 return self._made[number]
             case ["absent"]:
@@ -152,7 +181,7 @@ class Decoder:
             case ["tuple", kind, items]:
                 return _immutable(self.decode(kind), [*map(self.decode, items)])
             case ["named", name]:
-                if not (found := _look_up(name)):
+                if not (found := _look_up(name, self._snapshot)):
                     raise KeyError(name)
                 return found
             case ["new", kind, arguments, parts]:
@@ -162,6 +191,10 @@ class Decoder:
                     contents.write(made, key, self.decode(part))
                 return made
         return encoded
+
+
+def _storage_of(tensor: Tensor) -> tuple[int, torch.dtype]:
+    return tensor.untyped_storage().data_ptr(), tensor.dtype
 
 
 def _arguments(value: Any, held: dict[str, Any]) -> tuple[Any, ...]:
@@ -202,16 +235,16 @@ def _immutable(kind: Any, items: list[Any]) -> Any:
     return kind(items) if issubclass(kind, tuple) else None
 
 
-def _look_up(name: str) -> Any:
+def _look_up(name: str, snapshot: Snapshot) -> Any:
     """Find a class, or a function of the user's, among the modules that are already imported."""
     if name in _BY_NAME:
         return _BY_NAME[name]
     home, _, qualified = name.partition(":")
-    files = (name for name in list(sys.modules)[::-1] if name.startswith(userfile.PREFIX))
-    for module in [home] if home in sys.modules else files:
-        if userfile.label(module) != home:
-            continue
-        found: Any = sys.modules[module]
+    files = [name for name in list(sys.modules)[::-1] if name.startswith(userfile.PREFIX)]
+    modules = (sys.modules.get(each) for each in (home, *files) if userfile.label(each) == home)
+    # One file may have been imported twice, by its path and by its module's name.
+    for module in sorted(filter(None, modules), key=snapshot.follows, reverse=True):
+        found: Any = module
         for part in qualified.split("."):
             found = vars(found).get(part) if hasattr(found, "__dict__") else None
         origin = getattr(found, "__module__", None) or ""

@@ -1,9 +1,9 @@
 """A module's whole state as named arrays, which files and shared memory can hold."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ClassVar
+from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from rlrun.data.spec import PYTHON_STATE, Arrays
 from rlrun.data.values import as_array
 from rlrun.errors import InputError
+from rlrun.state import contents
 from rlrun.state.contents import DRAWS, GRAD, HIDDEN, MEMORY, REQUIRES_GRAD, VALUES, Raw
 from rlrun.state.encoding import Decoder, Encoder, Unsavable
+from rlrun.state.own_globals import OwnGlobals
 from rlrun.state.snapshot import BOOKKEEPING, Slot, Snapshot
 
-_OF_LEARNING = (GRAD, REQUIRES_GRAD, "training")
+_OF_LEARNING = (GRAD, REQUIRES_GRAD, *contents.GRAD_HOOKS, "training")
 # A module's hooks are keyed by a count of all hooks in the process.
-_HOOKS = ("_hooks", "_hooks_with_kwargs", "_hooks_always_called")
+_HOOKS = ("_hooks", "_hooks)", "_hooks_with_kwargs", "_hooks_always_called")
 _LARGEST_GLOBAL = 1_000_000  # Bytes. A larger global array is taken to come from a file.
 
 
@@ -27,6 +29,11 @@ class ModuleState:
 
     def __init__(self, module: nn.Module) -> None:
         self._module, self._tensors = module, _registered(module)
+        for name in (name for name, x in self._tensors.items() if nn.parameter.is_lazy(x)):
+            raise InputError(
+                f"self.{name} is lazy, and has no shape yet. Call its module once in the "
+                "constructor, or give the layer its sizes."
+            )
         self._layouts = {name: _layout(tensor) for name, tensor in self._tensors.items()}
         self._views = {  # numpy copies a small array in a fraction of torch's time.
             name: tensor.detach().numpy()
@@ -66,10 +73,9 @@ class ModuleState:
         """Return the slots of Python state in which the two modules were built to differ."""
         return set()
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self) -> AbstractContextManager[None]:
         """Enter this around the module's code, and around `read` and `alteration`."""
-        yield
+        return nullcontext()
 
     def _check_fit(self, arrays: Arrays) -> None:
         names = arrays.keys() - {PYTHON_STATE}
@@ -90,17 +96,13 @@ class UsersState(ModuleState):
     A module that `only_acts` stays in eval mode, and has no gradients.
     """
 
-    _active: ClassVar["UsersState | None"] = None
-    _holder: ClassVar[object] = None  # The token of the one whose values the globals have.
-
     def __init__(self, module: nn.Module, only_acts: bool) -> None:
         super().__init__(module)
         self._snapshot = snapshot = Snapshot(module, [*self._tensors.values()])
         for name, value in snapshot.unsavable.items():
             raise Unsavable(name, value)
         self._only_acts, self._ignored = only_acts, _OF_LEARNING if only_acts else ()
-        self._token = UsersState._holder = object()
-        self._shared: dict[Slot, Any] = {}  # Its changes to globals and to classes.
+        self._globals = OwnGlobals(snapshot)
         self._first_buffers = {
             name: as_array(tensor).copy()
             for name, tensor in self._tensors.items()
@@ -115,18 +117,27 @@ class UsersState(ModuleState):
         }
 
     def read(self, also: Collection[Slot] = ()) -> Arrays:
-        now, snapshot = _registered(self._module), self._snapshot
-        arrays, renamed, changes = {}, dict[int, str | None](), snapshot.changes()
+        snapshot, arrays = self._snapshot, {}
+        changes, renamed = snapshot.changes(), dict[int, str | None]()
+        successors = self._successors()
         for name, built in self._tensors.items():
-            tensor, own_name = now.get(name), str(snapshot.name_of(built))
-            if tensor is not None and _layout(tensor) == self._layouts[name]:
+            tensor, own_name = successors.get(id(built), built), str(snapshot.name_of(built))
+            if tensor is not built:  # It is stored as if the constructor had made it.
+                renamed |= {id(built): None, id(tensor): own_name}
+                changes |= {(own_name, k): v for k, v in contents.read(tensor, False).items()}
+                del changes[own_name, MEMORY]
+            if _layout(tensor) == self._layouts[name]:
                 arrays[name] = as_array(tensor)
-                renamed.setdefault(id(built), None)
-                renamed[id(tensor)] = own_name
             else:  # Arrays keep their shapes, so this tensor goes with the Python state.
                 shape, dtype = self._layouts[name]
                 arrays[name] = as_array(torch.zeros(shape, dtype=dtype))
-                changes |= {(own_name, VALUES): Raw.of(built)} if tensor is built else {}
+                changes[own_name, VALUES] = Raw.of(built)
+        if successors:
+            changes = {
+                slot: value
+                for slot, value in changes.items()
+                if not contents.same(value, _replaced(snapshot.first(slot), successors))
+            }
         # A global that is back at its first value here may have another in the next process.
         self._kept |= {slot for slot in changes if slot[0] in snapshot.shared}
         changes |= {slot: snapshot.current(slot) for slot in {*self._kept, *also} - changes.keys()}
@@ -161,23 +172,8 @@ class UsersState(ModuleState):
     def alteration(self) -> str | None:
         return self._snapshot.alteration(self._ignored)
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Give the user's globals and classes the values that this module left in them.
-
-        Several instances may live in one process, and each must behave as if it were alone.
-        """
-        if (outer := UsersState._active) is self:
-            yield
-            return
-        self._take_over()
-        try:
-            yield
-        finally:
-            if outer:
-                outer._take_over()
-            else:
-                self._step_back()
+    def in_use(self) -> AbstractContextManager[None]:
+        return self._globals.in_use()
 
     def unlike(self, other: ModuleState) -> set[Slot]:
         assert isinstance(other, UsersState)
@@ -195,20 +191,30 @@ class UsersState(ModuleState):
             != text(other, (name, key), theirs[name, key])
         }
 
-    def _take_over(self) -> None:
-        if UsersState._active:
-            UsersState._active._step_back()
-        if UsersState._holder is not self._token:
-            self._snapshot.revert(self._snapshot.shared)
-            self._snapshot.write(self._shared)
-        UsersState._active, UsersState._holder = self, self._token
+    def _successors(self) -> dict[int, Tensor]:
+        """Return the new tensors that have taken the place of built ones, by the ids of those.
 
-    def _step_back(self) -> None:
-        self._shared, UsersState._active = self._snapshot.changes(self._snapshot.shared), None
+        A built tensor that is still in use somewhere, such as in a layer that moved, has none.
+        """
+        now, found = _registered(self._module), dict[int, Tensor]()
+        for name, built in self._tensors.items():
+            new = now.get(name)
+            if new is None or self._snapshot.name_of(new) or any(new is x for x in found.values()):
+                continue
+            if type(new) is type(built) and _layout(new) == self._layouts[name]:
+                found.setdefault(id(built), new)
+        if not found:
+            return found
+        in_use = Snapshot(self._module, [*now.values(), *self._tensors.values()])
+        return {address: new for address, new in found.items() if not in_use.name_at(address)}
 
     def _encoded(self, changes: dict[Slot, Any], renamed: dict[int, str | None]) -> np.ndarray:
         encoder = Encoder(self._snapshot, renamed)
-        slots = sorted(slot for slot in changes if slot[1] not in (MEMORY, *self._ignored))
+        slots = sorted(
+            slot
+            for slot, value in changes.items()
+            if slot[1] not in self._ignored and (slot[1] != MEMORY or encoder.shares_memory(value))
+        )
         slots.sort(key=lambda slot: slot[1] == GRAD)  # A gradient must fit its tensor's new shape.
         text = json.dumps([encoder.encode(slot, changes[slot]) for slot in slots])
         return np.frombuffer(text.encode(), "uint8")
@@ -259,6 +265,12 @@ def without_empty_state(arrays: Arrays) -> Arrays:
 def _registered(module: nn.Module) -> dict[str, Tensor]:
     found = module.state_dict(keep_vars=True)
     return {name: value for name, value in found.items() if isinstance(value, Tensor)}
+
+
+def _replaced(value: Any, successors: dict[int, Tensor]) -> Any:
+    if type(value) is tuple:
+        return tuple(_replaced(item, successors) for item in value)
+    return successors.get(id(value), value)
 
 
 def _layout(tensor: Tensor) -> tuple[tuple[int, ...], torch.dtype]:

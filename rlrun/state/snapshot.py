@@ -1,6 +1,5 @@
 """Finding every object in which a module could keep state, and noticing when one changes."""
 
-import dis
 import enum
 import functools
 import io
@@ -25,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.state import contents
+from rlrun.state.code_names import global_names, imported_by
 from rlrun.state.contents import ABSENT, ITEMS, Globals, Memory, Raw
 from rlrun.system import usercode, userfile
 from rlrun.system.fingerprint import names_in
@@ -82,6 +82,16 @@ class Snapshot:
 
     def name_of(self, value: Any) -> str | None:
         return self._names.get(id(value))
+
+    def name_at(self, address: int) -> str | None:
+        """Name the object whose `id` this number is, if there is one."""
+        return self._names.get(address)
+
+    def follows(self, module: types.ModuleType) -> bool:
+        return id(vars(module)) in self._files
+
+    def first(self, slot: Slot) -> Any:
+        return self._contents[slot[0]].get(slot[1], ABSENT)
 
     def everything(self) -> dict[Slot, Any]:
         return {(name, k): v for name, held in self._contents.items() for k, v in held.items()}
@@ -191,8 +201,10 @@ class Snapshot:
             ):
                 yield f"{name}.{variable}", cell, False
             yield f"{name}.defaults", (value.__defaults__, value.__kwdefaults__), False
-            code = value.__code__
-            yield from self._globals_in(value.__globals__, _global_names(code), names_in(code))
+            code, namespace = value.__code__, value.__globals__
+            yield from self._globals_in(namespace, global_names(code), names_in(code))
+            for module in imported_by(value):
+                yield from self._variables_of(module, names_in(code))
         elif isinstance(value, type):
             yield from ((name, base, True) for base in value.__bases__ if is_users)
         elif isinstance(value, _STATELESS):
@@ -215,11 +227,21 @@ class Snapshot:
         self._contents[label] = self._read(file)
         for name in (name for name in new if name in namespace):
             yield f"{label}:{name}", namespace[name], True
-        for module in (namespace.get(name) for name in names):  # As in `helpers.COUNT += 1`.
-            if isinstance(module, types.ModuleType) and usercode.is_users(module.__name__):
-                known = self._files.get(id(vars(module)))
-                if not known or not known.names.keys() >= set(attributes):
-                    yield from self._globals_in(vars(module), attributes, attributes)
+        for value in (namespace.get(name) for name in names):  # As in `helpers.COUNT += 1`.
+            if isinstance(value, types.ModuleType):
+                yield from self._variables_of(value, attributes)
+
+    def _variables_of(
+        self, module: types.ModuleType, attributes: list[str]
+    ) -> Iterator[tuple[str, Any, bool]]:
+        """Yield the variables of a user's module that code with these attribute names may reach."""
+        if not usercode.is_users(module.__name__):
+            return
+        if "getattr" in attributes:
+            attributes = [*attributes, *(name for name in vars(module) if name[:2] != "__")]
+        known = self._files.get(id(vars(module)))
+        if not known or not known.names.keys() >= set(attributes):
+            yield from self._globals_in(vars(module), attributes, attributes)
 
 
 @contextmanager
@@ -230,13 +252,6 @@ def undone(root: Any) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.revert()
-
-
-@functools.cache
-def _global_names(code: types.CodeType) -> list[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    own = (each.argval for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL"))
-    return [*dict.fromkeys([*own, *(name for each in inner for name in _global_names(each))])]
 
 
 def _is_users(value: Any) -> bool:

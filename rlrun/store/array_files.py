@@ -19,6 +19,9 @@ _NAMES = {
     "rewards": "reward",
     "terminals": "terminated",
     "timeouts": "truncated",
+    # Gymnasium's and Minari's names for the two endings.
+    **dict.fromkeys(("terminated", "terminations"), "terminated"),
+    **dict.fromkeys(("truncated", "truncations"), "truncated"),
 }
 
 
@@ -29,7 +32,8 @@ def is_array_file(path: Path) -> bool:
 def read_steps(path: Path) -> tuple[Chunk, Layout, list[str]]:
     """Return its steps as rows, their layout, and notices. Keys such as infos are left out."""
     try:
-        steps = to_columns(_read(path))
+        keys, arrays = _read(path)
+        steps = to_columns(arrays)
     except InputError:
         raise
     except Exception as error:
@@ -38,8 +42,9 @@ def read_steps(path: Path) -> tuple[Chunk, Layout, list[str]]:
     for key in ("observations", "actions", "rewards", "terminals"):
         if _NAMES[key] not in given:
             raise InputError(
-                f"{path} has no {key}. It needs observations, actions, rewards and terminals, and "
-                "timeouts where episodes are cut short. A single `dones` cannot tell those apart."
+                f"{path} has no {key} among its keys {', '.join(keys[:8])}. It needs observations, "
+                "actions, rewards and terminals, and timeouts where episodes are cut short."
+                + (" A single `dones` cannot tell those apart." if key == "terminals" else "")
             )
     if len(lengths := {values.shape[:1] for values in steps.values()}) > 1 or lengths == {()}:
         listed = ", ".join(f"{name} {values.shape}" for name, values in steps.items())
@@ -54,17 +59,21 @@ def read_steps(path: Path) -> tuple[Chunk, Layout, list[str]]:
             notices.append(f"{path} has no timeouts, so its episodes end only at its terminals.")
     if not len(steps["reward"]):
         raise InputError(f"{path} holds no steps.")
-    layout = Layout.infer(steps)
-    rows = layout.to_rows(layout.check(steps), None)
+    try:
+        layout = Layout.infer(steps)
+        rows = layout.to_rows(layout.check(steps), None)
+    except InputError as error:
+        raise InputError(f"{path}: {error!s:.200}") from None
     rows["last"][:-1] |= rows["t"][1:] == 0
     rows |= {"t": rows["t"].astype("int32"), "serial": np.cumsum(rows["t"] > 0)}
     return Chunk(layout.fields | BOOKKEEPING, [0], [rows]), layout, notices
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> tuple[list[str], dict[str, Any]]:
+    """Return all the keys of the file, and the arrays that are wanted, under our names."""
     if path.suffix.lower() == ".npz":
         with np.load(path) as file:
-            return {name: file[key] for key in file if (name := _our_name(key))}
+            return [*file], {name: file[key] for key in file if (name := _our_name(key))}
     if not importlib.util.find_spec("h5py"):
         raise InputError(f"{path} needs h5py. Install rlrun's minari extra.")
     import h5py
@@ -75,7 +84,7 @@ def _read(path: Path) -> dict[str, Any]:
         if any(key.startswith("episode_") for key in keys):
             raise InputError(f"{path} is part of a Minari data set. Name that set's folder.")
         arrays = (key for key in keys if isinstance(file[key], h5py.Dataset))
-        return {name: file[key][()] for key in arrays if (name := _our_name(key))}
+        return keys, {name: file[key][()] for key in arrays if (name := _our_name(key))}
 
 
 def _our_name(key: str) -> str | None:

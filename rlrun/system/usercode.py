@@ -183,8 +183,19 @@ def is_users(module: str) -> bool:
         return True
     if package in _LIBRARIES:
         return False
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return package in _packages or (isinstance(file, str) and not file.startswith(_INSTALLED))
+    found = getattr(sys.modules.get(module), "__dict__", {})
+    # A package without an __init__.py has only its folder.
+    place = found.get("__file__") or next(iter(found.get("__path__", ())), None)
+    return package in _packages or (isinstance(place, str) and not place.startswith(_INSTALLED))
+
+
+def would_be_users(package: str) -> bool:
+    """Whether this top-level module, which need not have been imported, is the user's own code."""
+    if package in sys.modules or package in _LIBRARIES:
+        return is_users(package)
+    spec = importlib.util.find_spec(package)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return any(place and not place.startswith(_INSTALLED) for place in places)
 
 
 def imported() -> set[Path]:

@@ -39,7 +39,7 @@ class Options:
     trials: int | None = setting(None, "Trials in all; 50 unless minutes is set", at_least=1)
     minutes: float | None = setting(None, "Begin no trial after searching so long", above=0)
     seeds: int = setting(1, "Runs of each trial, from seed on", at_least=1, at_most=1000)
-    metric: str = setting("eval/return", "The key of metrics.jsonl to maximize", Role.TEXT)
+    metric: str = setting("", "The key of metrics.jsonl to maximize; eval.metric's", Role.TEXT)
     minimize: bool = setting(False, "Minimize it instead")
     prune: bool = setting(True, "Stop trials that do worse than the median")
     finalists: int = setting(3, "The best trials, which run again on fresh seeds", at_least=1)
@@ -57,7 +57,7 @@ class Setup:
     def __init__(self, request: Request, options: Options) -> None:
         typed = [text for text in request.overrides if is_swept(text)]
         fixed = tuple(text for text in request.overrides if text not in typed)
-        self._request, self._options = replace(request, overrides=fixed), options
+        self._request = replace(request, overrides=fixed)
         self._kept: Tree = {}
         self.ranges = [parse_range(text) for text in typed]
         self._check_keys()
@@ -67,6 +67,10 @@ class Setup:
             self._kept = migrations.old_defaults(stored.settings, stored.format_version, STUDY)
             self.config = self.compose(reference).config
         self._kept["steps"] = self.config.steps  # Or a range could bring in another preset's.
+        if not options.metric:
+            minimize = options.minimize or self.config.eval.minimize
+            options = replace(options, metric=self.config.eval.metric, minimize=minimize)
+        self.options = options
         if not self.config.eval.enabled:
             raise InputError("A study scores its trials at their evaluations. Keep eval.enabled.")
         self.ranges = [self._typed(text) for text in typed or self._default_ranges(plan)]
@@ -94,6 +98,8 @@ class Setup:
 
     def compose_run(self, values: dict[str, str], seed: int, folder: Path) -> Composition:
         composition = self.compose(values, self._of_trials, *_seed_and_place(seed, folder))
+        if "wrappers" in self.scored_task:
+            composition = composition._replace(config=_behind_own_interface(composition.config))
         if not (run := RunFolder(folder)).holds_run:
             return composition
         # It ends as it began, though this command may differ in how runs are run.
@@ -113,7 +119,7 @@ class Setup:
     def open(self, folder: Path) -> Study:
         """With the folder locked."""
         ranges = [each.override for each in self.ranges]
-        asked = Study(self._settings, self._options.terms, ranges, made_with=self._made_with)
+        asked = Study(self._settings, self.options.terms, ranges, made_with=self._made_with)
         stored = Study.load(folder) if (folder / STUDY).is_file() else asked
         has_scores = any(trial.state in ("complete", "pruned") for trial in stored.trials)
         if not has_scores:  # The metric may have been misspelt, or the environment mended.
@@ -198,16 +204,28 @@ def _one_task(plain: Config, tried: list[Config]) -> Tree:
     def value(config: Config, key: str) -> Any:
         if key != "wrappers":
             return getattr(config, key)
-        # A policy must be scored behind the observation and action wrappers that it trained with.
-        kinds = ((each, usercode.load(each[TARGET])) for each in config.wrappers)
-        return [each for each, kind in kinds if not _is_interface(kind)]
+        return [each for each in config.wrappers if not _is_interface(each)]
 
     varied = (k for k in EVALUATED if any(value(each, k) != value(plain, k) for each in tried))
     return {key: to_tree(getattr(plain, key)) for key in varied}
 
 
-def _is_interface(wrapper: Any) -> bool:
-    return isinstance(wrapper, type) and issubclass(wrapper, ObservationWrapper | ActionWrapper)
+def _behind_own_interface(config: Config) -> Config:
+    """Have evaluations use the observation and action wrappers that this trial trains with."""
+    own = [to_tree(each) for each in config.wrappers if _is_interface(each)]
+    wrappers = []
+    for each in config.eval.task["wrappers"]:
+        if not _is_interface(each):
+            wrappers.append(each)
+        elif own:
+            wrappers.append(own.pop(0))
+    task = config.eval.task | {"wrappers": wrappers + own}
+    return replace(config, eval=replace(config.eval, task=task))
+
+
+def _is_interface(wrapper: Tree) -> bool:
+    kind = usercode.load(wrapper[TARGET])
+    return isinstance(kind, type) and issubclass(kind, ObservationWrapper | ActionWrapper)
 
 
 def _seed_and_place(seed: int, folder: Path) -> tuple[str, str]:

@@ -75,7 +75,8 @@ class Evaluator:
         self._heartbeat = heartbeat or Heartbeat.unwatched()
         self._notices: tuple[str, ...] = ()
         count = 1 if render else min(episodes, task.config.eval.envs)
-        self._envs, self._initial = self._open(count, render, first_index)
+        self._render, self._first_index = render, first_index
+        self._envs, self._initial = self._open(count, task.config.seed)
         self._player = Player(PolicyNetwork(task.config, task.spec), self._envs.count)
         # Set it to a list to have every row kept there, with its episode in place of its copy.
         self.rows: list[Rows] | None = None
@@ -92,6 +93,7 @@ class Evaluator:
             self._task = dataclasses.replace(self._task, config=config)
             self._player = self._player.with_network(PolicyNetwork(config, self._task.spec))
         self._player.load(weights)
+        self._reseed(seed)
         self._played, at_once = Scores([], 0, self._notices), self._envs.count
         for first in range(0, self._episodes, at_once):
             rng = generator(seed, Stream.EVALUATION, 2, first) if sample else None
@@ -108,6 +110,7 @@ class Evaluator:
         sample: bool = False,
     ) -> Scores:
         """Write episodes as a GIF or MP4 in real time. Only frames that it keeps are rendered."""
+        self._reseed(seed)
         config, envs = self._task.config, self._envs
         rate = getattr(envs.simulator, "metadata", {}).get("render_fps") or 30
         fps = min(rate := rate / config.action_repeat, HIGHEST_FPS)
@@ -144,19 +147,26 @@ class Evaluator:
     def close(self) -> None:
         self._envs.close()
 
-    def _open(self, count: int, render: bool, first_index: int) -> tuple[EnvBatch, list[Any]]:
-        """With a single copy, if several cannot live in one process. And their lasting states."""
+    def _reseed(self, seed: int) -> None:
+        """Build the environments anew, if only their constructor can make episodes repeat."""
+        if self._task.config.env_seed_arg:
+            self._envs.close()
+            self._envs, self._initial = self._open(self._envs.count, seed)
+
+    def _open(self, count: int, seed: int) -> tuple[EnvBatch, list[Any]]:
+        """Return the environments and their lasting states. Only one is opened if several clash."""
         config, process = self._task.config, psutil.Process()
-        seeds = [derive(config.seed, Stream.EVALUATION, 1, n) for n in range(count)]
+        seeds = [derive(seed, Stream.EVALUATION, 1, n) for n in range(count)]
         children, cause = set(process.children()), None
 
         def is_alone() -> bool:
             return config.env_exclusive or bool(set(process.children()) - children)
 
         try:
-            envs = open_batch(self._task, seeds, self._heartbeat, render, first_index, is_alone)
+            own = (self._heartbeat, self._render, self._first_index, is_alone)
+            envs = open_batch(self._task, seeds, *own)
             initial = [lasting.read() for lasting in envs.lasting]
-            if envs.is_vector or envs.count == 1 or not envs_interfere(envs):
+            if envs.is_vector or envs.count == 1 or config.env_seed_arg or not envs_interfere(envs):
                 return envs, initial
             envs.close()
             cause = "An episode did not repeat when another was played beside it."
@@ -165,7 +175,7 @@ class Evaluator:
                 raise InputError(f"{error} {SEVERAL}") from None
             cause = str(error)
         self._notices = (f"Evaluation plays one episode at a time (eval.envs=1). {cause}",)
-        return self._open(1, render, first_index)
+        return self._open(1, seed)
 
     def _play_wave(
         self, numbers: range, seed: int, rng: np.random.Generator | None

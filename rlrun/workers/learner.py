@@ -18,7 +18,6 @@ from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
-from rlrun.data.values import thaw
 from rlrun.envs.task import Task
 from rlrun.errors import RunError, summarize
 from rlrun.formats.storage import under_prefix, with_prefix
@@ -29,7 +28,7 @@ from rlrun.seeds import Stream, generator, seeded_globals
 from rlrun.state.module_state import state_of
 from rlrun.store.actor_state import EnvCall
 from rlrun.system.heartbeat import Heartbeat
-from rlrun.system.process_state import preserved, torch_defaults
+from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
@@ -98,12 +97,9 @@ class Learner:
         return self._attempt(Updater.finish_compiling)
 
     def call_env(self, env_calls: list[EnvCall]) -> None:
-        """Pass a callback's calls to hindsight's environment, which must reward as actors' do."""
         self._env_calls += env_calls
-        if isinstance(self._feed, ReplayFeed) and (goal_env := self._feed.goal_env):
-            with preserved():
-                for env_call in env_calls:
-                    goal_env.call(0, env_call.method, *thaw(env_call.arguments))
+        if isinstance(self._feed, ReplayFeed):
+            self._feed.call_env(env_calls)
 
     def step(self, round_: int, new: Window, carry: np.ndarray) -> StepResult:
         """Make the updates that the rows `new` earn, and publish the next weights."""

@@ -15,6 +15,7 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
 from rlrun.data.batches import Batch
 from rlrun.data.spec import Arrays
+from rlrun.data.values import thaw
 from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
 from rlrun.formats.storage import under_prefix, with_prefix
@@ -25,6 +26,7 @@ from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler
 from rlrun.seeds import Stream, derive
+from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
@@ -80,6 +82,7 @@ class ReplayFeed:
         assert isinstance(task.config.algo, OffPolicyConfig)
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
         self._algo, self._dataset, replay = task.config.algo, exchange.dataset, task.config.replay
+        self._rings = exchange.rings
         self.update = UpdateModule(algorithm, features, takes_bytes(self._algo))
         hindsight, self.goal_env = None, None
         if replay.her:
@@ -88,6 +91,7 @@ class ReplayFeed:
                 self.goal_env = goal_env = open_batch(task, [seed], first_index=index)
                 goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
             hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
+        self._checked_hindsight = hindsight
         self._sources: dict[str, _Source] = {}  # By the prefix of their priorities in a checkpoint.
         if share := self._algo.batch_size - task.config.demo_rows:
             self._sources[""] = _Source(task, exchange.rings, share, hindsight)
@@ -101,6 +105,14 @@ class ReplayFeed:
         row_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
         self._block_size = max(1, BLOCK_BYTES // (row_bytes * self._algo.batch_size))
 
+    def call_env(self, env_calls: list[EnvCall]) -> None:
+        """Pass callbacks' calls to hindsight's environment, which must reward as the actors' do."""
+        if self.goal_env and env_calls:
+            self._checked_hindsight = None  # Episodes under way keep their earlier rewards.
+            with preserved():
+                for call in env_calls:
+                    self.goal_env.call(0, call.method, *thaw(call.arguments))
+
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         features = Features(self._spec, self._config.obs, bool(self._algo.encoder))
         module = UpdateModule(twin, features, takes_bytes(self._algo))
@@ -112,6 +124,8 @@ class ReplayFeed:
         rows = Window.newest(new.heads, self._schedule.kept_rows)
         if collected := self._sources.get(""):
             collected.open(rows)
+            if self._checked_hindsight:
+                self._checked_hindsight.check_rewards(self._rings, new)
         reward_weights = self._reward_weights
         if self._scale:
             if self._dataset and not round_:

@@ -29,8 +29,8 @@ def encoder(name, base="sac", file=STATEFUL, **more):
 # With what the run should name as its reason to stay uncompiled.
 CASES = {
     "Counter": (algorithm("Counter"), "it changes self.calls"),
-    "ClassCounter": (algorithm("ClassCounter"), "it changes stateful_code.py:ClassCounter.calls"),
-    "GlobalDelay": (algorithm("GlobalDelay"), "it changes stateful_code.py:UPDATES"),
+    "ClassCounter": (algorithm("ClassCounter"), "it changes stateful_code:ClassCounter.calls"),
+    "GlobalDelay": (algorithm("GlobalDelay"), "it changes stateful_code:UPDATES"),
     "Closure": (algorithm("Closure"), "it changes self.schedule.level"),
     "Generators": (algorithm("Generators"), "it changes self."),
     "Containers": (algorithm("Containers"), "it changes self."),

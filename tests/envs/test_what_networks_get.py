@@ -66,10 +66,35 @@ def test_hindsight_asks_the_outermost_goal_function(factor):
     assert Hindsight("future", 1, envs.Rescaled(factor)).reward(*goals).tolist() == [0, -1]
 
 
-def test_hindsight_refuses_an_inner_function_that_a_wrapper_misleads():
+@pytest.mark.parametrize("factor", [0.1, 0.9, 2])
+def test_hindsight_refuses_an_inner_function_that_a_wrapper_misleads(factor):
     with pytest.raises(rlrun.InputError, match="Give that wrapper a compute_reward"):
-        arguments = {"factor": 0.1, "has_reward": False}
+        arguments = {"factor": factor, "has_reward": False}
         plan_for(tiny(env=envs.Rescaled, env_args=arguments, replay__her="future"))
+
+
+def test_hindsight_ends_the_run_at_a_reward_that_it_would_have_relabelled_wrongly():
+    settings = {"env": envs.NearReach, "replay__her": "future", "algo__warmup_steps": 2000}
+    assert train(**settings, steps=2000, **INLINE).steps == 2000
+    with pytest.raises(rlrun.RunError, match=r"reward 10\.0, and compute_reward gives 0\.0"):
+        train(**settings, steps=2000, wrappers=[envs.SuccessBonus], **INLINE)
+
+
+def test_a_seed_among_any_keywords_is_found_and_a_fixed_one_is_named():
+    assert plan_for(tiny("dqn", env=envs.SeededByKeyword)).config.env_seed_arg == "seed"
+    assert "play the same episodes" in plan_for(tiny("dqn", env=envs.SeededForGood)).notices[0]
+
+
+def test_evaluations_repeat_their_episodes_where_the_constructor_takes_the_seed():
+    run = train("dqn", env=envs.Lottery, eval__every=40, eval__episodes=3, **INLINE)
+    rows = metrics(run, "eval/return")
+    assert len(rows) == 4 and len({row["eval/return"] for row in rows}) == 1
+    assert rows[0]["eval/std_return"] > 0
+
+
+def test_numpys_flags_in_a_list_of_infos_are_logged():
+    run = train("dqn", env=envs.with_listed_flags, actors__envs=2, steps=40, **INLINE)
+    assert {row["episode/success"] for row in metrics(run, "episode/return")} == {1}
 
 
 @pytest.mark.parametrize(("arguments", "maps"), [({}, 3), ({"seed": 5}, 1), ({"for_map": True}, 1)])

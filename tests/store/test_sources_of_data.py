@@ -49,6 +49,11 @@ def saved(name, steps):
     return Path(name).absolute()
 
 
+def test_gymnasiums_names_for_the_endings_are_read_too():
+    renamed = d4rl(timeouts=None, truncations=d4rl()["timeouts"])
+    assert loaded_rows(saved("steps.npz", renamed), **POLES)["t"].tolist() == [0, 1, 2] * 3
+
+
 @pytest.mark.parametrize("name", ["steps.npz", "steps.hdf5"])
 def test_a_file_of_d4rls_arrays_loads_with_its_episodes(name):
     rows = loaded_rows(saved(name, d4rl()), **POLES)

@@ -23,7 +23,11 @@ from helpers import (
 
 from rlrun import InputError, RunError
 from rlrun.cli import tune
+from rlrun.config.command_line import CommandLine
+from rlrun.envs.task import for_evaluation
+from rlrun.run.setup.plan import ALGORITHMS
 from rlrun.trees import differences
+from rlrun.tuning.setup import Options, Setup
 
 QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
 BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]
@@ -223,3 +227,16 @@ def test_trials_are_scored_on_one_task_and_a_full_disk_is_not_their_fault(capsys
     assert "keep the same env_args in every trial" in capsys.readouterr().out
     first, second = table("study")  # Neither has learned, so both play alike.
     assert first["state"] == second["state"] == "complete" and first["score"] == second["score"]
+
+
+def test_a_trial_is_scored_behind_its_own_action_wrapper_and_by_the_runs_metric():
+    file = ROOT / "tests" / "awkward_envs.py"
+    wrappers = f"[{{_target_:{file}:Bonus,size:0}},{{_target_:{file}:Gain,factor:1}}]"
+    ranges = ("wrappers.0.size=1,2", "wrappers.1.factor=0.3,0.6")
+    given = (*overrides(tiny(eval__metric="eval/length", eval__minimize=True)), *ranges)
+    line = CommandLine([*given, f"wrappers={wrappers}"], ALGORITHMS, is_study=True)
+    setup = Setup(line.request, Options())
+    assert (setup.options.metric, setup.options.minimize) == ("eval/length", True)
+    values = {"wrappers.0.size": "2", "wrappers.1.factor": "0.6"}
+    bonus, gain = for_evaluation(setup.compose_run(values, 0, Path("trial")).config).wrappers
+    assert (bonus["size"], gain["factor"]) == (0, 0.6)

@@ -5,12 +5,14 @@ import re
 import time
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
+from rlrun.config.recipes import code_in
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Rows, join
 from rlrun.envs.checks.cautions import is_blank
@@ -19,10 +21,11 @@ from rlrun.envs.layers import reset
 from rlrun.envs.opening import around
 from rlrun.envs.rendering.camera import Camera
 from rlrun.envs.task import Task
-from rlrun.errors import InputError, summarize
+from rlrun.errors import InputError, RunError, summarize
 from rlrun.system.process_state import preserved
 
 _COMPARED_STEPS, _STEPS_SIDE_BY_SIDE, _STEPS_OF_A_PAST = 100, 10, 50_000
+_SEED_ARGUMENTS = ("seed", "random_seed", "random_state")
 # What gymnasium advises against, and rlrun serves all the same.
 _HARMLESS = (
     "infinity|symmetric and normalized|not having a spec|unconventional|render_fps"
@@ -68,14 +71,18 @@ def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
     return next((name for name in after_a_past if after_a_past[name] != afresh.get(name)), None)
 
 
-def needs_constructor_seed(task: Task) -> bool:
-    """Whether episodes vary, but only by the constructor's `seed`, which every copy would share."""
-    config = task.config
-    if "seed" in config.env_args or "seed" not in simulators.parameters_of(config):
-        return False
+def find_seed_argument(task: Task) -> tuple[str | None, list[str]]:
+    """Return the constructor's argument that each environment needs its own seed for, and notices.
 
-    def episodes(*seeds: int) -> list[list[bytes]]:
-        with trying(replace(config, env_args=config.env_args | {"seed": 1})) as simulator:
+    That is so if episodes vary, and yet do not depend on the seed that `reset` is given.
+    """
+    config, declared = task.config, simulators.parameters_of(task.config)
+    names = [name for name in _SEED_ARGUMENTS if name in declared]
+    if config.env_args.keys() & set(_SEED_ARGUMENTS) or not (names or code_in(config).get("env")):
+        return None, []
+
+    def episodes(arguments: dict[str, int], *seeds: int) -> list[list[bytes]]:
+        with trying(replace(config, env_args=config.env_args | arguments)) as simulator:
             envs, played = around(task, simulator), []
             for seed in seeds:
                 rng, pieces = np.random.default_rng(0), [envs.reset({0: seed})]
@@ -84,11 +91,25 @@ def needs_constructor_seed(task: Task) -> bool:
                 played.append(_content(pieces))
             return played
 
+    fixed = dict.fromkeys(names[:1], 1)
     try:
-        first = episodes(1, 2, 3, 4)
-        return any(each != first[0] for each in first) and episodes(5, 6, 7, 8) == first
-    except InputError:  # Its `seed` may be something else, such as the name of a level.
-        return False
+        first = episodes(fixed, 1, 1, 1, 1)
+        if all(each == first[0] for each in first) or episodes(fixed, 5, 6, 7, 8) != first:
+            return None, []
+    except (InputError, RunError):  # Its `seed` may be something else, such as a level's name.
+        return None, []
+    name = next(iter(names), "seed")  # One that takes any keywords may know this.
+    with suppress(InputError, RunError):
+        if episodes({name: 2}, 1, 1, 1, 1) != first:
+            return name, [
+                f"The environment ignores the seed of reset, so each one is built with a {name} "
+                f"of its own. Set env_args.{name} to give them all the same."
+            ]
+    return None, [
+        "The environment ignores the seed of reset, so all environments and all seeds play the "
+        "same episodes. Draw from self.np_random after super().reset(seed=seed), or set "
+        "env_seed_arg to the constructor's argument that takes a seed."
+    ]
 
 
 def trouble_side_by_side(task: Task) -> str | None:

@@ -17,6 +17,7 @@ from rlrun.replay.hindsight import GOAL_FUNCTIONS, GoalFunction, Hindsight, chec
 from rlrun.seeds import Stream, derive
 
 _STEPS = 30
+_DISTANCES = np.geomspace(1e-3, 1e2, 1000)  # As multiples of the distance to the real goal.
 
 
 def check_hindsight(task: Task) -> None:
@@ -68,14 +69,22 @@ def _check_same_terms(
     if len(seen) != len(achieved) or not (isinstance(seen[0], Mapping) and keys[0] in seen[0]):
         return
 
-    def on_all_pairs(reached: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    def judged(reached: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         goals = np.concatenate([reached, wanted[-1:]])
-        first, second = np.divmod(np.arange(len(goals) ** 2), len(goals))
-        return GoalFunction(getattr(owner, name))(goals[first], goals[second])
+        first, second = (goals[x] for x in np.divmod(np.arange(len(goals) ** 2), len(goals)))
+        if is_continuous:  # Random play may never come near a goal, where rewards change.
+            start, way = reached[-1], wanted[-1].astype("float64") - reached[-1]
+            on_the_way = start + np.multiply.outer(_DISTANCES, way)
+            first = np.concatenate([first, np.broadcast_to(start, on_the_way.shape)])
+            second = np.concatenate([second, on_the_way])
+        return GoalFunction(getattr(owner, name))(first, second)
 
-    own = on_all_pairs(*(np.array([each[key] for each in seen]) for key in keys))
-    # Rounding may tip a pair that lies right at the threshold.
-    if np.isclose(on_all_pairs(achieved, desired), own, 1e-3, 1e-4).mean() < 0.99:
+    own = [np.array([each[key] for each in seen]) for key in keys]
+    if all(np.array_equal(a.astype(b.dtype), b) for a, b in zip(own, (achieved, desired))):  # noqa: B905
+        return
+    is_continuous = not all(np.array_equal(each, each.round()) for each in own)
+    # Rounding may tip a pair that lies right at the threshold, in both of its orders.
+    if (~np.isclose(judged(achieved, desired), judged(*own), 1e-3, 1e-4)).sum() > 2:
         raise InputError(
             f"A wrapper changes the goals, so the {name} of {type(owner).__name__} judges them "
             f"wrongly. Give that wrapper a {name} of its own."

@@ -60,10 +60,11 @@ class Experience:
         self._compare_repeat(data.action_repeat)
         if self._must_match and data.environments and made:
             check_registration(self._source, data.environments, made)
-        elif self._must_match and data.environments:
+        elif self._must_match:
+            place = next((each.id for each in data.environments), "an environment of unknown name")
             self.notices.append(
-                f"The data set was recorded in {data.environments[0].id}. Only its spaces could be "
-                "compared with this environment's."
+                f"The data set was recorded in {place}. Only its spaces could be compared with "
+                "this environment's."
             )
         if data.has_jpeg:
             self.notices.append(

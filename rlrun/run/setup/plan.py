@@ -22,7 +22,7 @@ from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.data.spec import Arrays, Spec
-from rlrun.envs.checks.diagnosis import needs_constructor_seed
+from rlrun.envs.checks.diagnosis import find_seed_argument
 from rlrun.envs.checks.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError
@@ -118,13 +118,9 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     found = probe(config, known=known) if has_env else probe_data(config)
     spec, num_envs, notices = found.spec, found.num_envs, notices + found.notices
     if config.env_seed_arg == "auto":
-        is_needed = has_env and not num_envs and needs_constructor_seed(Task(config, spec))
-        config = replace(config, env_seed_arg="seed" if is_needed else None)
-        if is_needed:
-            notices.append(
-                "The environment ignores the seed of reset, so each one is built with a seed of "
-                "its own. Set env_args.seed to give them all the same."
-            )
+        is_single = has_env and not num_envs
+        name, said = find_seed_argument(Task(config, spec)) if is_single else (None, [])
+        config, notices = replace(config, env_seed_arg=name), notices + said
     config = _with_evaluations_tried(config, spec)
     _check_num_envs(config, num_envs)
     check_memory(config, spec, bool(num_envs))

@@ -19,8 +19,8 @@ def name_for(file: Path) -> str:
 
 
 def label(module: str) -> str:
-    """Name a module in a way that does not depend on the folder that its file is in."""
-    return _file_of(module).name if module.startswith(PREFIX) else module
+    """Name a module alike wherever its file is, and whether it was named by that or imported."""
+    return _file_of(module).stem if module.startswith(PREFIX) else module
 
 
 def _file_of(module: str) -> Path:
