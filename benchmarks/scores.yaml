@@ -102,7 +102,7 @@ ablation:
     change: algo.residual=false algo.hidden=[128,128] algo.weight_decay=0
   slow-rates:
     settings: *recipe
-    change: algo.lr=3e-4 algo.anneal_lr=false algo.tau=0.005
+    change: algo.lr=3e-4 algo.lr_schedule=constant algo.tau=0.005
   less-entropy:
     settings: *recipe
     change: algo.target_entropy=-1

@@ -48,11 +48,10 @@ def same_work() -> Table:
         yield [name, WORK[name].describe(), *rates, f"{lead:.2f}×"]
 
 
-def against_release(table: str, labels: dict[str, str]) -> Table:
-    yield ["", "rlrun", "rlrun 0.1.0", "Ratio"]
+def labelled(table: str, unit: str, labels: dict[str, str]) -> Table:
+    yield ["", unit]
     for name, row in read(table).items():
-        share = f"{number(ratio(row, 'now', '0.1.0'), 2)}×"
-        yield [labels[name], spread(row["now"]), spread(row["0.1.0"]), share]
+        yield [labels[name], spread(row["values"])]
 
 
 def waits() -> Table:
@@ -61,9 +60,9 @@ def waits() -> Table:
         "warm": "The same again",
         "another rate": "With another `algo.lr`",
         "first job": "From the command of a sweep of 300 jobs to its first step",
-        "next job": "From a later job's turn to its first step",
+        "next job": "From the end of one job to the next job's first step",
     }
-    return against_release("waits", labels)
+    return labelled("waits", "Seconds", labels)
 
 
 def heavy() -> Table:
@@ -72,7 +71,7 @@ def heavy() -> Table:
         "drq": "DrQ on 48×48 frames, updates a second",
         "recurrent": "PPO with a GRU on CartPole, steps a second",
     }
-    return against_release("heavy", labels)
+    return labelled("heavy", "Rate", labels)
 
 
 def limits() -> Table:
@@ -168,7 +167,7 @@ def evaluation() -> Table:
 
 
 def copies() -> Table:
-    yield ["Copies", "Their rows, MB", "The whole run, MB"]
+    yield ["Environments", "Their rows, MB", "The whole run, MB"]
     for name, row in read("copies").items():
         yield [number(int(name)), *(number(row[kind] / 1e6) for kind in ("rows", "run"))]
 

@@ -1,6 +1,6 @@
-"""What a user waits for, and the rates with images and memory, beside those of rlrun 0.1.0.
+"""What a user waits for, and the rates with images and memory.
 
-Needs the `atari` extra, the project's git history, and an otherwise idle machine.
+Needs the `atari` extra and an otherwise idle machine.
 """
 
 import argparse
@@ -20,19 +20,17 @@ from typing import Any
 from gymnasium.envs.classic_control import PendulumEnv
 from results import record
 
-RELEASE, ROOT = "88d39f7", Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 QUIET = "gif.enabled=false eval.every=0 eval.episodes=1 eval.max_steps=10 checkpoint.every=0"
 SMALL = "algo=sac preset=none algo.hidden=[64,64] algo.batch_size=64 algo.warmup_steps=50 steps=100"
 RATES = {
     "pong": "env=ALE/Pong-v5 algo=ppo steps=10000 algo.hidden=[256] algo.batch_size=256 "
-    "algo.epochs=4 actors.count=2 actors.envs=4",
+    "algo.epochs=4 actors.count=2 actors.envs=4 obs.normalize_images=false "
+    "algo.small_kernels=false algo.activation=tanh",
     "drq": "env=dmc/cartpole-balance algo=drq algo.warmup_steps=50 algo.updates_per_step=4 "
     "actors.steps=10 steps=180",
     "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=40000",
 }
-
-# With these too, Pong's work is that of 0.1.0's preset.
-AS_RELEASED = {"pong": "obs.normalize_images=false algo.small_kernels=false algo.activation=tanh"}
 
 
 class Stamping(PendulumEnv):
@@ -50,12 +48,12 @@ class Stamping(PendulumEnv):
 
 
 class Trial:
-    """Commands of the rlrun in `source`, in a new folder, with a cache that is empty at first."""
+    """Runs commands in a new folder, with a cache that is empty at first."""
 
-    def __init__(self, source: Path, folder: Path) -> None:
-        caches = {"RLRUN_CACHE": f"{folder}/cache", "TORCHINDUCTOR_CACHE_DIR": f"{folder}/torch"}
-        paths = {"PYTHONPATH": f"{source}{os.pathsep}{ROOT}/benchmarks"}
-        self.source, self.folder, self._variables = source, folder, os.environ | caches | paths
+    def __init__(self, folder: Path) -> None:
+        caches = {"RLRUN_CACHE": f"{folder}/cache"}
+        paths = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT}/benchmarks"}
+        self.folder, self._variables = folder, os.environ | caches | paths
 
     def start(self, settings: str) -> subprocess.Popen[str]:
         command = [sys.executable, "-m", "rlrun", "train", *f"{QUIET} {settings}".split()]
@@ -77,28 +75,26 @@ def compiling(trial: Trial) -> dict[str, float]:
 
 
 def sweeping(trial: Trial) -> dict[str, float]:
-    """Each job has all the CPUs, so its turn comes when the one before is finished."""
+    """Each job has all the CPUs, so it starts when the one before has finished."""
     run = f"env={__file__}:Stamping {SMALL} compile=true threads={os.cpu_count()}"
     trial.seconds(run)
     (stamps := trial.folder / "first-steps").unlink()
-    started, sweep, turns = time.time(), trial.start(f"{run} -m seed=range(300)"), []
+    started, sweep, ends = time.time(), trial.start(f"{run} -m seed=range(300)"), []
     assert sweep.stdout is not None
     for line in sweep.stdout:
-        turns += [time.time()] * ("finished" in line)
-        if len(turns) == 6:
+        ends += [time.time()] * ("finished" in line)
+        if len(ends) == 6:
             break
     sweep.send_signal(signal.SIGTERM)
     sweep.communicate()
     first, *later = map(float, stamps.read_text().split())
-    delays = [step - turn for step, turn in zip(later[:5], turns, strict=False)]
+    delays = [step - end for step, end in zip(later[:5], ends, strict=False)]
     return {"first job": first - started, "next job": median(delays)}
 
 
 def rate(name: str) -> Callable[[Trial], dict[str, float]]:
     def measure(trial: Trial) -> dict[str, float]:
-        is_now = trial.source == ROOT  # It compiles, as `auto` has it in a run of a real length.
-        own = f"compile=true {AS_RELEASED.get(name, '')}" if is_now else "compile=false"
-        trial.seconds(f"{RATES[name]} run_dir=run {own}")
+        trial.seconds(f"{RATES[name]} run_dir=run compile=true")
         rows = map(json.loads, (trial.folder / "run/metrics.jsonl").read_text().splitlines())
         timed = [row for row in rows if row["updates"] and "train/value" in row]
         first, last, count = timed[0], timed[-2], "updates" if name == "drq" else "step"
@@ -113,17 +109,14 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-xC", scratch], input=archive, check=True)
-        for part in options.parts:
-            rows: dict[str, dict[str, list[float]]] = {}
-            for version, source in [("now", ROOT), ("0.1.0", Path(scratch))] * options.repeats:
-                trial = Trial(source, Path(tempfile.mkdtemp(dir=scratch)))
-                for name, value in parts[part](trial).items():
-                    rows.setdefault(name, {}).setdefault(version, []).append(round(value, 2))
-            for name, row in rows.items():
-                record("heavy" if part in RATES else "waits", name, row)
+    for part in options.parts:
+        rows: dict[str, list[float]] = {}
+        for _ in range(options.repeats):
+            with tempfile.TemporaryDirectory() as folder:
+                for name, value in parts[part](Trial(Path(folder))).items():
+                    rows.setdefault(name, []).append(round(value, 2))
+        for name, values in rows.items():
+            record("heavy" if part in RATES else "waits", name, {"values": values})
 
 
 if __name__ == "__main__":

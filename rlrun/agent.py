@@ -1,4 +1,4 @@
-"""A trained algorithm, whole, for looking into."""
+"""A trained algorithm with all its networks, for a researcher to inspect."""
 
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from rlrun.trees import Tree
 
 
 class Agent:
-    """Any other attribute is the `algorithm`'s, as `agent.critics` is.
+    """A trained algorithm. Its own attributes can be read here too, as in `agent.critics`.
 
     `value` and `q` take one raw observation, for a float, or a batch, for an array. Each is seen as
     the first of an episode.
@@ -33,11 +33,11 @@ class Agent:
         self.algorithm, self.policy, self._reward_scale = algorithm, policy, reward_scale
 
     def value(self, observation: Any, mask: Any = None) -> Any:
-        """The return that it expects from here."""
-        return self._judge("state_value", observation, mask)
+        """Return the discounted return that the agent expects from this observation."""
+        return self._estimate("state_value", observation, mask)
 
     def q(self, observation: Any, action: Any) -> Any:
-        """The return that it expects after this action, which is in the environment's terms."""
+        """Return the value of taking this action, which is given in the environment's terms."""
         spec, many = self.policy.spec.action, is_batch(self.policy.spec, observation)
         try:
             given = spec.unnested(action) if spec.parts else [action]
@@ -53,7 +53,7 @@ class Agent:
                 raise ValueError("it is not in the space")
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"The action {action!r:.80} does not fit: {error}.") from None
-        return self._judge("action_value", observation, None, torch.from_numpy(encoded))
+        return self._estimate("action_value", observation, None, torch.from_numpy(encoded))
 
     def __getattr__(self, name: str) -> Any:
         if name == "algorithm":  # It is being copied.
@@ -61,7 +61,7 @@ class Agent:
         return getattr(self.algorithm, name)
 
     @torch_defaults()
-    def _judge(self, method: str, given: Any, mask: Any, *action: torch.Tensor) -> Any:
+    def _estimate(self, method: str, given: Any, mask: Any, *action: torch.Tensor) -> Any:
         many = is_batch(spec := self.policy.spec, given)
         observation = self._features((read_batch if many else read_one)(spec, given, mask))
         if action and len(action[0]) != (count := len(next(iter(observation.values())))):

@@ -20,7 +20,7 @@ from rlrun.trees import Tree, merge
 
 @contextmanager
 def _as_guest() -> Iterator[None]:
-    """The caller's process is left as it was found."""
+    """Run a function of the API, and leave the caller's process as it was found."""
     usercode.forget_stored()
     with preserved(), torch_defaults(), streams.forgiving():
         yield
@@ -45,19 +45,25 @@ def resume(run: PathLike, /, **changes: Any) -> launch.Run:
 
 @_as_guest()
 def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
-    """The policy of a run, checkpoint or file. Of a run: "latest", "best", a step or a name."""
+    """Load the policy of a run, a checkpoint or a file.
+
+    `policy` may be "latest", "best", a step or a name that a callback saved.
+    """
     file = policy_file(run, None if policy is None else str(policy))
     return read_policy(file, getattr(run, "_code", {}))
 
 
 @_as_guest()
 def load_agent(run: PathLike, /) -> Agent:
-    """The whole algorithm, from a run's latest checkpoint or from the one named."""
+    """Load the whole algorithm from a run's latest checkpoint, or from the one named."""
     return read_agent(Path(run), getattr(run, "_code", {}))
 
 
 def _read(settings: Tree) -> Tree:
-    """A built-in algorithm goes by its name, as its presets do."""
+    """Normalize the caller's settings.
+
+    A built-in class is replaced by its name, for its presets.
+    """
     tree = canonical(settings)
     given = tree.get("algo", {}).get("name")
     name = next((name for name, algorithm in algos.BUILT_IN.items() if algorithm is given), None)

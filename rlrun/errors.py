@@ -47,12 +47,12 @@ class Stopped(KeyboardInterrupt):
         return f"stopped by {signal.Signals(self.signal_number).name}"
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this in place of a traceback."""
+        """Give IPython one line to show in place of a traceback."""
         return [f"The run was {self}."]
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence with the choice nearest to a misspelt word, or with all of a few choices."""
+    """Suggest the choice nearest to a misspelt word, or all the choices if they are few."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(word.lower(), by_lowercase, n=1):
         return f"Did you mean {by_lowercase[nearest[0]]}?"
@@ -60,7 +60,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def summarize(error: BaseException) -> str:
-    """An exception in one line, with the last place in the user's own code that it passed."""
+    """Describe an exception in one line, with the last place in the user's code that it passed."""
     libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
     package = str(Path(__file__).parent)
     places = [
@@ -73,7 +73,7 @@ def summarize(error: BaseException) -> str:
 
 
 def gist(error: Exception) -> str:
-    """A message's first line, with the last of any traceback in it."""
+    """Return a message's first line, with the last of any traceback in it."""
     first, *others = str(error).splitlines() or [""]
     after_frames = (b for a, b in itertools.pairwise(others) if a[:1] == " " and b[:1] != " ")
     return " ".join([first, *list(after_frames)[-1:]])

@@ -10,8 +10,6 @@ from rlrun.nets.layers import frozen_copy, mlp, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 
-track = polyak_update  # Its first name.
-
 __all__ = [
     "Adam",
     "Batch",
@@ -28,5 +26,4 @@ __all__ = [
     "mlp",
     "polyak_update",
     "setting",
-    "track",
 ]

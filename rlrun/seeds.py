@@ -22,7 +22,7 @@ class Stream(IntEnum):
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:
-    """A 31-bit seed, which every simulator accepts."""
+    """Derive a 31-bit seed, which every simulator accepts."""
     sequence = np.random.SeedSequence(seed, spawn_key=(stream, index, counter))
     return int(sequence.generate_state(1)[0]) >> 1
 
@@ -45,7 +45,7 @@ def seed_globals(seed: int, may_start_cuda: bool = True) -> None:
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """And put back afterwards, for an environment in this process may be drawing on them."""
+    """Seed the global generators, and restore them afterwards for environments that use them."""
     python, numpy, torchs = random.getstate(), np.random.get_state(), torch.get_rng_state()
     cudas = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     seed_globals(seed, may_start_cuda=False)
@@ -59,5 +59,5 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def global_generators() -> bytes:
-    """The states of Python's and numpy's generators, to tell whether some code draws on them."""
+    """Return the states of Python's and numpy's generators, to see if code draws on them."""
     return pickle.dumps((random.getstate(), np.random.get_state()))

@@ -9,7 +9,7 @@ Tree = dict[str, Any]
 
 
 def to_tree(value: Any) -> Any:
-    """As the dicts, lists and scalars that YAML and JSON can hold."""
+    """Convert a value to the dicts, lists and scalars that YAML and JSON can hold."""
     if isinstance(value, str | os.PathLike):
         return str.__str__(os.fspath(value))
     if dataclasses.is_dataclass(value):
@@ -22,7 +22,7 @@ def to_tree(value: Any) -> Any:
 
 
 def tupled(tree: Tree) -> Tree:
-    """For a frozen dataclass, whose tuples `to_tree` made lists."""
+    """Turn lists back into tuples, for a frozen dataclass that `to_tree` has converted."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in tree.items()}
 
 
@@ -54,7 +54,7 @@ def nest(flat: Mapping[str, Any], separator: str = ".") -> Tree:
 
 
 def merge(*layers: Mapping[str, Any]) -> Tree:
-    """Later layers win. A mapping whose keys are places, such as "0", merges into a list."""
+    """Merge trees, with later ones winning. A mapping with keys such as "0" merges into a list."""
     merged: Tree = {}
     for layer in layers:
         for key, value in layer.items():
@@ -70,7 +70,7 @@ def merge(*layers: Mapping[str, Any]) -> Tree:
 
 
 def differences(old: Any, new: Any) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each dotted key that differs. Here NaN equals NaN."""
+    """Return the old and the new value of each dotted key that differs. Here NaN equals NaN."""
     olds, news = flatten(to_tree(old)), flatten(to_tree(new))
     pairs = {key: (olds.get(key), news.get(key)) for key in olds | news}
     return {key: (a, b) for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import warm
 
 import rlrun
 from rlrun.config.command_line import CommandLine
@@ -76,9 +77,10 @@ def command(*arguments):
 
 
 def cli(*arguments, status=0, **options):
-    result = subprocess.run(
-        command(*arguments), capture_output=True, text=True, timeout=200, **options
-    )
+    """Run a command. Only one that needs a new interpreter, for its `options`, gets one."""
+    is_warm = options.keys() <= {"cwd", "env"} and warm.suits(options.get("env", os.environ))
+    line = warm.python("-m", "rlrun", *arguments) if is_warm else command(*arguments)
+    result = subprocess.run(line, capture_output=True, text=True, timeout=200, **options)
     assert result.returncode == status, result.stdout + result.stderr
     return result
 
@@ -86,13 +88,11 @@ def cli(*arguments, status=0, **options):
 @contextmanager
 def background(*arguments):
     """The command in a process group of its own, which is gone afterwards."""
-    process = subprocess.Popen(
-        command(*arguments),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    )
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    if warm.suits(os.environ):
+        process = warm.Process("-m", "rlrun", *arguments, **streams)
+    else:
+        process = subprocess.Popen(command(*arguments), start_new_session=True, **streams)
     try:
         yield process
     finally:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import warm
 from helpers import ROOT
 
 BLOCK = re.compile(r"^```(bash|python|yaml)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -18,13 +19,14 @@ del EXAMPLES[()]
 
 @pytest.mark.parametrize("blocks", EXAMPLES, ids=lambda b: "/".join(EXAMPLES[b].parts[-2:]))
 def test_examples(blocks):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    folders = (warm.home(), Path(sys.executable).parent, os.environ["PATH"])
+    path = os.pathsep.join(map(str, folders))
     for language, file, code in blocks:
         if file:
             Path(file).parent.mkdir(parents=True, exist_ok=True)
             Path(file).write_text(code)
         else:
-            interpreter = ["bash", "-ec"] if language == "bash" else [sys.executable, "-c"]
+            interpreter = ["bash", "-ec"] if language == "bash" else warm.python("-c")
             result = subprocess.run(
                 [*interpreter, code],
                 capture_output=True,

@@ -3,22 +3,27 @@
 tests/released/ and tests/stored/ were written by those releases, and are never rewritten.
 """
 
+import dataclasses
 import inspect
 import json
 import pkgutil
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from helpers import ROOT, config_of, train, weights
+from helpers import ROOT, config_of, train, weights, write
 
 import rlrun
 from rlrun import algos
+from rlrun.config.command_line import CommandLine
 from rlrun.formats.migrations import FORMAT_VERSION
+from rlrun.run.setup.plan import ALGORITHMS, compose_run
 from rlrun.store.folder import RunFolder
 from rlrun.trees import flatten, to_tree
+from rlrun.tuning.study import Study, Trial
 
 RELEASES = sorted(ROOT.glob("tests/released/*"))
 STORED = sorted(path for path in ROOT.glob("tests/stored/v*") if path.name != "v1")
@@ -31,6 +36,13 @@ def named(path):
 
 def read_json(path):
     return json.loads(path.read_text())
+
+
+def upgraded(path):
+    """The text of a released program, after the steps in CHANGELOG.md."""
+    text = re.sub(r"(parts[.:])track\b", r"\1polyak_update", path.read_text())
+    text = text.replace('"anneal_lr": true', '"lr_schedule": "linear"')
+    return text.replace('"anneal_lr": false', '"lr_schedule": "constant"')
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +64,7 @@ def assert_nearly_the_same(found, expected):
 
 @pytest.mark.parametrize("release", RELEASES, ids=named)
 def test_every_public_name_takes_its_parameters_in_their_order(release):
-    for name, parameters in read_json(release / "parameters.json").items():
+    for name, parameters in json.loads(upgraded(release / "parameters.json")).items():
         found = pkgutil.resolve_name(name)
         if parameters:
             today = inspect.signature(found).parameters
@@ -63,7 +75,7 @@ def test_every_public_name_takes_its_parameters_in_their_order(release):
 
 @pytest.mark.parametrize("release", RELEASES, ids=named)
 def test_every_key_takes_its_value(release):
-    for settings in read_json(release / "settings.json").values():
+    for settings in json.loads(upgraded(release / "settings.json")).values():
         settings |= {"steps": 1, "compile": False, "threads": 1, "device": "cpu"}
         settings["gif"]["enabled"], settings["obs"]["frame_stack"] = False, 1
         run = rlrun.train(**settings | {"runtime": "inline"})
@@ -75,7 +87,41 @@ def test_every_key_takes_its_value(release):
 
 @pytest.mark.parametrize("release", RELEASES, ids=named)
 def test_an_algorithm_written_for_it_trains_and_loads(release):
-    assert rlrun.load_policy(train(f"{release}/tqc.py:TQC")).step == 160
+    write("tqc.py", upgraded(release / "tqc.py"))
+    assert rlrun.load_policy(train("tqc.py:TQC")).step == 160
+
+
+@pytest.mark.parametrize(
+    ("run", "anneals", "schedule"),
+    [("sac", "true", "linear"), ("sac", "false", "constant"), ("iql", "true", "cosine")],
+)
+def test_a_stored_config_keeps_the_schedule_that_anneal_lr_gave_it(run, anneals, schedule):
+    text = (ROOT / "tests" / "stored" / "v6" / run / "config.yaml").read_text()
+    write("best.yaml", re.sub(r"anneal_lr: \w+", f"anneal_lr: {anneals}", text))
+    request = CommandLine(["--config-name", "best.yaml", "run_dir=null"], ALGORITHMS).request
+    assert compose_run(request).config.algo.lr_schedule == schedule
+
+
+def test_a_stored_range_or_change_of_anneal_lr_becomes_one_of_lr_schedule():
+    folder = RunFolder(copy(ROOT / "tests" / "stored" / "v6" / "sac"))
+    folder.write_changes([{"step": 60, "key": "algo.anneal_lr", "was": True, "now": False}])
+    change = {"step": 60, "key": "algo.lr_schedule", "was": "linear", "now": "constant"}
+    assert folder.read_changes() == [change]
+    trial = Trial(0, {"algo.anneal_lr": "false"}, 0)
+    Study(folder.read_settings(), {}, ["algo.anneal_lr=true,false"], [trial]).save(Path())
+    study = Study.load(Path())
+    assert study.ranges == ["algo.lr_schedule=linear,constant"]
+    assert study.trials[0].values == {"algo.lr_schedule": "constant"}
+
+
+def test_a_subclass_that_still_declares_anneal_lr_is_refused():
+    class Old(algos.SAC):
+        @dataclasses.dataclass(frozen=True)
+        class Config(algos.SACConfig):
+            anneal_lr: bool = True
+
+    with pytest.raises(rlrun.InputError, match="Declare lr_schedule instead"):
+        train(algo__name=Old)
 
 
 def test_the_first_stored_files_open():

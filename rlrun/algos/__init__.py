@@ -1,11 +1,11 @@
-"""The built-in algorithms, for subclasses; and finding and building any by its name."""
+"""The built-in algorithms, and the functions that find and build any algorithm by its name."""
 
 from typing import Any
 
 import torch
 from torch import nn
 
-from rlrun.algos.base import Algorithm
+from rlrun.algos.base import Algorithm, BuiltInConfig
 from rlrun.algos.bc import BC, BCConfig
 from rlrun.algos.dqn import DQN, DQNConfig
 from rlrun.algos.drq import DrQ, DrQConfig
@@ -59,7 +59,7 @@ BUILT_IN: dict[str, Any] = {
 
 
 def to_config(settings: Tree, is_stored: bool = True) -> Config:
-    """Check settings that name their algorithm. The code that stored ones name is announced."""
+    """Validate settings into a Config. Code that stored settings name is announced first."""
     if is_stored:
         note_stored(settings)
     usercode.look_in(settings.get("env_folder"))
@@ -68,7 +68,7 @@ def to_config(settings: Tree, is_stored: bool = True) -> Config:
 
 
 def find(name: str) -> Any:
-    """The class of a built-in algorithm, or of a user's."""
+    """Return the class of a built-in algorithm, or of a user's."""
     if name in BUILT_IN:
         return BUILT_IN[name]
     if not usercode.is_code(name):
@@ -77,13 +77,15 @@ def find(name: str) -> Any:
     config = getattr(found, "Config", None)
     if not (isinstance(config, type) and issubclass(config, OffPolicyConfig | OnPolicyConfig)):
         raise InputError(f"{name} needs a Config class derived from Off- or OnPolicyConfig.")
+    if issubclass(config, BuiltInConfig) and hasattr(config, "anneal_lr"):  # It would be ignored.
+        raise InputError(f"The Config of {name} declares anneal_lr. Declare lr_schedule instead.")
     if not (isinstance(found, type) and issubclass(found, nn.Module) and hasattr(found, "update")):
         raise InputError(f"{name} must be a torch.nn.Module with an update method.")
     return found
 
 
 def family_of(name: str) -> tuple[str | None, Tree]:
-    """The built-in algorithm whose presets it gets, and its own defaults, which beat those."""
+    """Return the built-in algorithm whose presets apply, and a subclass's own defaults."""
     if name in BUILT_IN:
         return name, {}
     found = find(name)
@@ -116,7 +118,7 @@ def build(
 
 
 def takes_bytes(config: AlgoConfig) -> bool:
-    """Whether it can learn from images of uint8, a quarter the size. Users' code gets floats."""
+    """Whether it can learn from uint8 images, a quarter the size. Users' code gets floats."""
     return not config.has_users_code
 
 

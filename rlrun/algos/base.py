@@ -38,49 +38,44 @@ class Algorithm(nn.Module):
         raise NotImplementedError
 
     def state_value(self, observation: Observation) -> Tensor:
-        """For `load_agent`: the return that it expects from each observation."""
+        """Return the value of each observation. `load_agent` calls this."""
         raise NotImplementedError
 
     def action_value(self, observation: Observation, action: Tensor) -> Tensor:
-        """The same, after taking this action."""
+        """Return the value of taking each action in its observation. `load_agent` calls this."""
         raise NotImplementedError
 
     def inherit(self) -> None:
-        """`init_from` has given it trained weights, which will play the warm-up."""
+        """Adjust to the trained weights from `init_from`, which will play the warm-up."""
 
     def prepare(self, rollout: Rollout, behaviour: Any) -> Any:
-        """On-policy only: the tensors whose rows make up the minibatches of `update`."""
+        """Turn an on-policy rollout into tensors, whose rows make up `update`'s minibatches."""
         raise NotImplementedError
 
 
 ActivationName = Literal["relu", "tanh", "elu", "silu", "gelu"]
+LrSchedule = Literal["constant", "linear", "cosine"]
+LR_SCHEDULES = "constant, or linear or cosine to zero"
 
 
 @dataclass(frozen=True)
 class BuiltInConfig(AlgoConfig):
-    """What all built-in algorithms obey. A user's own would take these keys and ignore them."""
+    """The settings of all built-in algorithms. A user's own algorithm does not get them."""
 
     activation: ActivationName = setting("relu", "relu, tanh, elu, silu or gelu", Role.SHAPING)
     grids: bool = setting(False, "Convolve grids of flags or whole numbers", Role.SHAPING)
     small_kernels: bool = setting(False, "Convolve images at a third of the cost", Role.SHAPING)
-    anneal_lr: bool = setting(False, "Lower the learning rate linearly to zero", Role.RESUMABLE)
-    annealing: ClassVar[str] = "linear"  # The schedule that anneal_lr stands for.
-    lr_schedule: Literal["constant", "linear", "cosine"] | None = setting(
-        None,
-        "constant, or linear or cosine to zero; as anneal_lr has it by default",
-        Role.RESUMABLE,
-    )
+    lr_schedule: LrSchedule = setting("constant", LR_SCHEDULES, Role.RESUMABLE)
 
     def lr_scale(self, progress: Tensor) -> Tensor:
-        """With no branch, so that all schedules share one compiled library."""
-        schedule = self.lr_schedule or (self.annealing if self.anneal_lr else "constant")
-        wave = (1 - (math.pi * progress).cos()) / 2
+        """Return the learning rate's factor. It has no branch, so all schedules share a library."""
+        schedule, wave = self.lr_schedule, (1 - (math.pi * progress).cos()) / 2
         return 1 - progress * (schedule == "linear") - wave * (schedule == "cosine")
 
 
 @dataclass(frozen=True)
 class ReplayedConfig(BuiltInConfig, OffPolicyConfig):
-    """What the built-in off-policy algorithms share."""
+    """The settings that the built-in off-policy algorithms share."""
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
@@ -105,7 +100,7 @@ class CriticsConfig(QLearningConfig):
 
 
 class ActorAndCritics(Algorithm):
-    """Continuous actions, judged by the lowest of several critics on the actor's features."""
+    """An actor with continuous actions, and critics of which the lowest value counts."""
 
     actions = "continuous"
     critics: Critics

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import Algorithm, ReplayedConfig
+from rlrun.algos.base import LR_SCHEDULES, Algorithm, LrSchedule, ReplayedConfig
 from rlrun.config.fields import setting
 from rlrun.data.batches import Batch, Observation
 from rlrun.data.spec import MASK, Spec
@@ -20,8 +20,7 @@ LOG_STD_RANGE = (-5.0, 2.0)
 
 @dataclass(frozen=True)
 class BCConfig(ReplayedConfig):
-    anneal_lr: bool = setting(True, "Lower the learning rate to zero, along a cosine")
-    annealing = "cosine"
+    lr_schedule: LrSchedule = setting("cosine", LR_SCHEDULES)
 
 
 class ClonedActor(nn.Module):
@@ -61,5 +60,5 @@ class BC(Algorithm):
         return {"actor_loss": loss, "entropy": policy.entropy().mean()}
 
     def actor_loss(self, batch: Batch, log_prob: Tensor) -> Tensor:
-        """Of the recorded actions."""
+        """Return the actor's loss, given the log-probabilities of the recorded actions."""
         return -log_prob.mean()

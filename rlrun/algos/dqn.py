@@ -46,7 +46,7 @@ class QNetwork(nn.Module):
         self.head = feed_forward(self.encoder.size, config.hidden, outputs, config)
 
     def forward(self, observation: Observation) -> Tensor:
-        """Values [batch, heads, actions]."""
+        """Return values [batch, heads, actions]."""
         outputs = self.head(self.encoder(observation)).unflatten(-1, (self.heads, -1))
         if not self.dueling:
             return outputs
@@ -97,7 +97,7 @@ class DQN(Algorithm):
         }
 
     def loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
-        """Both are [batch, heads]."""
+        """Return the Huber loss between `values` and `target`, which are both [batch, heads]."""
         losses = functional.huber_loss(values, target, reduction="none").sum(-1)
         return (batch.weight * losses).mean()
 
@@ -109,7 +109,7 @@ class DQN(Algorithm):
 
     @torch.no_grad()
     def target(self, batch: Batch) -> Tensor:
-        """[batch, heads]. Masked actions take no part in the next state's value."""
+        """Return the targets [batch, heads]. Masked actions take no part in the next value."""
         observation = batch.next_observation
         values = self.target_values(observation)
         allowed = observation[MASK].unsqueeze(1) if MASK in observation else None

@@ -31,5 +31,5 @@ class EpsilonGreedy(nn.Module):
         return masked(scores, observation.get(MASK)).argmax(-1, keepdim=True), carry
 
     def lower_epsilon(self, final: float, share: Tensor) -> None:
-        """From 1, by this share of the way."""
+        """Lower epsilon from 1 toward `final`, by this share of the way."""
         self.epsilon.copy_(1 + (final - 1) * share.clamp(max=1))

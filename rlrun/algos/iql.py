@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlrun.algos.base import Algorithm, CriticsConfig
+from rlrun.algos.base import LR_SCHEDULES, Algorithm, CriticsConfig, LrSchedule
 from rlrun.algos.bc import ClonedActor
 from rlrun.config.fields import setting
 from rlrun.data.batches import Batch, Observation
@@ -21,8 +21,7 @@ class IQLConfig(CriticsConfig):
     expectile: float = setting(0.7, "Of action values, for a state's value", above=0, below=1)
     beta: float = setting(3.0, "How much better actions count for more; 0 clones", at_least=0)
     max_weight: float = setting(100.0, "Limit of an action's weight", above=0)
-    anneal_lr: bool = setting(True, "Lower the learning rate to zero, along a cosine")
-    annealing = "cosine"
+    lr_schedule: LrSchedule = setting("cosine", LR_SCHEDULES)
 
 
 class IQL(Algorithm):
@@ -59,7 +58,7 @@ class IQL(Algorithm):
         return losses | {"value": values.mean(), "priority": (values - target).abs().mean(0)}
 
     def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
-        """`values` are [critics, batch]."""
+        """Return the critics' loss. `values` has the shape [critics, batch]."""
         return (batch.weight * (values - target).square()).mean(-1).sum()
 
     def value_loss(self, batch: Batch, advantage: Tensor) -> Tensor:
@@ -67,7 +66,7 @@ class IQL(Algorithm):
         return (batch.weight * lean * advantage.square()).mean()
 
     def actor_loss(self, batch: Batch, log_prob: Tensor, advantage: Tensor) -> Tensor:
-        """Of the recorded actions."""
+        """Return the actor's loss, given the log-probabilities of the recorded actions."""
         weight = (self.config.beta * advantage).exp().clamp(max=self.config.max_weight)
         return -(batch.weight * weight * log_prob).mean()
 
@@ -78,7 +77,7 @@ class IQL(Algorithm):
         return self.critics(self.actor.encoder(observation), self.as_input(action)).amin(0)
 
     def as_input(self, action: Tensor) -> Tensor:
-        """For the critics: values within their bounds, as they were played, and choices one-hot."""
+        """Encode actions for the critics: clip continuous values, and make choices one-hot."""
         floats = self.action.floats
         parts = [self.one_hot(action[:, floats:])] if self.one_hot else []
         if floats:

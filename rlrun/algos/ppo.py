@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import ActivationName, Algorithm, BuiltInConfig
+from rlrun.algos.base import LR_SCHEDULES, ActivationName, Algorithm, BuiltInConfig, LrSchedule
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
@@ -31,7 +31,7 @@ class PPOConfig(BuiltInConfig, OnPolicyConfig):
     value_weight: float = setting(0.5, "Weight of the value loss", at_least=0)
     max_grad_norm: float = setting(0.5, "Limit of the gradient's norm", above=0)
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
-    anneal_lr: bool = setting(True, "Lower the learning rate linearly to zero")
+    lr_schedule: LrSchedule = setting("linear", LR_SCHEDULES)
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
     recurrent: bool | Literal["gru", "lstm"] = setting(
         False, "Memory: gru (or true), or lstm", Role.SHAPING
@@ -87,7 +87,7 @@ class ActorCritic(nn.Module):
     def unroll(
         self, observation: Observation, carry: Tensor, first: Tensor
     ) -> tuple[Distribution, Tensor, Tensor]:
-        """The policy, the values and the carries along sequences [batch, steps, ...]."""
+        """Return the policy, the values and the carries along sequences [batch, steps, ...]."""
         encode = self.encoder if torch.is_grad_enabled() else self.encoder.in_pieces
         encoded = encode({name: part.flatten(0, 1) for name, part in observation.items()})
         features, carries = self.memory.unroll(encoded.unflatten(0, first.shape), carry, first)
@@ -118,7 +118,7 @@ class PPO(Algorithm):
 
     @torch.no_grad()
     def prepare(self, rollout: Rollout, behaviour: ActorCritic) -> Minibatch:
-        """The whole rollout as one minibatch. `behaviour` is the actor that collected it."""
+        """Return the whole rollout as one minibatch. `behaviour` is the actor that collected it."""
         gamma, first = self.config.gamma, rollout.first
         if self.config.encoder or [*self.actor.buffers()]:
             self._update_statistics(rollout, behaviour)
@@ -178,7 +178,7 @@ class PPO(Algorithm):
         return -self.config.entropy_bonus * entropy
 
     def state_value(self, observation: Observation) -> Tensor:
-        """In scaled rewards, and with an empty memory."""
+        """Return each observation's value in scaled rewards, starting from an empty memory."""
         encoded = self.actor.encoder(observation)
         features, _ = self.actor.memory(
             encoded, encoded.new_zeros(len(encoded), self.actor.carry_size)

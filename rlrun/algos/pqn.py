@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import Algorithm, BuiltInConfig
+from rlrun.algos.base import LR_SCHEDULES, Algorithm, BuiltInConfig, LrSchedule
 from rlrun.algos.greedy import EpsilonGreedy
 from rlrun.config.fields import setting
 from rlrun.config.schema import OnPolicyConfig
@@ -28,7 +28,7 @@ class PQNConfig(BuiltInConfig, OnPolicyConfig):
     epsilon: float = setting(0.05, "Final chance of a random action", at_least=0, at_most=1)
     epsilon_fraction: float = setting(0.1, "Fraction of the run in which it falls from 1", above=0)
     max_grad_norm: float = setting(10.0, "Limit of the gradient's norm", above=0)
-    anneal_lr: bool = setting(True, "Lower the learning rate linearly to zero")
+    lr_schedule: LrSchedule = setting("linear", LR_SCHEDULES)
 
 
 class Minibatch(NamedTuple):
@@ -65,7 +65,7 @@ class PQN(Algorithm):
 
     @torch.no_grad()
     def prepare(self, rollout: Rollout, behaviour: ActorNetwork) -> Minibatch:
-        """Peng's λ-returns, on the values of the newest weights."""
+        """Return peng's λ-returns, on the values of the newest weights."""
         gamma, trace = self.config.gamma, self.config.q_lambda
         observation = {name: part.flatten(0, 1) for name, part in rollout.observation.items()}
         with evaluating(self.actor):

@@ -100,11 +100,11 @@ class SAC(ActorAndCritics):
         }
 
     def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
-        """`values` are [critics, batch]."""
+        """Return the critics' loss. `values` has the shape [critics, batch]."""
         return 0.5 * (batch.weight * (values - target).square()).mean(-1).sum()
 
     def actor_loss(self, batch: Batch, action: Tensor, log_prob: Tensor, value: Tensor) -> Tensor:
-        """Of an action that the actor has sampled, and the lowest critic's value of it."""
+        """Return the actor's loss, given a fresh action and the lowest critic's value of it."""
         return (self.temperature.log_value.detach().exp() * log_prob - value).mean()
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class TD3(ActorAndCritics):
         }
 
     def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> Tensor:
-        """`values` are [critics, batch]."""
+        """Return the critics' loss. `values` has the shape [critics, batch]."""
         return (batch.weight * (values - target).square()).mean(-1).sum()
 
     def actor_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
@@ -125,7 +125,10 @@ class TD3(ActorAndCritics):
         return self.critics.members[0](torch.cat([features, action], dim=-1)).squeeze(-1)
 
     def smoothed(self, action: Tensor, std: Tensor | float, noise: Noise) -> Tensor:
-        """`action` with clipped noise, kept in range. Its gradient passes through unchanged."""
+        """Add clipped noise to `action`, within its range.
+
+        Its gradient passes through unchanged.
+        """
         limit = self.config.target_noise_clip
         offset = (std * noise.normal(action.shape)).clamp(-limit, limit)
         return action + ((action + offset).clamp(-1, 1) - action).detach()

@@ -11,7 +11,7 @@ _SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent ends becomes this process's child, and so can still be found."""
+    """Have orphaned descendants become this process's children, so that they can be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

@@ -28,7 +28,7 @@ _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "2000"}
 
 @contextmanager
 def starting() -> Iterator[str | None]:
-    """Have the server running. Start processes in this context, which gives their start method."""
+    """Start the server if need be, and yield the start method for the processes begun within."""
     # Children would run the user's script again, unless it had a `__main__` guard.
     main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
     # They would also fail to find a start method that only this process knows, such as joblib's.
@@ -63,7 +63,7 @@ def warm_up(*modules: str) -> None:
 
 
 def fork_off(*private: Connection) -> None:
-    """Have a copy of this process be its server, which then has nothing to import.
+    """Fork this process to be its own fork server, which then has nothing to import.
 
     It must be fresh from another's server: with no threads, and with the stop signals blocked.
     """

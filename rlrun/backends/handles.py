@@ -15,18 +15,21 @@ Arguments = ParamSpec("Arguments")
 
 
 class WorkerLost(RunError):
-    """A worker died or hung. Unlike an exception in its code, a new one may well succeed."""
+    """A worker died or hung. Unlike after an exception, a new worker may well succeed."""
 
 
 class Call(NamedTuple):
-    """A constructor that awaits its heartbeat, or a method that awaits its worker."""
+    """A constructor or a method with all its arguments but the first: a heartbeat or the worker."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
     def reply(self, first: Any) -> Any:
-        """The result, or a RunError in its place, since a user's exception may not pickle."""
+        """Make the call.
+
+        Return a failure as a RunError, since a user's exception may not pickle.
+        """
         try:
             return self.function(first, *self.args, **self.kwargs)
         except (InputError, RunError) as error:
@@ -73,7 +76,7 @@ class Handle(ABC, Generic[Worker]):
         return self._call
 
     def dismiss(self) -> None:
-        """Have it begin to close, so that several can at once. `stop` must follow."""
+        """Have the worker begin to close, so that several can close at once. `stop` must follow."""
 
     def stop(self) -> None:
         if self._is_stopped:
@@ -99,7 +102,7 @@ class Handle(ABC, Generic[Worker]):
 
 
 class InlineHandle(Handle[Worker]):
-    """In this process, where a debugger can follow it."""
+    """A worker in this process, where a debugger can follow it."""
 
     def __init__(self, name: str, build: Call) -> None:
         super().__init__(name)
@@ -113,7 +116,10 @@ class InlineHandle(Handle[Worker]):
 
 
 class RemoteHandle(Handle[Worker]):
-    """Elsewhere. Its descriptor turns readable when there is a reply to `receive`."""
+    """A worker in another process.
+
+    Its descriptor is readable when there is a reply to `receive`.
+    """
 
     _last_beat, _stuck_seconds = 0, 0.0
 
@@ -125,10 +131,10 @@ class RemoteHandle(Handle[Worker]):
 
     @abstractmethod
     def _read_heartbeat(self) -> int | None:
-        """None while time should not count against the worker."""
+        """Return the worker's heartbeat, or None while time should not count against the worker."""
 
     def watch(self, seconds: float, timeout: float, start_timeout: float) -> None:
-        """Give the worker up once it has spent too long in one beat. `seconds` have passed."""
+        """Note that `seconds` have passed, and give the worker up if it has hung for too long."""
         if (beat := self._read_heartbeat()) is None:
             return
         is_stuck = beat % 2 and beat == self._last_beat

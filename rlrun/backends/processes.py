@@ -82,7 +82,7 @@ class ProcessHandle(RemoteHandle[Worker]):
                 descendants.kill_trees(p for p in self._server.children() if p.pid not in workers)
 
     def _status(self) -> str | None:
-        """None once dead. `Process.is_alive` would be wrong after the fork server's own death."""
+        """Return the status, or None if dead. `Process.is_alive` fails if the fork server dies."""
         with suppress(psutil.NoSuchProcess):
             if self._system and self._system.is_running():
                 return None if (status := self._system.status()) == psutil.STATUS_ZOMBIE else status

@@ -65,7 +65,7 @@ def cluster(address: str | None, workers: int) -> Iterator[Backend]:
 
 @functools.cache
 def _home() -> tempfile.TemporaryDirectory[str]:
-    """One for the process: Ray writes its token there once, and later clusters need it too."""
+    """Return the process's one home folder, since later clusters need Ray's token in it."""
     return tempfile.TemporaryDirectory()
 
 
@@ -94,7 +94,10 @@ def _start_local(workers: int, home: Path) -> None:
 
 
 def _build(heartbeat: Heartbeat, pickled: bytes) -> Any:
-    """Inside the host's guard, since unpickling imports what this node may lack."""
+    """Build the worker.
+
+    Unpickling happens here, so that a failed import is reported like any error.
+    """
     return cloudpickle.loads(pickled).reply(heartbeat)
 
 

@@ -29,7 +29,7 @@ class _Dismissed(BaseException):
 
 
 class Variables:
-    """Our environment variables, which the fork server has only as they were when it started.
+    """Carries our environment variables to a worker, since the fork server's may be out of date.
 
     They are set when this is unpickled: before the user's modules are imported for later arguments.
     """
@@ -46,7 +46,7 @@ def _set_variables(variables: dict[str, str]) -> None:
 def serve(
     _: None, pipe: Connection, heartbeat: Heartbeat, build: Call, niceness: int, method: str | None
 ) -> NoReturn:
-    """`method` is the caller's start method, which is the one that an environment should get."""
+    """Build a worker and answer its calls. `method` is the start method that environments get."""
     multiprocessing.set_start_method(method, force=True)
     atexit._clear()  # The fork server's. Those that an environment registers are run.
     os.nice(niceness)
@@ -81,7 +81,7 @@ def _dismiss(*_: object) -> NoReturn:
 
 
 def _leave_stopping_to_the_orchestrator() -> None:
-    """The processes that an environment starts, by fork or exec, have the usual handlers."""
+    """Ignore stop signals here, but not in the processes that an environment starts."""
 
     def ignore(*_: object) -> None:
         pass

@@ -35,7 +35,10 @@ class Supervisor:
         return handle
 
     def note_start(self, seconds: float) -> None:
-        """Environments started in this time, so a later start that takes far longer is hung."""
+        """Note how long the environments took to start.
+
+        A much slower start later counts as a hang.
+        """
         self._start_timeout = self._timeout + 5 + 3 * seconds
 
     def result(self, call: Future[Result]) -> Result:

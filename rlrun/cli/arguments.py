@@ -16,7 +16,7 @@ WHICH_POLICY = "Of a run: latest (the default), best, a checkpoint's step or a s
 
 
 def split(arguments: list[str], schema: type, several: bool = False) -> tuple[list[str], Tree]:
-    """The paths, which may hold any character, and the `key=value` settings."""
+    """Return the paths, which may hold any character, and the `key=value` settings."""
 
     def is_path(argument: str) -> bool:
         key, has_value, _ = argument.lstrip("+").partition("=")
@@ -44,7 +44,7 @@ def list_keys(described: Mapping[str, Key]) -> str:
 
 
 def output_path(text: str | Path, *endings: str) -> Path:
-    """A file to be written, checked before the work that fills it."""
+    """Check that a file can be written, before the work that fills it, and return its path."""
     path = Path(text).expanduser().resolve()
     if endings and path.suffix.lower() not in endings:
         raise InputError(f"The name {text} should end in {' or '.join(endings)}.")
@@ -58,7 +58,7 @@ def output_path(text: str | Path, *endings: str) -> Path:
 
 
 def beside(run: str, name: str) -> Path:
-    """The default place for what is made from a run: in its folder, or next to its policy file."""
+    """Return the default place of an output: in the run's folder, or next to the policy file."""
     path = Path(run)
     if path.resolve().parent.name == CHECKPOINTS:  # Those get pruned.
         return path.resolve().parents[1] / name

@@ -43,7 +43,7 @@ def _report(plan: Plan, notices: list[str]) -> None:
     task, spec, capacity = plan.task, plan.task.spec, plan.config.replay.capacity
     _show("Environment", plan.config.env)
     if plan.is_vector:
-        _show("Batched", f"{plan.config.actors.envs:,} copies in each actor (actors.envs)")
+        _show("Batched", f"{plan.config.actors.envs:,} environments in each actor (actors.envs)")
     for leaf in spec.leaves:
         _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}")
     _show("Actions", _describe(spec.action))

@@ -29,7 +29,7 @@ _EVALUATED = "evaluated"
 
 
 class Job:
-    """The sweep's end of it. It has an `outcome` once its process has ended."""
+    """The sweep's handle on one job. It has an `outcome` once the job's process has ended."""
 
     def __init__(self, composition: Composition, log: Path) -> None:
         self.log, (self._pipe, theirs) = log, forkserver.CONTEXT.Pipe()
@@ -50,11 +50,11 @@ class Job:
 
     @property
     def sources(self) -> list[Connection | int]:
-        """One of them turns readable when there is something to `receive`."""
+        """The objects to wait on. One becomes readable when there is something to `receive`."""
         return [self._process.sentinel] + [self._pipe] * (not self._pipe.closed)
 
     def receive(self) -> bool:
-        """Whether its metrics hold a new evaluation."""
+        """Read the job's messages, and return whether its metrics hold a new evaluation."""
         status, has_evaluated = self._process.exitcode, False
         try:
             while not self._pipe.closed and self._pipe.poll():

@@ -13,7 +13,7 @@ from rlrun.system.machine import cpu_allowance
 Name = TypeVar("Name", bound=Hashable)
 
 
-class Pool(Generic[Name]):
+class JobPool(Generic[Name]):
     """A job plans its run, says how many CPUs that takes, and trains once it is admitted."""
 
     def __init__(self) -> None:
@@ -29,7 +29,10 @@ class Pool(Generic[Name]):
         self.jobs[name] = Job(composition, log)
 
     def admit(self) -> Name | None:
-        """The next that is ready, if it fits. It gets the GPU that has the fewest jobs."""
+        """Admit the next job that is ready, if it fits.
+
+        It gets the GPU that has the fewest jobs.
+        """
         for name in self._ready[:1]:
             if not self._busy or self._busy + (self.jobs[name].cpus or 0) <= self._cpus:
                 load = Counter(n for job in self.jobs.values() if job.is_admitted for n in job.gpus)
@@ -41,7 +44,10 @@ class Pool(Generic[Name]):
         connection.wait([source for job in self.jobs.values() for source in job.sources], 0.2)
 
     def collect(self) -> Iterator[tuple[Name, Job]]:
-        """Each that has an outcome, and so leaves the pool, or has made an evaluation."""
+        """Yield each job that has made an evaluation or has ended.
+
+        One that ended leaves the pool.
+        """
         for name, job in list(self.jobs.items()):
             has_evaluated = job.receive()
             if job.outcome is not None:
@@ -50,7 +56,7 @@ class Pool(Generic[Name]):
                 yield name, job
 
     def close(self) -> None:
-        """Each job saves its run first."""
+        """Stop all jobs, each of which saves its run first."""
         for job in self.jobs.values():
             job.terminate()
         for job in self.jobs.values():

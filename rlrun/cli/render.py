@@ -58,7 +58,7 @@ def run(arguments: list[str]) -> None:
 
 
 def _saved_policies(run: Path, options: Options) -> list[SavedWeights]:
-    """Those of its checkpoints, its best and latest, and those that callbacks saved."""
+    """Return the policies of the run's checkpoints, its best and latest, and the callbacks'."""
     if options.policy or not (run / CONFIG).is_file():
         raise InputError("progress=true takes a run's folder, and no policy=.")
     found = {}

@@ -6,7 +6,7 @@ import signal
 from collections import deque
 from pathlib import Path
 
-from rlrun.cli.job_pool import Pool
+from rlrun.cli.job_pool import JobPool
 from rlrun.config.request import Composition, Request
 from rlrun.config.sweeps import Outcome
 from rlrun.errors import InputError, RunError, Stopped
@@ -30,7 +30,7 @@ def run_one(request: Request) -> float:
 
 
 def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
-    """Each job's score, or why it failed. A failure does not stop the others."""
+    """Run the jobs, and return each one's score or error. A failure does not stop the others."""
     sweep = _Sweep(requests, folder)
     with heeding_stops() as stop:
         try:
@@ -56,10 +56,10 @@ def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
 
 
 class _Sweep:
-    """Jobs are composed while earlier ones run, and each tries its environment at its own turn."""
+    """Runs a sweep's jobs. Later jobs are composed and checked while earlier ones train."""
 
     def __init__(self, requests: list[Request], folder: Path) -> None:
-        self._requests, self._folder, self.pool = requests, folder, Pool[int]()
+        self._requests, self._folder, self.pool = requests, folder, JobPool[int]()
         self._uncomposed, self._taken = deque(range(len(requests))), set[str | None]()
         self._waiting = deque[tuple[int, Composition]]()
         self.outcomes: dict[int, Outcome] = {}
@@ -86,7 +86,10 @@ class _Sweep:
                 self._settle(index, job.outcome)
 
     def begin(self) -> None:
-        """Only now are failures shown, since a sweep with no valid job is simply refused."""
+        """Announce the sweep and its failures so far.
+
+        A sweep with no valid job is simply refused.
+        """
         if not self.has_begun:
             self.has_begun = True
             print(f"Sweep of {len(self._requests)} jobs in {self._folder}", flush=True)
@@ -94,7 +97,11 @@ class _Sweep:
                 self._settle(index, outcome)
 
     def _must_compose_first(self) -> bool:
-        """Two jobs show a wrong subdir. And composing may build an environment that is scarce."""
+        """Whether more jobs must be composed before one starts.
+
+        It takes two to show that jobs share a folder, and composing may build an environment of
+        which only one can exist.
+        """
         is_scarce = self._waiting[0][1].config.has_scarce_env
         return bool(self._uncomposed and (len(self._taken) < 2 or is_scarce))
 

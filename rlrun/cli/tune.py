@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlrun.cli.arguments import list_keys
-from rlrun.cli.job_pool import Pool
+from rlrun.cli.job_pool import JobPool
 from rlrun.config.command_line import CommandLine
 from rlrun.config.fields import keys
 from rlrun.config.overrides import key_of, parse_value
@@ -88,7 +88,7 @@ def _run_study(setup: Setup, folder: Path) -> None:
 
 
 def _run_entries(scheduler: "Scheduler", setup: Setup, folder: Path, jobs: int) -> None:
-    pool, kills = Pool["Entry"](), Counter["Entry"]()
+    pool, kills = JobPool["Entry"](), Counter["Entry"]()
     place = shlex.quote(str(folder))
     carrying_on = f"The study is saved. The same command with run_dir={place} carries on."
 

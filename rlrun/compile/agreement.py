@@ -12,7 +12,7 @@ _TOLERANCE, _ROUNDING = 0.02, 1e-6
 
 
 class Way(NamedTuple):
-    """`update` takes a flat list of inputs, changes `tensors`, and returns its metrics first."""
+    """One way to make an update: a function of flat inputs, and the tensors that it changes."""
 
     update: Callable[[list[Tensor]], list[Tensor]]
     tensors: dict[str, Tensor]
@@ -82,7 +82,7 @@ def _change(effect: _Effect, name: str) -> Tensor:
 
 
 def _share_apart(ours: Tensor, theirs: Tensor, rounding: Tensor | float) -> float:
-    """Of the values that are not zero in both, the share that differ by more than a little."""
+    """Return the share of values that differ by more than a little, ignoring common zeros."""
     size, counted = theirs.abs(), int(((ours != 0) | (theirs != 0)).sum())
     allowed = _TOLERANCE * (size + size.nansum() / max(1, counted)) + rounding
     is_close = ((ours - theirs).abs() <= allowed) | (ours.isnan() & theirs.isnan())

@@ -17,9 +17,10 @@ _OURS = (f"{_HASH * 32}-{_HASH * 8}.*o", f"{_HASH * 32}-{_HASH * 8}.ok", f"{_HAS
 
 
 class Entry:
-    """What was built from `source`. With no `compiler`, whichever one built it will do.
+    """The cache's file for what was compiled from `source`.
 
-    A cache that is full or unusable only costs time.
+    If no `compiler` is given, a file from any compiler will do. A cache that is full or unusable
+    only costs time.
     """
 
     def __init__(self, source: str, compiler: str | None, ending: str) -> None:
@@ -30,7 +31,7 @@ class Entry:
         self._name = f"{self._key}-{built_by}{ending}"
 
     def find(self) -> Path | None:
-        """The file, if it is whole: a damaged library could crash us. Its checksum ends it."""
+        """Return the file if its checksum holds, since a damaged library could crash us."""
         with suppress(OSError):
             for path in sorted(self._folder.glob(self._name)):
                 content = path.read_bytes()
@@ -41,7 +42,7 @@ class Entry:
         return None
 
     def store(self, content: bytes) -> None:
-        """Those that were used longest ago make room."""
+        """Store the content, and make space by deleting the files that were used longest ago."""
         with suppress(OSError):
             write_bytes(self._folder / self._name, content + _digest(content))
             files = {path: path.stat() for name in _OURS for path in self._folder.glob(name)}
@@ -52,7 +53,7 @@ class Entry:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Against others that would build it. The kernel frees the lock if we die."""
+        """Keep other processes from compiling this entry. The kernel frees the lock if we die."""
         with ExitStack() as held:
             with suppress(OSError):
                 self._folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ _WARM_UPS = 2  # Libraries choose their kernels and take their memory before a c
 
 @dataclass(frozen=True)
 class Gpu:
-    """Making one starts nothing, so it can be sent to the process that will use it."""
+    """One CUDA device. Making this object starts nothing, so it can be sent to another process."""
 
     index: int
 
@@ -32,7 +32,7 @@ class Gpu:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Around all of the calls below."""
+        """Make this the current device, with repeatable arithmetic. The other methods need that."""
         with repeatable_arithmetic(), torch.cuda.device(self.place):
             yield
 
@@ -40,16 +40,16 @@ class Gpu:
         torch.cuda.manual_seed(seed)
 
     def upload(self, tensor: Tensor) -> Tensor:
-        """Without waiting. torch keeps the pinned copy until it has been read."""
+        """Queue a copy to the GPU. torch keeps the pinned memory until it has been read."""
         return tensor.pin_memory().to(self.place, non_blocking=True) if tensor.is_cpu else tensor
 
     def mark(self) -> Callable[[], None]:
-        """A function that waits for the work queued so far, and for none that follows."""
+        """Return a function that waits for the work queued so far, and for none that follows."""
         (event := torch.cuda.Event()).record()
         return event.synchronize
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
-        """A function that queues the same kernels again. `work` is done a few times first."""
+        """Capture `work` as a CUDA graph after a few warm-up calls, and return its replay."""
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):  # Also leaves that stream if the capture fails.
@@ -65,7 +65,7 @@ class Gpu:
 
 @contextmanager
 def _refusing_to_wait() -> Iterator[None]:
-    """A call that waits for the GPU would spoil a capture, whose error does not name it."""
+    """Raise at any call that waits for the GPU. It would spoil a capture without being named."""
     with warnings.catch_warnings(action="ignore"):  # That this mode is a prototype.
         torch.cuda.set_sync_debug_mode("error")
     try:
@@ -76,7 +76,7 @@ def _refusing_to_wait() -> Iterator[None]:
 
 @contextmanager
 def repeatable_arithmetic() -> Iterator[None]:
-    """In full float32. An operation with no deterministic kernel warns, and does not fail."""
+    """Use deterministic kernels in full float32. An operation that has none only warns."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -98,7 +98,7 @@ def repeatable_arithmetic() -> Iterator[None]:
 
 
 class Graph:
-    """`update` reads `inputs` and writes `outputs`, whose memory a graph has built in."""
+    """An update as a CUDA graph, which holds the addresses of its `inputs` and `outputs`."""
 
     def __init__(
         self, gpu: Gpu, update: Callable[[], None], inputs: list[Tensor], outputs: list[Tensor]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
+KernelCall = tuple[Callable[..., Any], tuple[Any, ...]]
 # Multiplications in a matrix product above which numpy's library would start threads.
 _SMALL_PRODUCT = 1 << 18
 _NUMPY_TYPES = (torch.float32, torch.float64, torch.int64, torch.int32, torch.uint8, torch.bool)
@@ -42,18 +42,19 @@ class Operation(NamedTuple):
 
 
 class Kernels:
-    """`is_settled` says of a tensor that only a change of weights changes it.
+    """Turns recorded torch operations into quick calls, mostly of numpy.
 
-    With `by_row`, small matrix products are taken a row at a time. That is slower for many rows,
-    but each gets the bits that it would get alone.
+    `is_settled` says of a tensor that only a change of weights changes it. With `by_row`, small
+    matrix products are taken a row at a time. That is slower for many rows, but each gets the bits
+    that it would get alone.
     """
 
     def __init__(self, is_settled: Callable[[Tensor], bool], by_row: bool) -> None:
         self._is_settled, self._by_row = is_settled, by_row
-        self.preparations: list[Call] = []  # To be made after each change of weights.
+        self.preparations: list[KernelCall] = []  # To be made after each change of weights.
 
-    def calls_for(self, operation: Operation, wanted: list[bool]) -> list[Call]:
-        """Only the `wanted` results need be written."""
+    def calls_for(self, operation: Operation, wanted: list[bool]) -> list[KernelCall]:
+        """Return the calls that perform an operation. Only the `wanted` results need be written."""
         op, args, kwargs, results = operation
         tensors = [value for value in (*args, *results) if isinstance(value, Tensor)]
         is_plain = len(results) == 1 and not kwargs.keys() - {"dtype"}
@@ -79,7 +80,7 @@ class Kernels:
 
         return [(repeat, ())]
 
-    def _arithmetic(self, name: str, args: Any, result: Tensor, in_place: bool) -> list[Call]:
+    def _arithmetic(self, name: str, args: Any, result: Tensor, in_place: bool) -> list[KernelCall]:
         out = result.numpy()
         whole = functools.partial(self._whole, args[0], out.shape)
         raised, lowered = (functools.partial(each, out=out) for each in (np.maximum, np.minimum))
@@ -114,7 +115,7 @@ class Kernels:
         return []
 
     def _whole(self, first: Tensor, shape: tuple[int, ...], operand: Any) -> np.ndarray:
-        """Spread to `shape` beforehand, if it can be: numpy is quickest on like arrays."""
+        """Broadcast an operand to `shape` ahead of time, as numpy is quickest on equal shapes."""
         if not isinstance(operand, Tensor):
             is_small = math.prod(shape) <= _SMALL_PRODUCT  # Or else reading it costs more.
             return np.full(shape if is_small else (), operand, first.numpy().dtype)
@@ -126,8 +127,8 @@ class Kernels:
         return spread
 
 
-def _moving(name: str, args: Any, out: np.ndarray) -> list[Call]:
-    """Operations that only copy, choose or compare, in any dtype."""
+def _moving(name: str, args: Any, out: np.ndarray) -> list[KernelCall]:
+    """Return the calls for an operation that only copies, chooses or compares, in any dtype."""
     given = [each.numpy() if isinstance(each, Tensor) else each for each in args]
     match name, given:
         case "_to_copy" | "clone" | "scalar_tensor", [values]:

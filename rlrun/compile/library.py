@@ -36,7 +36,7 @@ def compiler_version() -> str | None:
 
 
 class Library:
-    """Exports `run`, `product`, and each body of `kernels` as `kernel_N`."""
+    """A compiled C++ library, which exports `run`, `product`, and each kernel as `kernel_N`."""
 
     def __init__(self, kernels: list[str], threaded: bool) -> None:
         functions = [
@@ -66,7 +66,10 @@ class Library:
         return None
 
     def build(self) -> ctypes.CDLL:
-        """If another process is building it, this waits and takes that one."""
+        """Load the library, compiling it if need be.
+
+        If another process is doing so, wait for it.
+        """
         if found := self.load():
             return found
         if compiler() is None:
@@ -84,7 +87,7 @@ class Library:
                 return self.load() or ctypes.CDLL(str(path))
 
     def verdict(self, settings: str) -> cache.Entry:
-        """The cache's note that this library agrees with torch, under these settings."""
+        """Return the cache's note that this library agrees with torch, under these settings."""
         return self._entry_for([*self._parts, settings], ".ok")
 
     def _entry_for(self, sources: list[str], ending: str) -> cache.Entry:
@@ -93,7 +96,7 @@ class Library:
         return cache.Entry(repr((sources, self._flags, host)), self._version, ending)
 
     def _build_part(self, source: str, path: Path) -> None:
-        """The first part is the slowest to build, and is the same in every library."""
+        """Compile one part. The first is cached, since it is the slowest and never differs."""
         entry = self._entry_for([source], ".o") if source is self._parts[0] else None
         if entry and (found := entry.find()):
             shutil.copyfile(found, path)

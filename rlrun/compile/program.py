@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from rlrun.compile.kernels import Call, Kernels, Operation
+from rlrun.compile.kernels import KernelCall, Kernels, Operation
 from rlrun.compile.recording import Guard, Recorder, tensors_in
 
 
 class Program:
-    """`run()` does what `function()` would, from its tensors' present values, into `outputs`.
+    """A recorded `function()`. `run()` repeats it on the tensors' present values, into `outputs`.
 
     Call `refresh()` after changing `weights`. For `by_row`, see `Kernels`.
     """
@@ -32,7 +32,7 @@ class Program:
         mutated = _memory([each.args for each in recorder.operations if each.mutates])
         settled, needed = _memory(weights) - mutated, _memory(self.outputs)
         kernels = Kernels(lambda tensor: _memory(tensor) <= settled, by_row)
-        self._calls: list[Call] = []
+        self._calls: list[KernelCall] = []
         for operation in reversed(recorder.operations):
             if operation.mutates or needed & _memory(operation.results):
                 wanted = [bool(needed & _memory(result)) for result in operation.results]
@@ -67,7 +67,7 @@ class _Recorder(Recorder):
 
 
 def _frozen(tree: Any) -> Any:
-    """The same memory, in tensors whose shapes no later operation can change."""
+    """Return tensors on the same memory, whose shapes no later operation can change."""
     return tree_map_only(Tensor, Tensor.detach, tree)
 
 

@@ -28,7 +28,7 @@ _CALLING_BACK = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
 
 
 class Unrecordable(Exception):
-    """What the function does may differ from call to call."""
+    """A function cannot be recorded, since what it does may differ from call to call."""
 
 
 class Recorder(TorchDispatchMode):
@@ -116,13 +116,13 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 
 def _one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """torch's own reads the values, to check their range."""
+    """Encode one-hot without reading the values, as torch's own does to check their range."""
     if num_classes < 0:
         raise Unrecordable("it calls one_hot without num_classes")
     return (input.unsqueeze(-1) == torch.arange(num_classes)).long()
 
 
 def _indexes_by_number(op: Any, args: Any) -> bool:
-    """Only a mask of booleans makes the shape of `tensor[index]` depend on values."""
+    """Whether this indexes by integers. With a boolean mask, the shape would depend on values."""
     is_indexing = op is torch.ops.aten.index.Tensor
     return is_indexing and all(index.dtype != torch.bool for index in tensors_in(args[1]))

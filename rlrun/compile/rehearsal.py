@@ -52,7 +52,7 @@ def as_outputs(reported: dict[str, Tensor], place: torch.device) -> list[Tensor]
 
 
 class Rehearsal:
-    """`module` is the update of a second algorithm, built like the real one, on the CPU.
+    """Tries the update of a second algorithm, which is built like the real one, on the CPU.
 
     `make_batch(rng)` makes up a batch for it. `obstacle` says why it cannot be compiled, if so.
     """

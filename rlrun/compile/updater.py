@@ -23,7 +23,7 @@ from rlrun.state.snapshot import Snapshot, undone
 
 
 class Results(NamedTuple):
-    """Those of consecutive updates. On a GPU, reading them is what waits for the updates."""
+    """The metrics of consecutive updates. On a GPU, reading them waits for those updates."""
 
     names: tuple[str, ...]
     metrics: Tensor  # [updates, names]
@@ -90,7 +90,7 @@ class Updater:
         return not cached
 
     def await_library(self, seconds: float) -> float | None:
-        """The fraction that is built after so long, or None once the build has ended."""
+        """Wait up to `seconds`, and return the fraction compiled, or None once it has ended."""
         return None if self._gpu or wait([self._loaded], seconds).done else self._library.progress
 
     def finish_compiling(self) -> list[str]:
@@ -142,7 +142,7 @@ class Updater:
     def _captured(
         self, gpu: Gpu, update: Callable[[], None], inputs: list[Tensor], outputs: list[Tensor]
     ) -> Graph:
-        """A graph holds the addresses of the real tensors, whose values are put back afterwards."""
+        """Capture a CUDA graph on the real tensors, and put their values back afterwards."""
         with undone(self._module):
             drawn = torch.get_rng_state()
             graph = Graph(gpu, update, inputs, outputs)
@@ -181,7 +181,7 @@ def _metric_names(reported: Any) -> tuple[str, ...]:
 
 
 def _own_source() -> str:
-    """All the code that a built-in update consists of, or is compiled by."""
+    """Return all the code that a built-in update consists of, or is compiled by."""
     package = Path(__file__).parents[1]
     files = (
         file for part in ("algos", "nets", "compile") for file in (package / part).rglob("*.py")

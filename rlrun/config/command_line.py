@@ -75,7 +75,7 @@ class CommandLine:
             raise InputError("--cfg and --info show one run. Give each key a single value.")
 
     def let_hydra_answer(self) -> None:
-        """--info, --hydra-help or --shell-completion."""
+        """Have Hydra answer --info, --hydra-help or --shell-completion."""
         flags, primary = self.flags, self.request.primary
         with hydra_in(self.request.folder, primary) as hydra:
             composer = Composer(self.request, self._algorithms)
@@ -117,7 +117,7 @@ class CommandLine:
                 hydra.multirun(self.request.primary, sweep, list(self.request.overrides))
 
     def _take_as_study(self, loader: Any) -> None:
-        """With the ranges in `hydra.sweeper.params`. What a study would ignore is refused."""
+        """Add the ranges in `hydra.sweeper.params`, and refuse what a study would ignore."""
         flags, primary, typed = self.flags, self.request.primary, self.request.overrides
         if flags.cfg or flags.info or flags.hydra_help or flags.shell_completion:
             raise InputError("Of Hydra's flags, tune takes only --config-dir and --config-name.")
@@ -136,7 +136,7 @@ class CommandLine:
 
 
 def _find_files(folder: Path | None, name: str | None) -> Request:
-    """From --config-dir and --config-name. The latter alone may be a path."""
+    """Make a request from --config-dir and --config-name. The name alone may be a path."""
     if name and folder is None:
         folder, name = Path(name).parent, Path(name).name
     if folder is None:

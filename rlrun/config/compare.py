@@ -18,14 +18,14 @@ def is_among(key: str, names: Iterable[str]) -> bool:
 
 
 def retunable(algo: AlgoConfig) -> list[str]:
-    """The keys of its rates, coefficients and schedules, which `resume` may change too."""
+    """Return the keys of the rates, coefficients and schedules that may change within a run."""
     hints, marked = typing.get_type_hints(type(algo)), named(type(algo), Role.RESUMABLE)
     own = (name for name in vars(algo) if hints[name] in (float, float | None) or name in marked)
     return [f"algo.{name}" for name in own]
 
 
 def with_gained_keys(settings: Tree, algo: AlgoConfig) -> Tree:
-    """With any keys that its class has gained since, whose defaults do what was done without."""
+    """Add the keys that the algorithm's class has gained since, with their default values."""
     return settings | {"algo": declared_defaults(algo) | settings["algo"]}
 
 
@@ -51,8 +51,8 @@ def check_same(stored: Config, wanted: Config, asked: Config) -> None:
 
 
 def _resumable(config: Config) -> list[str]:
-    """An offline run's data may move, since its hash tells whether it is the same."""
-    return RESUMABLE + ["replay.load"] * config.offline
+    """Return the keys that `resume` may change. Offline data may move, since a hash checks it."""
+    return [*RESUMABLE, "replay.load"] if config.offline else RESUMABLE
 
 
 def check_resumable(stored: Config, wanted: Config) -> None:
@@ -66,9 +66,10 @@ def check_resumable(stored: Config, wanted: Config) -> None:
 
 
 def check_unedited(saved: Tree | None, stored: Config, changes: list[Tree], file: Path) -> None:
-    """`saved` are the settings that a checkpoint was made with, if it knows them.
+    """Refuse a config.yaml that was edited since the checkpoint, in a key that cannot change.
 
-    `changes` are those that `resume` has made, perhaps after that checkpoint.
+    `saved` has the checkpoint's settings, if it knows them. `changes` are those that `resume` has
+    made, perhaps after that checkpoint.
     """
     edited = differences(saved, stored) if saved else {}
     made = [(change["key"], change["now"]) for change in changes if "callback" not in change]

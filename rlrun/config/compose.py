@@ -32,7 +32,7 @@ _REFUSED = ("job.chdir", "output_subdir", "callbacks", "job_logging.handlers", "
 
 
 class Algorithms(NamedTuple):
-    """What composing must be told, since it knows no algorithm."""
+    """The questions that composing asks about algorithms, of which this package knows none."""
 
     schema_of: Callable[[str], type[AlgoConfig]]
     # The built-in algorithm that it is or derives from, and the defaults that it sets otherwise.
@@ -41,13 +41,13 @@ class Algorithms(NamedTuple):
 
 
 def compose(request: Request, algorithms: Algorithms, kept: Tree | None = None) -> Composition:
-    """`kept` values take the place of the defaults and presets for their keys."""
+    """Compose a request with Hydra. Values in `kept` replace the defaults and the presets."""
     with hydra_in(request.folder, request.primary):
         return Composer(request, algorithms, kept).compose()
 
 
 class Composer:
-    """For use inside `hydra_in`. After `compose`, its `overrides` give Hydra the run's config."""
+    """Composes one request, inside `hydra_in`. Afterwards, its `overrides` lead to the config."""
 
     def __init__(self, request: Request, algorithms: Algorithms, kept: Tree | None = None) -> None:
         self._request, self._algorithms, self._kept = request, algorithms, kept or {}
@@ -76,13 +76,14 @@ class Composer:
                 if files == (files := _layers(composed, family, schema, config.algo.has_memory)):
                     break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
-        notices = [f"Using the preset {' and '.join(used)}; preset=none turns it off."] * bool(used)
+        notice = f"Using the preset {' and '.join(used)}; preset=none turns it off."
+        notices = [notice] if used else []
         if variables:
             notices.append(f"hydra.job.env_set sets {', '.join(variables)} for this command only.")
         return Composition(config, notices, variables)
 
     def _store(self, schemas: list[Any], files: list[str]) -> None:
-        """The two configs that config.yaml lists and no file holds."""
+        """Give Hydra the defaults and the presets, which config.yaml lists and no file holds."""
         defaults = {
             name: key.default for each in schemas for name, key in keys(Config, algo=each).items()
         }
@@ -109,7 +110,7 @@ class Composer:
         return composed
 
     def _check_mandatory(self) -> None:
-        """Over a default, Hydra drops a file's `???`. Over none, it shows."""
+        """Refuse a file's unfilled `???`. Hydra would drop it silently where there is a default."""
         self._store([], [])
         choices = [text for text in self.overrides if is_choice(text)]
         bare: Any = OmegaConf.to_container(hydra.compose(self._request.primary, choices))
@@ -139,7 +140,7 @@ class Composer:
         return name
 
     def _name_in(self, option: str) -> str | None:
-        """The algorithm that an option of the algo group stands for."""
+        """Return the algorithm that an option of the algo group stands for."""
         if option in BUILT_IN and not self._request.folder:
             return option
         folders = ",".join(map(quoted, HydraConfig.get().searchpath))
@@ -157,7 +158,7 @@ class Composer:
         return merge(settings, nest(self._code))
 
     def _place(self, composed: DictConfig) -> str | None:
-        """The run's folder, from `run_dir` and Hydra's own keys. Hydra is told of it too."""
+        """Return the run's folder, from `run_dir` and Hydra's own keys, and tell Hydra of it."""
         node, job = HydraConfig.get(), self._request.job
         leaf = job and (job if node.sweep.subdir == "." else node.sweep.subdir)
         hydras = _tell_hydra(os.path.join(node.sweep.dir, leaf) if leaf else node.run.dir)
@@ -194,7 +195,7 @@ def _is_on(composed: DictConfig, key: str) -> bool:
 def _layers(
     composed: DictConfig, algo: str | None, schema: type, has_memory: bool = False
 ) -> list[str]:
-    """The algorithm's own defaults, then the presets for the environment's family and itself."""
+    """List the algorithm's default files, and then the presets for the environment."""
     built_in = [algo] if algo else []
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
     own += [f"{name}-memory" for name in built_in if has_memory]
@@ -203,13 +204,14 @@ def _layers(
         files += _presets(env, algo)
     files += ["algo/defaults/exclusive"] * _is_on(composed, "env_exclusive")
     files += ["algo/defaults/offline"] * _is_on(composed, "offline")
-    files += ["algo/defaults/indexed"] * bool(OmegaConf.select(composed, "env_index_arg"))
-    files += ["algo/defaults/encoder"] * bool(OmegaConf.select(composed, "algo.encoder"))
+    for name, key in (("indexed", "env_index_arg"), ("encoder", "algo.encoder")):
+        if OmegaConf.select(composed, key):
+            files.append(f"algo/defaults/{name}")
     return list(filter(exists, files))
 
 
 def _presets(env: str, algo: str | None) -> list[str]:
-    """From the family down to the environment; or else the algorithm's for any environment."""
+    """List the presets from the family down to the environment, or else the general one."""
     path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2])
     parts = [] if ".py:" in env else path.split("/")
     folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]

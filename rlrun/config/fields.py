@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
 
 def setting(default: T, meaning: str, roles: Role = Role.NONE, **limits: float) -> T:
-    """A field with its help text and its range: `at_least`, `above`, `at_most` or `below`."""
+    """Declare a setting with its help and limits: `at_least`, `above`, `at_most` or `below`."""
     metadata = {"meaning": meaning, "limits": limits, "roles": roles}
     if isinstance(default, dict):
         return typing.cast(T, dataclasses.field(default_factory=default.copy, metadata=metadata))
@@ -45,13 +45,13 @@ def setting(default: T, meaning: str, roles: Role = Role.NONE, **limits: float) 
 
 
 def section(schema: type[T], roles: Role = Role.NONE) -> T:
-    """A group of settings, each of which has these roles too."""
+    """Declare a group of settings, each of which has these roles too."""
     return setting(schema(), "", roles)
 
 
 @functools.cache
 def keys(schema: type, **sections: type) -> dict[str, Key]:
-    """Every dotted key. `sections` replaces the type of a group."""
+    """Return every dotted key of a schema. `sections` replaces the types of some groups."""
     hints, found = typing.get_type_hints(schema) | sections, {}
     for field in dataclasses.fields(schema):
         # A subclass that only gives a field another default leaves it its roles.
@@ -72,12 +72,12 @@ def keys(schema: type, **sections: type) -> dict[str, Key]:
 
 
 def named(schema: type, roles: Role, **sections: type) -> list[str]:
-    """The dotted keys that have any of these roles."""
+    """Return the dotted keys that have any of these roles."""
     return [name for name, key in keys(schema, **sections).items() if key.roles & roles]
 
 
 def select(config: Any, roles: Role) -> Tree:
-    """The values of the dotted keys that have any of these roles."""
+    """Return the values of the dotted keys that have any of these roles."""
     groups = {
         k: type(value) for k, value in vars(config).items() if dataclasses.is_dataclass(value)
     }

@@ -61,18 +61,18 @@ def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]
 
 
 def parse_value(text: str, key: Key | None) -> Any:
-    """For the commands that compose nothing."""
+    """Read a value in Hydra's grammar, for the commands that compose no config."""
     parsed = None if _is_text(key, text) else _parse(text)
     return text if parsed is None or parsed.is_sweep_override() else parsed.value()
 
 
 def for_draft(overrides: Iterable[str]) -> list[str]:
-    """Without deletions of values, which only a preset may bring."""
+    """Return the overrides without deletions, since the deleted value may come from a preset."""
     return [text for text in overrides if not text.startswith("~") or is_choice(text)]
 
 
 def is_choice(override: str) -> bool:
-    """Whether it chooses files, as against setting a value."""
+    """Whether an override chooses files, as against setting a value."""
     name = key_of(override)
     if name == "hydra.searchpath":
         return True
@@ -95,7 +95,7 @@ def is_swept(override: str) -> bool:
 
 
 def quoted(text: str) -> str:
-    """If Hydra would read it as anything but this text."""
+    """Quote the text if Hydra would read it as anything else."""
     is_plain = (parsed := _parse(text)) is not None and parsed.value() == text
     return text if is_plain else QuotedString(text, Quote.single).with_quotes()
 
@@ -116,7 +116,7 @@ def _value(override: str, is_sweep: bool) -> str:
 
 
 def _deletion(override: str) -> str:
-    """Hydra cannot delete a key that holds null, and the algorithm is chosen before deleting."""
+    """Rewrite the deletions that Hydra cannot make: of a null value, or of the algorithm."""
     if override == "~algo.name":
         return "algo.name=auto"
     key = _KEYS.get(override[1:])

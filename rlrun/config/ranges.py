@@ -41,14 +41,14 @@ class Range:
 
     @property
     def extremes(self) -> tuple[str, ...]:
-        """If these are valid, all values are."""
+        """The values at the ends of the range. If they are valid, all its values are."""
         if self.choices:
             return (self.choices[0], self.choices[-1]) if self.is_ordered else self.choices
         inward = 0 if self.is_whole else 1e-9 * (self.high - self.low)  # An end is never drawn.
         return repr(self.low + inward), repr(self.high - inward)
 
     def spell(self, number: float) -> str:
-        """With three digits, or as many as a narrow interval needs."""
+        """Write a number with three digits, or with as many as a narrow interval needs."""
         if self.is_whole:
             return str(round(number))
         near = (float(f"{number:.{digits}g}") for digits in range(3, 18))
@@ -63,7 +63,7 @@ class Range:
 
 
 def parse_range(override: str, is_whole: bool = False) -> Range:
-    """`is_whole` says that its key takes only whole numbers."""
+    """Read a range from an override. `is_whole` says that its key takes only whole numbers."""
     try:
         parsed = OverridesParser.create().parse_override(override)
     except HydraException as error:
@@ -88,7 +88,7 @@ def parse_range(override: str, is_whole: bool = False) -> Range:
 
 
 def default_ranges(family: str | None, is_continuous: bool) -> list[str]:
-    """Those of configs/spaces/ for a built-in algorithm or a subclass, or for any other."""
+    """Return the ranges in configs/spaces/ for an algorithm's family, or the general ones."""
     names = ["any", family, f"{family}-continuous" if is_continuous else None]
     files = filter(lambda file: file.is_file(), (CONFIGS / f"spaces/{name}.yaml" for name in names))
     ranges = {key: text for file in files for key, text in yaml_files.read(file).settings.items()}

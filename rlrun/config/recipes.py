@@ -14,7 +14,7 @@ TARGET = "_target_"
 
 
 def code_in(settings: Config | Tree) -> Tree:
-    """Each name of code under its dotted key, such as env or wrappers.0._target_."""
+    """Return each name of code under its dotted key, such as env or wrappers.0._target_."""
     both = Role.CODE | Role.RECIPES
     values = select(settings, both) if isinstance(settings, Config) else flatten(settings)
     found = {key: values[key] for key in named(Config, Role.CODE) if values.get(key)}
@@ -37,20 +37,20 @@ def note_stored(settings: Tree) -> None:
 
 
 def objects_in(settings: Config | Tree) -> Tree:
-    """Those that were given in person."""
+    """Return the classes and factories that were given as Python objects, by their keys."""
     return {
         k: name for k, name in code_in(settings).items() if isinstance(name, usercode.Reference)
     }
 
 
 def with_objects(settings: Tree, objects: Tree) -> Tree:
-    """Stored settings, with each of these objects whose name they have."""
+    """Put these objects back into stored settings, wherever the settings have their names."""
     names = code_in(settings)
     return merge(settings, nest({k: each for k, each in objects.items() if names.get(k) == each}))
 
 
 def as_recipes(key: str, value: Any) -> tuple[Tree, ...]:
-    """Each may also be a bare name or class, and a callback may be an instance."""
+    """Normalize a list of wrappers or callbacks. An item may be a name, a class or an instance."""
     if isinstance(value, str) or not isinstance(value, Sequence | None):
         raise InputError(f"{key} should be a list, as in {key}=[FILE.py:NAME].")
     recipes = [dict(each) if isinstance(each, Mapping) else {TARGET: each} for each in value or ()]

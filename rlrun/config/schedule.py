@@ -12,7 +12,7 @@ class Schedule:
     actors: ActorsConfig
     steps: int
     warmup_steps: int
-    kept_rows: int  # How many of each ring's newest rows later turns may read.
+    kept_rows: int  # How many of each ring's newest rows later rounds may read.
 
     @classmethod
     def of(cls, config: Config, loaded_steps: int = 0) -> "Schedule":
@@ -48,7 +48,7 @@ class Schedule:
         return 2 * (self.actors.lag + 1) * (self.actors.steps + 1)
 
     def version(self, round_: int) -> int:
-        """The weights that collect this round."""
+        """Return the version of the weights with which this round is collected."""
         return max(0, round_ - self.actors.lag)
 
     def is_warmup(self, round_: int) -> bool:
@@ -59,11 +59,14 @@ class Schedule:
         return (round_ + 1) * self.round_steps <= self.warmup_steps
 
     def progress(self, round_: int) -> float:
-        """The fraction of the run that lies before this round."""
+        """Return the fraction of the run that lies before this round."""
         return round_ / self.rounds
 
     def updates_owed(self, round_: int, updates_per_step: float) -> int:
-        """Updates that this round's steps earn. Fractions carry over to later rounds."""
+        """Return the number of updates that this round earns.
+
+        Fractions carry over to later rounds.
+        """
         ratio = Fraction(updates_per_step).limit_denominator(10**6)
         before, after = (
             math.floor(max(0, rounds * self.round_steps - self.warmup_steps) * ratio)

@@ -78,7 +78,7 @@ class ActorsConfig:
         False, "Use a gymnasium id's vector entry point; auto: ALE's, if it fits", Role.PLAYING
     )
     reset_every: int = setting(
-        5000, "A batched simulator's steps between seeded resets of all its copies", at_least=1
+        5000, "A batched simulator's steps between seeded resets of it as a whole", at_least=1
     )
     timeout: float = setting(
         120.0, "Seconds in one environment step that count as hung", _HOW_RUN, above=0
@@ -307,15 +307,15 @@ class Config:
 
     @property
     def keeps_loaded_rows(self) -> bool:
-        """Apart from the actors' rows, and for good."""
+        """Whether the loaded rows stay for the whole run, apart from those that actors collect."""
         return self.offline or self.replay.demo_fraction > 0
 
     @property
     def demo_rows(self) -> int:
-        """How much of each batch comes from those."""
+        """The number of rows in each batch that come from the loaded data set."""
         return round(self.algo.batch_size * (self.offline or self.replay.demo_fraction))
 
     @property
     def has_scarce_env(self) -> bool:
-        """Whether another run's instances would be in its way."""
+        """Whether the environments of another run would get in the way of this run's."""
         return bool(self.env_exclusive or self.env_index_arg)

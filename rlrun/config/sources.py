@@ -38,7 +38,10 @@ _IN_USE = threading.RLock()
 
 
 class UserFolder(ConfigSource):
-    """A user's files, with what rlrun lets them leave unsaid. `path` is FOLDER//PRIMARY."""
+    """A user's config files, completed with what rlrun lets them omit.
+
+    `path` is FOLDER//PRIMARY.
+    """
 
     def __init__(self, provider: str, path: str) -> None:
         super().__init__(provider, path)
@@ -93,7 +96,7 @@ class UserFolder(ConfigSource):
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(settings), header)
 
     def _complete(self, config_path: str, listed: Any) -> Any:
-        """A defaults list, such that the entries of rlrun's config.yaml are there exactly once."""
+        """Complete a defaults list, so that it has each entry of our config.yaml once."""
         ours = yaml_files.read(CONFIGS / f"{PRIMARY}.yaml").settings["defaults"]
         ours.remove("_self_")
         listed = [entry for entry in listed if entry != PRIMARY or self.is_config(PRIMARY)]
@@ -110,7 +113,7 @@ class UserFolder(ConfigSource):
 
 
 def _subject(entry: Any) -> str:
-    """The config or group that an entry of a defaults list is about."""
+    """Return the config or group that an entry of a defaults list is about."""
     text = next(iter(entry), "") if isinstance(entry, dict) else entry
     return re.sub(r"optional |(^|(?<= ))/", "", str(text))
 
@@ -132,7 +135,7 @@ def exists(config_path: str) -> bool:
 
 
 def literal(value: Any) -> Any:
-    """With all text escaped that OmegaConf would take for an interpolation or a missing value."""
+    """Escape all text that OmegaConf would take for an interpolation or a missing value."""
     if isinstance(value, Mapping):
         return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -152,7 +155,7 @@ class _UserFolderFirst(SearchPathPlugin):
 
 @contextmanager
 def hydra_in(folder: Path | None, primary: str) -> Iterator[Any]:
-    """Hydra, apart from any Hydra program that rlrun is called from. Its errors are bad input."""
+    """Start a Hydra of our own, beside any that the caller has. Its errors count as bad input."""
     with _IN_USE:
         for plugin in (UserFolder, _UserFolderFirst):
             Plugins.instance().register(plugin)

@@ -49,7 +49,7 @@ class Sweep:
         return self.run_one(self.job(config, hydra.overrides.task, hydra.job.num, hydra.job.id))
 
     def job(self, config: DictConfig, overrides: Sequence[str], number: int, id_: str) -> Request:
-        """Each job is composed as a run of its own, since its presets depend on its values."""
+        """Return one job's request. It is composed anew, since its presets depend on its values."""
         typed = self.request.overrides
         hydras = [text for text in typed if key_of(text).startswith(("hydra.", "hydra/"))]
         hydras += [f"hydra.job.num={number}", f"hydra.job.id={quoted(id_)}"]
@@ -65,7 +65,7 @@ class Sweep:
 
 
 def _name(swept: list[str]) -> str:
-    """From the job's own values, so that it keeps its folder when the sweep is widened."""
+    """Name a job by its own values, so that it keeps its folder when the sweep is widened."""
     plain = (text.lstrip("+").replace("algo.name=", "algo=").replace("'", "") for text in swept)
     full = ",".join(plain) or "run"
     name = re.sub(r"[^\w=,.+\[\]-]+", "_", full)
@@ -76,7 +76,7 @@ def _name(swept: list[str]) -> str:
 
 
 def check_size(overrides: Iterable[str]) -> None:
-    """Before Hydra lists the jobs."""
+    """Refuse a sweep that has too many jobs, before Hydra tries to list them."""
     jobs = 1.0
     for override in OverridesParser.create().parse_overrides(list(overrides)):
         if isinstance(values := override.value(), RangeSweep):
@@ -111,7 +111,7 @@ class SideBySide(Launcher):
 
 @contextmanager
 def checking_first_jobs_only() -> Iterator[None]:
-    """Hydra would compose every job before any starts. Our launcher composes each at its turn."""
+    """Stop Hydra from composing every job before any starts. Our launcher composes them later."""
     check = Sweeper.validate_batch_is_legal
     setattr(Sweeper, check.__name__, lambda self, jobs: check(self, jobs[:2]))
     try:
@@ -121,12 +121,15 @@ def checking_first_jobs_only() -> Iterator[None]:
 
 
 def register_launcher() -> None:
-    """Hydra takes launchers from hydra_plugins alone, which every Hydra program would import."""
+    """Enter our launcher by hand.
+
+    A hydra_plugins package would be imported by every Hydra program.
+    """
     Plugins.instance().class_name_to_class["hydra_plugins.rlrun.SideBySide"] = SideBySide
 
 
 def maximize_by_default() -> None:
-    """Inside `hydra_in`. Hydra's Optuna sweeper takes a job's result for a loss."""
+    """Make Hydra's Optuna sweeper maximize, since it would take a job's score for a loss."""
     repo = ConfigStore.instance().repo
     if "optuna.yaml" in (sweepers := repo["hydra"].get("sweeper", {})):
         entry = copy.deepcopy(sweepers["optuna.yaml"])

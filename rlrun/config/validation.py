@@ -61,7 +61,7 @@ def parse(schema: type[T], given: Any, prefix: str = "", **sections: Any) -> T:
 
 
 def check_storable(key: str, value: Any) -> None:
-    """Later commands read a free section from a file, and must get the same values."""
+    """Refuse a value that later commands could not read back unchanged from a file."""
     if isinstance(value, Mapping):
         if not all(isinstance(name, str) for name in value):
             raise InputError(f"The keys in {key} must be text. Wrap the environment in a factory.")

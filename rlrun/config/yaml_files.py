@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
         self._depth, self._sizes = 0, dict[int, tuple[int, int]]()
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Refuses what would exhaust the stack or, once its aliases are copied out, the memory."""
+        """Refuse a document so deep, or with so many aliases, that it would exhaust the memory."""
         mark, self._depth = self.peek_event().start_mark, self._depth + 1
         if self._depth > _DEEPEST:
             raise yaml.MarkedYAMLError(None, None, _TOO_DEEP, mark)
@@ -60,7 +60,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
     def construct_whole_number(self, node: yaml.ScalarNode) -> Any:
-        """010 is ten, not octal; 1:30 is text, not base sixty."""
+        """Read 010 as ten and not as octal, and 1:30 as text and not as base sixty."""
         if node.value.lstrip("+-").isdigit():
             return int(node.value)
         return node.value if ":" in node.value else self.construct_yaml_int(node)

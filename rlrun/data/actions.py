@@ -20,7 +20,7 @@ _BOUNDLESS_WIDTH = 1e9
 
 @dataclass(frozen=True)
 class ActionSpec:
-    """Algorithms act with a flat vector: values in [-1, 1], then an index from 0 for each choice.
+    """An action space. Algorithms see it as one vector: values in [-1, 1], then choices from 0.
 
     A Dict or Tuple has `parts`, in the order of that vector, and a `layout` of their numbers.
     """
@@ -69,12 +69,15 @@ class ActionSpec:
 
     @cached_property
     def compact_dtype(self) -> np.dtype:
-        """The smallest that holds an algorithm's actions exactly."""
+        """The smallest dtype that holds an algorithm's actions exactly."""
         return self.blank.dtype if self.floats else np.min_scalar_type(max(self.counts))
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Centre, half-range, low and high. A boundless dimension is only clipped."""
+        """The centre, half-range, low and high of each dimension.
+
+        An unbounded one is only clipped.
+        """
         low, high = np.array(self.low, "float64"), np.array(self.high, "float64")
         centre, half = np.clip(0.0, low, high), np.ones(self.size)
         bounded = high / 2 - low / 2 < _BOUNDLESS_WIDTH / 2
@@ -83,18 +86,18 @@ class ActionSpec:
         return centre, half, low, high
 
     def split(self, actions: Any) -> list[tuple["ActionSpec", Any]]:
-        """Each piece with its columns of [batch, size]."""
+        """Return each piece with its columns of [batch, size]."""
         ends = itertools.accumulate(piece.size for piece in self.pieces)
         return [
             (p, actions[:, end - p.size : end]) for p, end in zip(self.pieces, ends, strict=True)
         ]
 
     def nested(self, values: Sequence[Any]) -> Any:
-        """A value for each part, in the dicts and tuples of the space."""
+        """Arrange a value for each part in the dicts and tuples of the space."""
         return tree_map(values.__getitem__, self._layout)
 
     def to_columns(self, actions: np.ndarray) -> dict[str, np.ndarray]:
-        """Each piece's `to_array`, under its name."""
+        """Convert actions to the environment's terms, with an array under each piece's name."""
         return {piece.name: piece.to_array(own) for piece, own in self.split(actions)}
 
     def from_columns(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -102,7 +105,7 @@ class ActionSpec:
         return np.concatenate(encoded, axis=1).astype(self.blank.dtype)
 
     def unnested(self, given: Any) -> list[Any]:
-        """The inverse of `nested`. A part that is not given is None."""
+        """Take each part's value out of its dicts and tuples. A part that is not given is None."""
         found: list[Any] = [None] * len(self.parts)
         for path, number in tree_leaves_with_path(self._layout):
             with suppress(KeyError):
@@ -114,7 +117,7 @@ class ActionSpec:
         return thaw(json.loads(self.layout))
 
     def to_array(self, actions: np.ndarray) -> Any:
-        """Actions [batch, size] of an algorithm, as the environment's [batch, *shape]."""
+        """Convert an algorithm's actions [batch, size] to the environment's [batch, *shape]."""
         if self.parts:
             return self.nested([*self.to_columns(actions).values()])
         centre, half, low, high = self.scaling
@@ -126,7 +129,7 @@ class ActionSpec:
         return values.astype(self.dtype).reshape(-1, *self.shape)
 
     def decode(self, actions: np.ndarray) -> list[Any]:
-        """The same, each ready for a single environment's `step`."""
+        """Convert an algorithm's actions to a list, each ready for an environment's `step`."""
         if self.parts:
             each = (part.decode(own.astype(part.blank.dtype)) for part, own in self.split(actions))
             return [*map(self.nested, zip(*each, strict=True))]
@@ -136,7 +139,7 @@ class ActionSpec:
         return [values[index, ...] for index in range(len(values))]
 
     def read_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
-        """One flag for each option of each choice. With no mask, every option is allowed."""
+        """Return one flag for each option of each choice. With no mask, every option is allowed."""
         options = sum(self.counts)
         if mask is None:
             return np.ones((*batch, options), bool)
@@ -152,14 +155,14 @@ class ActionSpec:
         return flags | np.repeat(~has_option, self.counts, axis=-1)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `to_array`, for one piece."""
+        """Convert one piece's actions from the environment's terms to an algorithm's."""
         centre, half, low, _ = self.scaling
         flat = actions.reshape(len(actions), self.size)
         encoded = (flat - centre) / np.where(half > 0, half, 1) if self.continuous else flat - low
         return np.asarray(encoded, self.blank.dtype)
 
     def sample(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
-        """Uniformly random actions, among those that a mask [count, options] allows."""
+        """Return uniformly random actions, among those that a mask [count, options] allows."""
         values = rng.uniform(-1, 1, (count, self.floats)).astype("float32")
         if self.continuous:
             return values

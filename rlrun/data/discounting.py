@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def discounted_sums(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """`sums[t] = values[t] + kept[t] * sums[t - 1]`, for arrays [steps, ...].
+    """Return `sums[t] = values[t] + kept[t] * sums[t - 1]`, for arrays [steps, ...].
 
     Each pass doubles the steps that a sum covers, so there are few, where a loop takes one a step.
     """
@@ -19,7 +19,7 @@ def discounted_sums(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def sums_ahead(values: Tensor, cut: Tensor, decay: float) -> Tensor:
-    """Discounted sums of the values [envs, steps] to come, none of which reaches past a cut."""
+    """Return the discounted sums of the values [envs, steps] to come. None reaches past a cut."""
     # In numpy, whose small operations cost a fraction of torch's.
     backwards = (each.numpy(force=True).T[::-1] for each in (values, decay * ~cut))
     return torch.from_numpy(discounted_sums(*backwards)[::-1].T.copy()).to(values.device)

@@ -25,7 +25,7 @@ DESIRED_GOAL = "observation/desired_goal"
 
 
 def first_false(flags: np.ndarray) -> int:
-    """Its flat index, or -1. On a few flags this costs a tenth of what `all` does."""
+    """Return the flat index of the first false flag, or -1. It is ten times as quick as `all`."""
     return flags.tobytes().find(0)
 
 
@@ -72,7 +72,7 @@ class Leaf:
     def read(
         self, observation: Any, beside: dict[str, Any], batch: tuple[int, ...] = ()
     ) -> np.ndarray:
-        """This leaf as [*batch, *shape]. Copy it, into an array of the leaf's dtype."""
+        """Read this leaf as [*batch, *shape]. The caller must copy it into the leaf's dtype."""
         shape = batch + self.shape
         try:
             value = (
@@ -93,7 +93,7 @@ class Leaf:
         if array.shape == shape:
             return array
         if array.squeeze().shape != tuple(side for side in shape if side != 1):
-            wanted = f"{batch[0]} copies of {self.shape}" if batch else self.shape
+            wanted = f"{batch[0]} rows of {self.shape}" if batch else self.shape
             raise ValueError(f"{self.name} has shape {array.shape}; its space says {wanted}")
         return array.reshape(shape)
 
@@ -101,7 +101,7 @@ class Leaf:
         return reduce(operator.getitem, self.path or (), observation)
 
     def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
-        """The first row with a value that no network could take, and what is wrong with it."""
+        """Return the first row that no network could take, and what is wrong with it."""
         if self.is_float:
             if (place := first_false(np.isfinite(column))) >= 0:
                 return place // self.size, f"gave NaN or infinity in its {self.name}"
@@ -122,7 +122,7 @@ class Leaf:
         return np.array(self.starts), np.add(self.starts, self.counts) - 1
 
     def _exact(self, array: np.ndarray) -> np.ndarray:
-        """Whole numbers, which a cast would otherwise change unnoticed."""
+        """Cast whole numbers to the leaf's dtype, and raise if that would change any."""
         if array.dtype != self.dtype:
             with np.errstate(invalid="ignore"):
                 given, array = array, array.astype(self.dtype)
@@ -146,7 +146,7 @@ class Spec:
 
     @cached_property
     def mask(self) -> Leaf | None:
-        """With a path, it is part of the observation. Otherwise `info` or a method gives it."""
+        """The leaf of the action mask. With no path, it comes from `info` or from a method."""
         return next(iter(self.of_kind("mask")), None)
 
     @property
@@ -166,7 +166,7 @@ class Spec:
         }
 
     def parts(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Its "vector" as [batch, size] for each key of a Dict, such as "arm/angles"."""
+        """Split the "vector" into [batch, size] for each key of a Dict, such as "arm/angles"."""
         continuous, others = (
             self.of_kind("continuous"),
             self.of_kind("categorical") + self.of_kind("binary"),
@@ -207,12 +207,15 @@ class Spec:
         }
 
     def at_any_precision(self) -> "Spec":
-        """For comparing, where observations are only read: any float serves for another."""
+        """Return this spec with all float types made equal, for comparing it with another."""
         leaves = (replace(leaf, dtype="float") if leaf.is_float else leaf for leaf in self.leaves)
         return replace(self, leaves=tuple(leaves))
 
     def differences(self, other: "Spec") -> str:
-        """The first few ways in which `other` is unlike this; empty if there is none."""
+        """Describe the first few ways in which `other` differs.
+
+        The text is empty if there is none.
+        """
         old, new = (
             to_tree(spec) | {"leaves": {leaf.name: leaf for leaf in spec.leaves}}
             for spec in (self, other)

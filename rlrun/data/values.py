@@ -14,14 +14,14 @@ _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 
 
 def as_array(value: Any) -> Any:
-    """A tensor, wherever it lies and whatever it tracks, as numpy's. Anything else as it is."""
+    """Convert a tensor on any device to a numpy array, and return anything else as it is."""
     if not isinstance(value, torch.Tensor):
         return value
     return (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
 
 
 def freeze(value: Any, name: str) -> Any:
-    """A copy that JSON can hold. If there is none, the error names the part at fault."""
+    """Return a copy that JSON can hold, or raise an error that names the part at fault."""
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         kind = "array" if isinstance(value, np.ndarray) else "scalar"
         layout = np.lib.format.dtype_to_descr(value.dtype), value.shape

@@ -23,21 +23,21 @@ _ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
 
 
 class Rows(NamedTuple):
-    """The next row of some copies: an observation, and the action and reward that led to it."""
+    """The next row of some environments: an observation, with the action and reward before it."""
 
     env_ids: np.ndarray  # In rising order.
-    columns: Arrays  # Each leaf, "action", "reward", "t", "last" and "terminal", as [copies, ...].
+    columns: Arrays  # Each leaf, "action", "reward", "t", "last" and "terminal", as [envs, ...].
     opens: bool  # These rows begin episodes. Otherwise each is the outcome of a step.
     time: float
 
     def select(self, wanted: np.ndarray, first: int) -> "Rows":
-        """The rows with a flag in `wanted`, their copies numbered from `first`."""
+        """Return the rows that `wanted` flags, with their environments numbered from `first`."""
         columns = {name: values[wanted] for name, values in self.columns.items()}
         return self._replace(env_ids=first + self.env_ids[wanted], columns=columns)
 
 
 def as_info(info: Any) -> Mapping[Any, Any]:
-    """Return `info` as a dict. A vector's list of one for each copy becomes a dict of arrays."""
+    """Return `info` as a dict. A vector's list of dicts becomes a dict of arrays."""
     if isinstance(info, Mapping):
         return info
     joined: dict[str, Any] = {}
@@ -61,7 +61,7 @@ def _with_floats(info: dict[str, Any]) -> dict[str, Any]:
 
 
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
-    """The copy of each row, and the columns: copy by copy, each in the order of `pieces`."""
+    """Join rows by environment and then in time. Return each row's environment, and the columns."""
     env_ids = np.concatenate([rows.env_ids for rows in pieces])
     order = env_ids.argsort(kind="stable")
     columns = {
@@ -73,9 +73,9 @@ def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
 
 
 class EnvBatch(ABC):
-    """`count` copies of a task. A copy is `idle` until it is `reset`, which takes a seed."""
+    """`count` environments of a task. Each is `idle` until `reset` gives it a seed."""
 
-    # One simulator holds all the copies. It is seeded as a whole, and resets each of them itself.
+    # One simulator holds all the environments. It is seeded as a whole, and resets each itself.
     is_vector: bool
 
     def __init__(
@@ -84,7 +84,7 @@ class EnvBatch(ABC):
         self.members, self.simulator = members, members[0]
         self.lasting = [LastingState(member) for member in members]
         self.count, self.idle = count, list(range(count))
-        self.finished: list[tuple[int, Episode]] = []  # By copy, for the caller to take.
+        self.finished: list[tuple[int, Episode]] = []  # By environment, for the caller to take.
         self._config, self._spec = config, spec = task.config, task.spec
         self._watch, self._fresh = heartbeat or Heartbeat.unwatched(), set(range(len(members)))
         self._limit, self._all = config.max_episode_steps, np.arange(count)
@@ -106,18 +106,21 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def reset(self, seeds: dict[int, int]) -> Rows:
-        """Begin an episode in each of these copies. A vector resets all, with the first seed."""
+        """Begin an episode in each of these environments.
+
+        A vector resets all, with the first seed.
+        """
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> list[Rows]:
-        """Give each copy that is not idle its row of `actions`, which are in an algorithm's terms.
+        """Give each environment that is not idle its action, which is in an algorithm's terms.
 
-        A vector's copy may spend the call on a reset, and ignore its action.
+        In a vector, an environment may spend the call on a reset and ignore its action.
         """
 
     @abstractmethod
     def _numbers(self, env_id: int) -> Episode:
-        """The last value in this episode of each number in `info`."""
+        """Return the last value in this episode of each number in `info`."""
 
     def close(self) -> None:
         for member in self.members:
@@ -129,11 +132,11 @@ class EnvBatch(ABC):
             call_method(self.members[member], name, args, kwargs)
 
     def abandon(self) -> None:
-        """Leave every copy idle, wherever its episode is."""
+        """Leave every environment idle, wherever its episode is."""
         self.idle, self.finished = list(range(self.count)), []
 
     def summary(self, env_id: int) -> Episode:
-        """The episode so far: return, length, duration, and the numbers in `info`."""
+        """Return the episode's return, length and duration so far, and the numbers in `info`."""
         reported = self._reductions.over(self._numbers(env_id), env_id)
         if "is_success" in reported:
             reported["success"] = reported.pop("is_success")
@@ -144,7 +147,7 @@ class EnvBatch(ABC):
         }
 
     def play_at_random(self, seed: int) -> Iterator[Rows]:
-        """Episode after episode, without end."""
+        """Yield the rows of episode after episode under random actions, without end."""
         rng, seeds = np.random.default_rng(seed), itertools.count(seed)
         pieces = [self.reset(dict(zip(range(self.count), seeds, strict=False)))]
         while True:
@@ -155,7 +158,7 @@ class EnvBatch(ABC):
             pieces = self.step(self.random_actions(rng, *pieces))
 
     def random_actions(self, rng: np.random.Generator, *latest: Rows) -> np.ndarray:
-        """For every copy, among those that its row in `latest` allows."""
+        """Draw an action for each environment, among those that its row in `latest` allows."""
         mask = self._spec.action.read_mask(None, (self.count,)) if self._masked else None
         if mask is not None:
             for rows in latest:
@@ -189,7 +192,7 @@ class EnvBatch(ABC):
         return Rows(env_ids, leaves | blanks, True, now)
 
     def _stepped(self, env_ids: np.ndarray, columns: Arrays) -> Rows:
-        """`columns` lacks only "t", and the time limit's part in "last"."""
+        """Check and count a step. Add "t" to `columns`, and apply the time limit to "last"."""
         reward, last = columns["reward"], columns["last"]
         if len(env_ids) == self.count:
             self._t += _ONE
@@ -215,6 +218,6 @@ class EnvBatch(ABC):
                 raise self._fault(env_ids[misfit[0]], misfit[1])
 
     def _fault(self, env_id: int, what: str, ahead: int = 0) -> RunError:
-        which = f"Copy {env_id} of the environment" if self.count > 1 else "The environment"
+        which = f"Environment {env_id}" if self.count > 1 else "The environment"
         joint = " " if what.startswith("gave") else "'s "
         return RunError(f"{which}{joint}{what}, at step {self._t[env_id] + ahead} of an episode.")

@@ -14,7 +14,7 @@ _COMBINE = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
 class Reductions:
-    """Of the keys in `log.info`, for each copy. An episode's steps count, not its reset."""
+    """Reduces the keys of `log.info` over each episode. Its steps count, but its reset does not."""
 
     def __init__(self, rules: Mapping[str, str], num_envs: int) -> None:
         self.rules = rules
@@ -22,7 +22,7 @@ class Reductions:
         self._counts = {name: np.zeros(num_envs, int) for name in rules}
 
     def add(self, name: str, env_ids: Any, values: Any) -> None:
-        """Finite values, for a copy or an array of them."""
+        """Add finite values, for one environment or for an array of them."""
         held, counts = self._values[name], self._counts[name]
         if combine := _COMBINE.get(self.rules[name]):
             values = np.where(counts[env_ids], combine(held[env_ids], values), values)
@@ -34,7 +34,7 @@ class Reductions:
             counts[env_ids] = 0
 
     def over(self, last: dict[str, float], env_id: int) -> dict[str, float]:
-        """The `last` values of this copy's episode, with these in place of theirs."""
+        """Return the episode's `last` values, with the reduced ones in their place."""
         found = {k: value for k, value in last.items() if self.rules.get(k, "last") == "last"}
         for name, rule in self.rules.items():
             if count := self._counts[name][env_id]:
@@ -43,7 +43,7 @@ class Reductions:
 
 
 def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Each name, with nested keys joined by /, its value, and the mask that a vector gives it."""
+    """Yield each name, with nested keys joined by /, its value, and a vector's mask for it."""
     for key, value in info.items():
         if not isinstance(value, Mapping):
             yield f"{prefix}{key}", value, info.get(f"_{key}", True)
@@ -52,7 +52,7 @@ def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def as_number(value: Any) -> float:
-    """NaN for whatever is not one, since nothing in `info` may end a run."""
+    """Return a value as a float, or NaN if it is no number. Nothing in `info` may end a run."""
     with suppress(Exception):
         if getattr(value, "shape", ()) == () and not isinstance(
             value, str | bytes | np.timedelta64 | np.complexfloating

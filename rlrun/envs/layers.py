@@ -15,7 +15,7 @@ from rlrun.trees import Tree
 
 
 def layers(simulator: Any) -> Iterator[Any]:
-    """From the outermost wrapper inward, and then those of a SyncVectorEnv's members."""
+    """Yield the wrappers from the outermost inward, and then those of a SyncVectorEnv's members."""
     yield simulator
     own = getattr(simulator, "__dict__", {})
     members = simulator.envs if isinstance(simulator, SyncVectorEnv) else [own.get("env")]
@@ -25,12 +25,12 @@ def layers(simulator: Any) -> Iterator[Any]:
 
 
 def reset(simulator: Any, seed: int, options: Tree) -> Any:
-    """Some environments take no `options`, and some change those that they are given."""
+    """Reset with a copy of `options`, if any. Some environments take none, and some change them."""
     return simulator.reset(seed=seed, **{"options": copy.deepcopy(options)} if options else {})
 
 
 def call_method(simulator: Any, name: str, args: Any, kwargs: Tree) -> None:
-    """That of the outermost layer which has it; or else of each member of gymnasium's vectors."""
+    """Call the method of the outermost layer that has it, or else of each vector member."""
     inner = getattr(simulator, "unwrapped", simulator)
     for layer in layers(simulator):
         if hasattr(layer, name):
@@ -42,7 +42,7 @@ def call_method(simulator: Any, name: str, args: Any, kwargs: Tree) -> None:
 
 
 def methods_of(simulator: Any) -> dict[str, Any] | None:
-    """The signature of each that `call_method` could reach, if it has one. None if unknowable."""
+    """Return the signatures of the methods that `call_method` can reach, or None if unknowable."""
     found: dict[str, Any] = {}
     for layer in layers(simulator):
         if isinstance(layer, AsyncVectorEnv) or hasattr(type(layer), "__getattr__"):
@@ -57,7 +57,7 @@ def methods_of(simulator: Any) -> dict[str, Any] | None:
 
 
 def mask_method(simulator: Any) -> Callable[[], Any] | None:
-    """`action_masks`, as sb3-contrib names it. A SyncVectorEnv gives that of each member."""
+    """Find `action_masks`, as sb3-contrib names it. For a SyncVectorEnv, join its members'."""
     inner = getattr(simulator, "unwrapped", simulator)
     if isinstance(inner, SyncVectorEnv):
         methods = [*filter(None, map(mask_method, inner.envs))]
@@ -77,7 +77,7 @@ class LastingState:
                 raise RunError(f"{type(keeper).__name__} has state_dict, but no load_state_dict.")
 
     def read(self) -> list[Any]:
-        """Empty if it is asked before the first reset, and that is too early for a layer."""
+        """Return each layer's state, or nothing if a layer has none before its first reset."""
         was_read, self._was_read = self._was_read, True
         try:
             return [
@@ -89,7 +89,10 @@ class LastingState:
             return []
 
     def restore(self, states: list[Any]) -> None:
-        """What was saved with other layers is left out, and the rebuilt episode shows it."""
+        """Restore the states, unless the layers have changed.
+
+        The rebuilt episode will then differ.
+        """
         if len(states) == len(self._keepers):
             for keeper, state in zip(self._keepers, states, strict=True):
                 keeper.load_state_dict(thaw(state))

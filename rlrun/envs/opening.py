@@ -17,7 +17,7 @@ from rlrun.system.heartbeat import Heartbeat
 def index_of(
     config: Config, role: Literal["evaluator", "recorder", "hindsight"], variant: int = 0
 ) -> int:
-    """Its first number for `env_index_arg`. Before them come the actors', by ring.
+    """Return a worker's first number for `env_index_arg`. The actors' environments come first.
 
     The evaluators of `eval.variants` count from 1, and come last.
     """
@@ -38,7 +38,7 @@ def open_batch(
     first_index: int = 0,
     stop_after: Callable[[], bool] = lambda: False,
 ) -> EnvBatch:
-    """A copy for each of `seeds`, which the global generators get before it is built."""
+    """Build an environment for each of `seeds`, which the global generators get beforehand."""
     members: list[Any] = []
     with ExitStack() as on_failure:
         for index, seed in enumerate(seeds, first_index):

@@ -27,14 +27,14 @@ _OWN = ("gymnasium", "rlrun", "__main__", *_EXTRAS)
 
 
 def lookup(env_id: str) -> EnvSpec | None:
-    """Of the newest version, if the id has none."""
+    """Return an id's registration. An id without a version gets the newest."""
     versions = (each for each in gym.registry.values() if each.id.startswith(f"{env_id}-v"))
     newest = max(versions, key=lambda each: each.version or 0, default=None)
     return gym.registry.get(env_id) or newest
 
 
 def find(env_id: str) -> EnvSpec:
-    """After importing what is known to register it, if need be."""
+    """Find an id's registration, if need be after importing the packages known to register it."""
     family = [name for prefix, name in _FAMILIES.items() if env_id.startswith(prefix)]
     missing = []
     for name in family or _EXTRAS:
@@ -60,7 +60,7 @@ def import_quietly(name: str) -> Any:
 
 
 def portable(registered: EnvSpec) -> EnvSpec:
-    """With the class itself, where its entry point names the script, which no worker runs."""
+    """Replace entry points into the user's script, which no worker runs, by the classes."""
     points = {key: getattr(registered, key) for key in ("entry_point", "vector_entry_point")}
     own = {k: name for k, name in points.items() if str(name).startswith("__main__:")}
     return dataclasses.replace(registered, **{k: pkgutil.resolve_name(v) for k, v in own.items()})
@@ -79,13 +79,13 @@ def creator(registered: EnvSpec) -> Any:
 
 
 def home(registered: EnvSpec) -> str:
-    """The module of its entry point."""
+    """Return the module of the registration's entry point."""
     point = registered.entry_point or registered.vector_entry_point
     return point.partition(":")[0] if isinstance(point, str) else getattr(point, "__module__", "")
 
 
 def foreign_package(registered: EnvSpec) -> str | None:
-    """The one that later commands should import to have it registered, as far as can be told."""
+    """Name the package that later commands should import to register this id, if it is known."""
     package = home(registered).partition(".")[0]
     is_known = package in _OWN or registered.id.startswith(tuple(_FAMILIES))
     return package if package in sys.modules and not is_known else None

@@ -34,10 +34,10 @@ _CONTROL_SUITE = "dmc/"
 def build(
     config: Config, render: bool = False, num_envs: int = 1, index: int = 0, seed: int = 0
 ) -> Any:
-    """An object with gymnasium's interface, or an InputError that says why there is none.
+    """Build an object with gymnasium's interface, or raise an InputError that says why not.
 
-    A batched simulator is asked for `copies`. `index` is for `env_index_arg`, and `seed` for
-    `env_seed_arg`.
+    A batched simulator is asked for `num_envs` environments. `index` is for `env_index_arg`, and
+    `seed` for `env_seed_arg`.
     """
     if config.env_seed_arg not in (None, "auto"):
         config = dataclasses.replace(config, env_args={config.env_seed_arg: seed} | config.env_args)
@@ -93,7 +93,7 @@ def is_vector(simulator: Any) -> bool:
 
 
 def spaces_of(simulator: Any) -> tuple[Any, Any]:
-    """The observation space and the action space of one copy."""
+    """Return the observation space and the action space of one environment."""
     if is_vector(simulator):
         return simulator.single_observation_space, simulator.single_action_space
     return simulator.observation_space, simulator.action_space
@@ -105,7 +105,10 @@ def autoreset_mode(simulator: Any) -> AutoresetMode | None:
 
 
 def locate(config: Config) -> Callable[..., Any] | EnvSpec | None:
-    """The class, factory or registration that `env` names. None for dm_control and EnvPool."""
+    """Return the class, factory or registration that `env` names.
+
+    None for dm_control and EnvPool.
+    """
     if (name := config.env) == NO_ENV:
         raise InputError("This needs an environment, and the run has none. Add env=NAME.")
     if name.startswith((_CONTROL_SUITE, envpool.PREFIX)):
@@ -139,7 +142,7 @@ def _construct(config: Config, render: bool, num_envs: int) -> Any:
     name, arguments, limit = config.env, copy.deepcopy(config.env_args), _limit(config)
     if name.startswith(envpool.PREFIX):
         drawn = {"render_mode": "rgb_array"} if render else {}
-        return envpool.Pool(
+        return envpool.EnvPoolVector(
             name, num_envs, **_threads(config, num_envs) | drawn | arguments | limit
         )
     source = locate(config)
@@ -186,7 +189,7 @@ def _limit(config: Config) -> dict[str, Any]:
 
 
 def _takes_vector(config: Config, registered: EnvSpec, render: bool) -> bool:
-    """A video comes from the single environment, where an id has both."""
+    """Whether to use an id's vector entry point. Videos come from its single environment."""
     if (asked := config.actors.vectorize) == "auto":  # Only where it is known to be the same task.
         is_plain = config.action_repeat == 1 and not (config.obs.pixels or config.max_episode_steps)
         is_plain &= not (config.wrappers or config.reset_options)
@@ -205,12 +208,12 @@ def _check_draws(registered: EnvSpec) -> None:
 
 
 def _threads(config: Config, num_envs: int) -> dict[str, Any]:
-    """Left alone, every actor would start a thread for each core of the host."""
+    """Limit a simulator's threads, or every actor would start one for each core of the host."""
     return {"num_threads": max(1, min(num_envs, cpu_allowance() // config.actors.count))}
 
 
 def _call(factory: Callable[..., Any], config: Config, render: bool, num_envs: int) -> Any:
-    """Only the result shows whether a factory makes a vector, which is given `num_envs`."""
+    """Call a factory. If it turns out to make a vector, it is given `num_envs`."""
     parameters = inspect.signature(factory).parameters
     drawn = {"render_mode": "rgb_array"} if render and "render_mode" in parameters else {}
 
@@ -247,7 +250,7 @@ def _report_mujoco_warning(message: str) -> None:
 
 
 def _mend_robotics() -> None:
-    """gymnasium-robotics compares joint types with an enum; since MuJoCo 3.12, in vain."""
+    """Mend gymnasium-robotics, whose comparisons of joint types fail since MuJoCo 3.12."""
     helpers: Any = registry.import_quietly("gymnasium_robotics.utils.mujoco_utils")
     if isinstance(helpers.mujoco, types.ModuleType):
         joint_types = {

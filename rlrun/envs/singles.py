@@ -18,7 +18,7 @@ from rlrun.system.heartbeat import Heartbeat
 
 
 class Singles(EnvBatch):
-    """Each episode has a seed of its own, and its copy is idle from its end to the next `reset`."""
+    """Ordinary environments. Each episode has its own seed, so one that ends waits for `reset`."""
 
     is_vector = False
 
@@ -119,7 +119,7 @@ class Singles(EnvBatch):
     def _read(
         self, leaves: Arrays, place: int, env_id: int, observation: Any, info: Any, ahead: int
     ) -> None:
-        """At once, for environments may reuse their arrays."""
+        """Copy an observation into the leaves at once, as environments may reuse their arrays."""
         beside = {}
         if self._cameras:
             beside[PIXELS] = self._cameras[env_id].frame()

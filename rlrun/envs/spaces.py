@@ -17,7 +17,7 @@ Path = tuple[str | int, ...]
 
 
 def observation_leaves(space: Any) -> tuple[tuple[Leaf, ...], list[str]]:
-    """The arrays in an observation, and the names of the text fields that are left out."""
+    """Return the arrays in an observation, and the names of the text fields that are left out."""
     leaves, texts = [], []
     for path, part in _parts(space, ()):
         name = _name("observation", path)
@@ -102,7 +102,7 @@ def _leaf(name: str, path: Path, space: Any) -> Leaf:
 
 
 def _is_image(space: spaces.Box) -> bool:
-    """Bytes, or values in [0, 1] or [0, 255]: a grey frame, a coloured one, or a stack of those."""
+    """Whether a Box holds frames: bytes, or values in [0, 1] or [0, 255], in an image's shape."""
     shape = space.shape
     if len(shape) not in (2, 3, 4):
         return False

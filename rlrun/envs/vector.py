@@ -81,14 +81,14 @@ class Vector(EnvBatch):
         return [rows, self._reset_some(ended, leaves)]
 
     def native(self, actions: np.ndarray) -> Any:
-        """In the simulator's terms, and as a tensor if it observes tensors."""
+        """Convert actions to the simulator's terms, and to tensors if it observes tensors."""
         array = self._spec.action.to_array(actions)
         if self._device:
             return tree_map(lambda part: torch.from_numpy(part).to(self._device), array)
         return array
 
     def _after_late_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
-        """Copies that ended in the call before have spent this one on their reset."""
+        """Make rows in next-step mode, where an ended episode spends this call on a reset."""
         resetting, stepping = self._ended, ~self._ended
         self._ended = outcome["last"] & stepping
         if _FINAL in info and self._ended.any():
@@ -110,7 +110,7 @@ class Vector(EnvBatch):
         return [*stepped, self._open(resetting, leaves, info)]
 
     def _after_prompt_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
-        """For copies that ended, `leaves` is already of the next episode."""
+        """Make rows in same-step mode, where `leaves` may already be of the next episode."""
         ended = outcome["last"]
         if (given := info.get(_FINAL)) is None:
             raise RunError(
@@ -141,7 +141,7 @@ class Vector(EnvBatch):
         observed = (name for name in leaves if name != MASK)
         if all((leaves[name][~ended] != before[name][~ended]).any() for name in observed):
             raise RunError(
-                'The environment\'s reset changed copies that options["reset_mask"] left out. '
+                'The environment\'s reset changed members that options["reset_mask"] left out. '
                 "With autoreset disabled, it must reset only those in the mask."
             )
         return self._open(ended, leaves, info)
@@ -154,7 +154,7 @@ class Vector(EnvBatch):
         return self._opened(env_ids, _select(leaves, env_ids))
 
     def _read(self, observation: Any, info: Any, env_ids: np.ndarray | None = None) -> Arrays:
-        """Copies of the leaves, for all or for these `copies`."""
+        """Copy the leaves out of an observation, for all environments or for `env_ids`."""
         spec, batch = self._spec, (self.count,)
         wanted = self._all if env_ids is None else env_ids
         try:
@@ -195,14 +195,17 @@ class Vector(EnvBatch):
     def _column(self, name: str, value: Any, dtype: type, *shape: int) -> np.ndarray:
         array: np.ndarray = np.array(as_array(value), dtype)
         if array.size != self.count * math.prod(shape):
-            wanted = f"{self.count} copies need {(self.count, *shape)}"
+            wanted = f"{self.count} environments need {(self.count, *shape)}"
             raise RunError(f"The environment's {name} has shape {array.shape}; {wanted}.")
         return array.reshape(self.count, *shape)
 
     def _note(
         self, info: Any, env_ids: np.ndarray | bool, is_step: bool = True, only: _Filter = bool
     ) -> None:
-        """Keep the numbers in `info` for these copies. The key "_NAME" says which have NAME."""
+        """Keep the numbers in `info` for these environments.
+
+        The key "_NAME" says which have NAME.
+        """
         for name, value, has_it in entries(info):
             value, is_ours = as_array(value), name.startswith(_NOT_LOGGED) or "/_" in name
             is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
@@ -221,7 +224,7 @@ class Vector(EnvBatch):
 
 
 def _is_by_env(value: Any) -> bool:
-    """Whether it holds an object for each copy, as gymnasium's own final_obs does."""
+    """Whether it holds an object for each environment, as gymnasium's own final_obs does."""
     return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,16 @@ from rlrun.errors import DamagedFileError, InputError
 from rlrun.trees import Tree, flatten, merge
 
 _FIRST_ALGORITHMS = ("sac", "td3", "ddpg", "drq", "dqn", "ppo")
+# Any of these sets of keys shows that an algorithm is built in, or derives from one that is.
+_KEYS_OF_BUILT_INS = (
+    {"activation", "lr_schedule"},
+    {"residual", "weight_decay"},
+    {"normalize_advantages", "value_weight", "memory_size"},
+)
 
 
 class Migration(NamedTuple):
-    """From one format version to the next."""
+    """The changes that lead from one format version to the next."""
 
     # Of a run or a policy. A new key gets the value that does what was done without it.
     settings: Callable[[Tree], Tree]
@@ -47,7 +53,7 @@ def _settings_of_3(settings: Tree) -> Tree:
 
 
 def _state_of_3(arrays: Arrays, settings: Tree) -> Arrays:
-    """An actor's actions were kept round by round, and every round had its exact share."""
+    """Join an actor's actions, which were stored round by round, and give it no surplus."""
     arrays = dict(arrays)
     for name in [name for name in arrays if re.fullmatch(r"actor\d+/actions", name)]:
         if arrays[name].size:
@@ -68,7 +74,7 @@ def _settings_of_4(settings: Tree) -> Tree:
 
 
 def _defaults_of_4(settings: Tree) -> list[str]:
-    """A subclass of a built-in algorithm got none of its presets."""
+    """List the keys of a user's subclass, since it got none of its base's presets before."""
     tuned = ("algo.", "actors.", "replay.", "obs.", "eval.", "steps")
     is_users = not settings["algo"]["name"].isidentifier()
     return [k for k in flatten(settings) if is_users and k.startswith(tuned) and k != "algo.name"]
@@ -85,7 +91,7 @@ def _settings_of_5(settings: Tree) -> Tree:
 
 
 def _defaults_of_5(settings: Tree) -> list[str]:
-    """SAC got a preset for any environment, and PPO's for Atari was replaced."""
+    """List the keys that changed with SAC's preset for any environment and PPO's for Atari."""
     is_sac = "target_entropy" in settings["algo"]
     has_new_preset = is_sac or re.search("ALE/|NoFrameskip-v", settings["env"])
     tuned = ("algo.", "actors.", "replay.", "obs.") if has_new_preset else ()
@@ -104,7 +110,25 @@ def _settings_of_7(settings: Tree) -> Tree:
         "eval": {"task": {}, "sample": False, "metric": "eval/return", "minimize": False}
     }
     added |= {"obs": {"normalize_flags": True}, "replay": {"other_env": False}}
-    return merge(settings, added, {"env_seed_arg": None})
+    algo = dict(settings["algo"])
+    if "anneal_lr" in algo and any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS):
+        implied = _lr_schedule_of(algo, algo.pop("anneal_lr"))
+        algo["lr_schedule"] = algo.get("lr_schedule") or implied
+    return merge(settings | {"algo": algo}, added, {"env_seed_arg": None})
+
+
+def _lr_schedule_of(algo: Tree, anneal_lr: bool) -> str:
+    """Return the schedule that `anneal_lr` stood for, which was a cosine for BC and IQL."""
+    is_bc = {"residual", "small_kernels"} <= algo.keys() and "scale_rewards" not in algo
+    return "constant" if not anneal_lr else "cosine" if is_bc or "expectile" in algo else "linear"
+
+
+def upgrade_value(key: str, value: Any, settings: Tree) -> tuple[str, Any]:
+    """Return today's form of one value, as a study or a list of changes holds it."""
+    if key != "algo.anneal_lr" or "anneal_lr" in settings["algo"]:  # A user's class may have it.
+        return key, value
+    flags = (text.strip().lower() == "true" for text in str(value).split(","))
+    return "algo.lr_schedule", ",".join(_lr_schedule_of(settings["algo"], x) for x in flags)
 
 
 def _defaults_of_7(settings: Tree) -> list[str]:
@@ -112,7 +136,7 @@ def _defaults_of_7(settings: Tree) -> list[str]:
 
 
 def _weights_of_7(arrays: Arrays) -> Arrays:
-    """An observation that had never varied was multiplied by 1e8."""
+    """Mend the scale of observations that had never varied, which was 1e8."""
     arrays = dict(arrays)
     for name in arrays:
         if re.fullmatch(r"((.*/)?features[./]normalizer\.)?scale", name):
@@ -123,7 +147,7 @@ def _weights_of_7(arrays: Arrays) -> Arrays:
 
 
 def _header_of_7(header: Tree) -> Tree:
-    """The callbacks' state had other names, and the progress held the step of the last GIF."""
+    """Rename the parts of the callbacks' state, and drop the step of the last GIF."""
     old = header.pop("hooks", {})
     callbacks = {"states": old.get("states", {}), "ended": old.get("ended", {})}
     callbacks |= {"env_calls": old.get("orders", []), "undelivered": old.get("owed", [])}
@@ -164,7 +188,7 @@ VERSION_KEY = "format_version"
 
 
 def since(version: object, source: object) -> list[Migration]:
-    """What it takes to read `source`, which has this version."""
+    """Return the migrations that it takes to read `source`, which has this version."""
     if not isinstance(version, int) or version < 1:
         raise DamagedFileError(f"{source} was not written by rlrun: it has no format version.")
     if version > FORMAT_VERSION:
@@ -185,7 +209,7 @@ def upgrade_settings(settings: Tree, version: object, source: object) -> Tree:
 
 
 def old_defaults(settings: Tree, version: object, source: object) -> Tree:
-    """Of upgraded settings, the values whose default or preset has changed since `version`."""
+    """Return those of the upgraded settings whose default or preset has changed since `version`."""
     stored, later = flatten(settings), since(version, source)
     changed = (key for migration in later for key in migration.new_defaults(settings))
     return {key: stored[key] for key in changed if key in stored}

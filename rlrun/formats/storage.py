@@ -63,7 +63,10 @@ def write(path: Path, kind: str, arrays: Arrays, header: Header) -> None:
 
 
 def read(path: Path, kind: str, settings: Header | None = None) -> tuple[Arrays, Header]:
-    """The arrays and header, as today's version has them. A checkpoint needs its `settings`."""
+    """Read a file's arrays and header, migrated to today's version.
+
+    A checkpoint needs `settings`.
+    """
     try:
         return decode(path.read_bytes(), path, kind, settings)
     except OSError as error:

@@ -36,7 +36,7 @@ class Gaussian:
         return (self.log_std + 0.5 + _LOG_SQRT_TAU).expand_as(self.mean).sum(-1)
 
     def squashed_sample(self, noise: Noise) -> tuple[Tensor, Tensor]:
-        """The tanh of a sample, and its log-probability."""
+        """Return the tanh of a sample, and its log-probability."""
         standardized = noise.normal(self.mean.shape)
         sample = self.mean + self.log_std.exp() * standardized
         # log(1 - tanh²), in a form that stays finite where tanh rounds to 1.
@@ -94,7 +94,7 @@ Distribution = Gaussian | Choices | Joint
 def over_actions(
     outputs: Tensor, log_std: Any, action: ActionSpec, mask: Tensor | None, squash: bool = False
 ) -> Distribution:
-    """`outputs` are the means of continuous values, and then the logits of each choice."""
+    """Build the distribution from `outputs`: the means of continuous values, and then logits."""
     if not (floats := action.floats):
         return Choices(outputs, action.counts, mask)
     means = outputs if action.continuous else outputs[..., :floats]
@@ -105,6 +105,6 @@ def over_actions(
 
 
 def pick(values: Tensor, index: Tensor) -> Tensor:
-    """`values[..., index]` row by row. Unlike `gather`, its gradient needs no scatter."""
+    """Take `values[..., index]` row by row. Unlike `gather`, its gradient needs no scatter."""
     options = torch.arange(values.shape[-1], device=values.device)
     return torch.where(options == index.unsqueeze(-1), values, 0).sum(-1)

@@ -18,7 +18,7 @@ _IMAGES_IN_A_PIECE, IMAGES_IN_A_GPUS_PIECE = 32, 1024
 
 
 class Encoder(nn.Module):
-    """The vector, joined by what convolutional networks make of each image and grid.
+    """Turns an observation into features: its vector, and convolutions of its images and grids.
 
     With `algo.encoder`, the user's module does it instead. `size` is the number of features.
     """
@@ -44,7 +44,7 @@ class Encoder(nn.Module):
         return torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0]
 
     def in_pieces(self, observation: Observation) -> Tensor:
-        """The same, for many images at once: a few at a time stay in the cache."""
+        """Encode many images a few at a time, so that the work stays in the processor's cache."""
         if not self._images:
             return self(observation)
         size = _IMAGES_IN_A_PIECE if next(self.parameters()).is_cpu else IMAGES_IN_A_GPUS_PIECE
@@ -68,7 +68,7 @@ class Encoder(nn.Module):
         return size
 
     def _pixels(self, name: str, image: Tensor) -> Tensor:
-        """With channels last, the convolutions' gradients take half the time."""
+        """Scale an image, and put its channels last, which halves the time of the gradients."""
         image = image.contiguous(memory_format=torch.channels_last)
         return scaled(image, self._brightest[name]) if image.dtype == torch.uint8 else image
 
@@ -79,7 +79,7 @@ def _count_weights(module: nn.Module) -> int:
 
 
 def _convolutional(channels: int, height: int, width: int, is_small: bool) -> nn.Sequential:
-    """Strided convolutions until the map is small, then a normalized projection."""
+    """Build strided convolutions until the map is small, and then a normalized projection."""
     layers: list[nn.Module] = []
     while not layers or max(height, width) > _LARGEST_MAP:
         longest = max(height, width)

@@ -13,7 +13,7 @@ from rlrun.nets.normalizer import Normalizer, ObservationNormalizer, PixelNormal
 
 
 class OneHot(nn.Module):
-    """Choices [..., choices] to flags [..., options]. A value out of range sets no flag."""
+    """Turns choices [..., choices] into flags [..., options]. A value out of range sets no flag."""
 
     choice: Tensor
     value: Tensor
@@ -58,7 +58,7 @@ class Features(nn.Module):
         self.past_choices = OneHot(spec.action.counts) if has_choices else None
 
     def forward(self, raw: dict[str, Tensor], keeps_bytes: bool = False) -> Observation:
-        """`raw` holds each field of `Spec.depths` as [batch, depth, *shape], oldest first.
+        """Turn raw fields, each [batch, depth, *shape] and oldest first, into what networks see.
 
         With `keeps_bytes`, images of uint8 are left for the built-in encoder to scale.
         """
@@ -97,7 +97,7 @@ class Features(nn.Module):
 
 
 def _rows(values: Tensor) -> Tensor:
-    """[batch, depth, size]."""
+    """Reshape values to [batch, depth, size]."""
     return values.flatten(2) if values.ndim > 2 else values.unsqueeze(2)
 
 

@@ -10,13 +10,13 @@ _SHORTEST_SIDE, _LARGEST_MAP, _FILTERS = 5, 10, 16
 
 
 def is_grid(leaf: Leaf) -> bool:
-    """Layers of flags or whole numbers over a plane."""
+    """Whether a leaf holds layers of flags or whole numbers over a plane."""
     is_layered = leaf.kind in ("binary", "continuous") and len(leaf.shape) == 3
     return is_layered and not leaf.is_float and min(leaf.image_shape[1:]) >= _SHORTEST_SIDE
 
 
 class Grids(nn.Module):
-    """The vector, with each grid in it replaced by what 3×3 convolutions find there."""
+    """Replaces each grid in the vector by what 3×3 convolutions find in it."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()

@@ -45,7 +45,7 @@ class ResidualBlock(nn.Module):
 def residual_mlp(
     inputs: int, hidden: Sequence[int], outputs: int, activation: Activation
 ) -> nn.Sequential:
-    """A block for each inner width in `hidden`, around a stream a quarter as wide as the first.
+    """Build a block for each width in `hidden`, around a stream a quarter as wide as the first.
 
     After SimBa (Lee et al., 2024): pre-layer-norm residual blocks and a final layer norm.
     """

@@ -16,13 +16,13 @@ _DRAW: dict[str, Any] = {
 
 
 class Noise(Protocol):
-    """A function that asks for the same shapes in the same order at every call can be compiled."""
+    """A source of noise. An update that always asks it for the same shapes can be compiled."""
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal values."""
+        """Return standard normal values."""
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        """Values in [0, 1)."""
+        """Return uniform values in [0, 1)."""
 
 
 class RehearsalNoise:
@@ -45,7 +45,7 @@ class RehearsalNoise:
         return [_DRAW[kind] for kind, _ in self.requests]
 
     def draw(self, rng: np.random.Generator, *batch: int) -> list[Tensor]:
-        """A tensor [*batch, *shape] for each request."""
+        """Draw a tensor [*batch, *shape] for each request."""
         return [
             torch.from_numpy(_DRAW[kind](rng, (*batch, *shape), "float32"))
             for kind, shape in self.requests

@@ -59,7 +59,7 @@ class Normalizer(nn.Module):
         return ((values - self.mean) * self.scale).float().clamp(-self.clip, self.clip)
 
     def normalize(self, values: Values) -> Values:
-        """The values in standard units, as float32."""
+        """Return the values in standard units, as float32."""
         result = self.forward(self._tensor(values))
         return result if isinstance(values, Tensor) else result.numpy(force=True)
 
@@ -128,7 +128,7 @@ class ObservationNormalizer(Normalizer):
 
 
 class PixelNormalizer(Normalizer):
-    """For frames. Each pixel's variance has their mean added, or a rare change would blind."""
+    """Normalizes frames. The mean variance is added to each pixel's, so rare changes stay small."""
 
     def update(self, values: Any) -> None:
         super().update(values)

@@ -42,7 +42,7 @@ class Adam(nn.Module):
     def step(
         self, loss: Tensor, lr_scale: Tensor | float = 1.0, when: Tensor | None = None
     ) -> None:
-        """Descend `loss`. Where the boolean `when` is false, nothing changes."""
+        """Take one step down `loss`. Where the boolean `when` is false, nothing changes."""
         parameters = self._trainable()
         if sum(parameter.numel() for parameter in parameters) != len(self.mean):
             raise InputError(

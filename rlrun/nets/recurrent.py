@@ -17,14 +17,14 @@ class Memory(nn.Module):
         self.size = inputs + (width if kind else 0)
 
     def forward(self, inputs: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
-        """One step: outputs [batch, size] and the next carry."""
+        """Take one step, and return the outputs [batch, size] and the next carry."""
         if self.cell is None:
             return inputs, carry
         carry = self._advance(self._project(inputs), carry)
         return self._outputs(inputs, carry), carry
 
     def unroll(self, inputs: Tensor, carry: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """Sequences [batch, steps, ...]: outputs and the carry after each step.
+        """Run over sequences [batch, steps, ...]. Return the outputs and the carry after each step.
 
         The carry is cleared wherever `first` marks the start of an episode.
         """
@@ -43,7 +43,7 @@ class Memory(nn.Module):
         return functional.linear(inputs, self.cell.weight_ih, self.cell.bias_ih)
 
     def _advance(self, projected: Tensor, carry: Tensor) -> Tensor:
-        """The equations of torch's cells, which hold the weights."""
+        """Return the next carry, by the equations of torch's cells, which hold the weights."""
         assert self.cell is not None
         hidden = carry[..., : self.cell.hidden_size]
         recalled = functional.linear(hidden, self.cell.weight_hh, self.cell.bias_hh)

@@ -10,14 +10,14 @@ from rlrun.errors import InputError
 
 
 def read_one(spec: Spec, observation: Any, mask: Any = None, pixels: Any = None) -> Arrays:
-    """Each leaf as [1, *shape]."""
+    """Read one observation, with each leaf as [1, *shape]."""
     return {
         name: values[None] for name, values in _read(spec, observation, mask, pixels, ()).items()
     }
 
 
 def read_batch(spec: Spec, observations: Any, masks: Any = None, pixels: Any = None) -> Arrays:
-    """From a list of observations, or from their arrays stacked as a vector environment's are."""
+    """Read a list of observations, or their arrays stacked as a vector environment stacks them."""
     if not (
         count := len(observations) if isinstance(observations, list) else _rows(spec, observations)
     ):

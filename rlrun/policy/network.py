@@ -16,7 +16,7 @@ from rlrun.system.process_state import torch_defaults
 
 
 class PolicyNetwork(nn.Module):
-    """Raw observations in, an algorithm's actions out."""
+    """Maps raw observations to an algorithm's actions."""
 
     @torch_defaults()
     def __init__(
@@ -26,7 +26,10 @@ class PolicyNetwork(nn.Module):
         actor: nn.Module | None = None,
         device: torch.device | None = None,
     ) -> None:
-        """A given `actor` is that of an algorithm which has just been built, and will learn."""
+        """Build the network.
+
+        A given `actor` belongs to a new algorithm, and will go on to learn.
+        """
         super().__init__()
         self.spec, self.features = spec, Features(spec, config.obs, bool(config.algo.encoder))
         self.has_users_code = config.algo.has_users_code

@@ -27,7 +27,7 @@ _CHECKED_OBSERVATIONS, _CHECKED_STEPS = 64, 3
 
 
 class _Deployed(nn.Module):
-    """If it `remembers`, it takes and gives a carry: the actor's, then its last actions."""
+    """The policy as it is exported. If it `remembers`, its carry also holds its last actions."""
 
     def __init__(self, network: PolicyNetwork, remembers: bool) -> None:
         super().__init__()
@@ -115,7 +115,7 @@ def export(policy: Policy, path: Path) -> list[str]:
 
 
 def _play(policy: Policy, steps: list[Arrays]) -> tuple[list[Arrays], np.ndarray]:
-    """The policy's own actions at each step, and the carry that they leave."""
+    """Return the policy's own actions at each step, and the carry that they leave."""
     action, player, taken = policy.spec.action, Player(policy.network, _CHECKED_OBSERVATIONS), []
     past = player.seen.get("action", np.zeros((_CHECKED_OBSERVATIONS, 1, action.size)))
     past[...] = action.blank

@@ -23,7 +23,7 @@ from rlrun.system.process_state import torch_defaults
 
 
 class Player:
-    """A network in `count` episodes at once, with what it remembers of each."""
+    """Plays a network in `count` episodes at once, and holds what it remembers of each."""
 
     def __init__(self, network: PolicyNetwork, count: int) -> None:
         self._network, spec = network, network.spec
@@ -42,7 +42,7 @@ class Player:
         self._ways: dict[bool, _Acting] = {}
 
     def load(self, weights: Arrays, own: Arrays | None = None) -> None:
-        """`own` is what this network's acting had changed in it, from `state.read_own`."""
+        """Load weights. `own` is what acting had changed in this network, from `state.read_own`."""
         self.state.load(weights, own)
         with self.state.in_use():
             self._is_altered = bool(self.state.alteration())
@@ -71,7 +71,7 @@ class Player:
             self.carry[where] = 0
 
     def act(self, rng: np.random.Generator | None) -> np.ndarray:
-        """An action for each episode: sampled with `rng`, or else the most likely one."""
+        """Return an action for each episode: sampled with `rng`, or else the most likely one."""
         samples = rng is not None
         way = None if self._is_altered else self._ways.get(samples) or self.prepare(samples)
         if way is None or way.problem:
@@ -96,7 +96,10 @@ class Player:
 
     @torch_defaults()
     def prepare(self, sampling: bool) -> "_Acting":
-        """Done at the first `act` otherwise. Its `problem` says why acting is slow, if it is."""
+        """Record the network ahead of the first `act`.
+
+        The result's `problem` says if acting is slow.
+        """
         way = self._ways[sampling] = _Acting(self._network, self._seen, self._carry, sampling)
         return way
 
@@ -115,7 +118,7 @@ def _own_generators(rng: np.random.Generator | None) -> AbstractContextManager[N
 
 
 class _Acting:
-    """The network as a program over these inputs, unless it has a `problem`."""
+    """The network as a recorded program over these inputs, unless it has a `problem`."""
 
     def __init__(
         self, network: PolicyNetwork, seen: dict[str, Tensor], carry: Tensor, sampling: bool

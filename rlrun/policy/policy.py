@@ -44,10 +44,10 @@ class Policy:
     def act(
         self, observation: Any, mask: Any = None, *, pixels: Any = None, sample: bool = False
     ) -> Any:
-        """The action for one observation; the most likely one, unless asked to `sample`.
+        """Return the action for one observation: the most likely one, unless asked to `sample`.
 
-        `mask` is the action mask, unless the observation holds it.
-        `pixels` is the frame, if trained with obs.pixels=both.
+        `mask` is the action mask, unless the observation holds it. `pixels` is the frame, if
+        trained with obs.pixels=both.
         """
         columns = read_one(self.spec, observation, mask, pixels) | {"action": self._action}
         self._player.see(Rows(_ONLY, columns, self._opens, 0.0))
@@ -63,10 +63,10 @@ class Policy:
         sample: bool = False,
         starts: Any = None,
     ) -> Any:
-        """Stacked actions, for a list of observations or for stacked ones.
+        """Return stacked actions, for a list of observations or for stacked ones.
 
-        A policy that remembers takes each row for an episode that goes on from the call before.
-        It needs `starts`: a flag for each row, or for all, that says where one begins instead.
+        A policy that remembers takes each row for an episode that goes on from the call before. It
+        needs `starts`: a flag for each row, or for all, that says where one begins instead.
         """
         spec, columns = self.spec, read_batch(self.spec, observations, masks, pixels)
         count = len(next(iter(columns.values())))
@@ -105,7 +105,7 @@ def encode_policy(
 
 @torch_defaults()
 def read_policy(path: Path, code: Tree | None = None) -> Policy:
-    """`code` has the objects that were given for its settings."""
+    """Read a policy's file. `code` has the Python objects that were given for its settings."""
     weights, header = storage.read(path, "policy")
     settings = with_objects(header["config"], code or {})
     config = algos.to_config(settings)

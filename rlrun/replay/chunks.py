@@ -16,7 +16,7 @@ _LENGTHS = "#lengths"
 
 
 class Chunk(NamedTuple):
-    """For each ring, the index of a row and the rows from there on."""
+    """A stretch of rows from each ring, with the index at which each stretch starts."""
 
     fields: dict[str, Field]
     starts: list[int]
@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def join(cls, chunks: Iterable["Chunk"]) -> "Chunk":
-        """Consecutive chunks as one."""
+        """Join consecutive chunks into one."""
         first, *others = chunks
         by_ring = zip(first.rows, *(other.rows for other in others), strict=True)
         return first._replace(rows=[_concatenate(parts) for parts in by_ring])

@@ -16,7 +16,7 @@ def is_packed(values: np.ndarray) -> bool:
 
 
 def pack(frames: np.ndarray) -> np.ndarray:
-    """Frames [count, ...] as an array of `bytes`."""
+    """Compress frames [count, ...] into an array of `bytes`."""
     if is_packed(frames):
         return frames
     return np.array([zlib.compress(frame.tobytes(), 1) for frame in frames], object)
@@ -54,7 +54,7 @@ class PackedColumn:
             offset += len(content)
 
     def read(self, slots: np.ndarray) -> np.ndarray:
-        """The packed frames in `slots` [count]."""
+        """Return the packed frames in `slots` [count]."""
         stores, frames = self._bytes.arrays["bytes"], []
         bounds = self._index.arrays["bounds"][slots].tolist()
         for ring, (start, stop) in zip((slots // self._size).tolist(), bounds, strict=True):
@@ -63,7 +63,10 @@ class PackedColumn:
         return np.array(frames, object)
 
     def take(self, slots: np.ndarray) -> np.ndarray:
-        """The frames in `slots` of any shape. Stacks overlap, and each frame is decoded once."""
+        """Return the frames in `slots` of any shape.
+
+        Stacks overlap, and each frame is decoded once.
+        """
         distinct, places = np.unique(slots, return_inverse=True)
         return unpack(self.read(distinct), self.field)[places.reshape(slots.shape)]
 

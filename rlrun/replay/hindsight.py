@@ -112,7 +112,7 @@ class Hindsight:
         index: np.ndarray,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Which of the steps get another goal, and those goals."""
+        """Choose the steps that get another goal, and return them with those goals."""
         # Of each real goal, `goals` drawn ones and, when mixed, the next state: one share each.
         share = rng.integers(1 + self._goals + (self._strategy == "mixed"), size=len(index))
         chosen = np.flatnonzero(share)
@@ -131,7 +131,7 @@ class Hindsight:
     def outcomes(
         self, rings: Rings, slots: np.ndarray, goals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards and terminations [count, n] of the steps in `slots`, under other goals."""
+        """Recompute the rewards and terminations [count, n] of these steps for other goals."""
         rows = slots.ravel()
         achieved, desired = rings.take(ACHIEVED_GOAL, rows), goals.repeat(slots.shape[1], axis=0)
         reward, terminal = self.reward(achieved, desired), rings.take("terminal", rows)

@@ -21,7 +21,7 @@ _RESERVED = {*BOOKKEEPING, "discount", "weight", "id"}
 
 
 def to_columns(values: Mapping[str, Any]) -> Arrays:
-    """Nested values as flat, numeric arrays."""
+    """Flatten nested values into numeric arrays."""
     columns = {}
     for name, value in flatten(values, separator="/").items():
         try:
@@ -40,7 +40,7 @@ class Layout:
 
     @classmethod
     def declare(cls, declared: Mapping[str, Any]) -> "Layout":
-        """From (shape, dtype) pairs."""
+        """Make a layout from (shape, dtype) pairs."""
         fields = {}
         for name in sorted(OTHER_ENDINGS & declared.keys()):
             if (
@@ -75,7 +75,7 @@ class Layout:
         return cls.declare(declared)
 
     def check(self, steps: Arrays) -> Arrays:
-        """Steps [count, ...] with every field present and cast, or an error that says why not."""
+        """Cast steps [count, ...] to every field's type, or raise an error that says why not."""
         flags = dict.fromkeys(FLAGS, Field((), "bool"))
         wanted = self.fields | {NEXT + name: self.fields[name] for name in self.observed} | flags
         for name in steps.keys() - wanted.keys():
@@ -94,10 +94,10 @@ class Layout:
         return checked
 
     def to_rows(self, steps: Arrays, previous: Arrays | None) -> Arrays:
-        """Checked steps as rows. `previous` is the ring's newest row, if its episode is open.
+        """Turn checked steps into rows.
 
-        A step opens an episode after an ending, and wherever its observation is not the one that
-        the step before led to.
+        `previous` is the ring's newest row, if its episode is open. A step opens an episode after
+        an ending, and wherever its observation is not the one that the step before led to.
         """
         count, last = len(steps["reward"]), steps["terminated"] | steps["truncated"]
         opens = np.concatenate([[previous is None], last[:-1]])

@@ -45,7 +45,7 @@ class Priorities:
     def draw(
         self, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ring, index and priority of each step drawn."""
+        """Return the ring, index and priority of each step drawn."""
         arrays, draws = self._memory.arrays, rng.random((self._depth + 1, count))
         totals = arrays["0"].cumsum()
         nodes = totals.searchsorted(draws[0] * totals[-1], side="right")
@@ -61,7 +61,7 @@ class Priorities:
         return self._leaves.take(self._rings.slots(ring, index))
 
     def update(self, ring: np.ndarray, index: np.ndarray, errors: np.ndarray) -> None:
-        """Feedback on a step that has since left the window is dropped."""
+        """Set the priorities of these steps, apart from any that have since left the window."""
         tails, heads = self._memory.arrays["followed"][:, ring]
         held = (index >= tails) & (index < heads) & (self.of(ring, index) > 0)
         priorities = (np.abs(errors[held], dtype="float64") + _FLOOR) ** self._alpha
@@ -70,7 +70,7 @@ class Priorities:
         self._set(self._rings.slots(ring[held], index[held]), priorities)
 
     def state(self) -> Arrays:
-        """In the order of the rows, so that it fits rings of any size."""
+        """Return the priorities in the order of the rows, so that they fit rings of any size."""
         arrays = self._memory.arrays
         values = self._leaves.take(self._slots(Window(*arrays["followed"])))
         return {"values": values} | {name: arrays[name].copy() for name in ("followed", "highest")}
@@ -98,5 +98,5 @@ class Priorities:
 
 
 def importance_weights(priorities: np.ndarray, beta: float) -> np.ndarray:
-    """Weights [..., batch] that undo the bias of selection, the largest of each batch being 1."""
+    """Return weights [..., batch] that undo the bias of selection, scaled to at most 1."""
     return np.asarray((priorities.min(axis=-1, keepdims=True) / priorities) ** beta, "float32")

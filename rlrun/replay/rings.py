@@ -35,7 +35,7 @@ class Window(NamedTuple):
         return cls(np.maximum(heads - rows, 0), heads)
 
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ring and the index of every row, ring by ring."""
+        """Return the ring and the index of every row, ring by ring."""
         counts = np.maximum(self.heads - self.tails, 0)
         ring = np.arange(len(counts)).repeat(counts)
         return ring, np.arange(len(ring)) + (self.heads - counts.cumsum())[ring]
@@ -60,7 +60,7 @@ class Rings:
         return Window(*self._cursors.arrays["cursors"])
 
     def in_pieces(self, most_bytes: int = 2_000_000) -> Iterator[Window]:
-        """All their rows, in order, so few at a time that working on them takes little memory."""
+        """Yield windows over all rows in order, each small enough to take little memory."""
         (starts, heads), rows = self.window, max(1, most_bytes // self.row_bytes // self.count)
         while (starts < heads).any():
             yield Window(starts, starts := np.minimum(starts + rows, heads))
@@ -74,7 +74,7 @@ class Rings:
         return self._memory.arrays[name].take(slots, axis=0)
 
     def read(self, ring: int, start: int, stop: int) -> Arrays:
-        """Whole rows, with compressed frames left as they are."""
+        """Read whole rows, and leave compressed frames as they are."""
         slots = self.slots(ring, np.arange(start, stop))
         return {
             name: self._packed[name].read(slots) if name in self._packed else self.take(name, slots)
@@ -112,7 +112,7 @@ class Rings:
         return at + count
 
     def append_each(self, first: int, window: Window, rows: Arrays) -> None:
-        """`append` for the rings from `first` on at once. `rows` fill `window`, ring by ring."""
+        """Append to the rings from `first` on, all at once. `rows` fill `window`, ring by ring."""
         counts = window.heads - window.tails
         starts, own = counts.cumsum() - counts, np.arange(first, first + len(counts))
         if self._packed:  # Their bytes are laid out frame by frame in any case.
@@ -143,7 +143,7 @@ class Rings:
         self._cursors.arrays["cursors"][:, ring] = index
 
     def episode_ends(self, ring: np.ndarray, index: np.ndarray, heads: np.ndarray) -> np.ndarray:
-        """The index of the newest row below `heads` in each row's episode."""
+        """Return the index of the newest row below `heads` in each row's episode."""
         start, newest = index - self.take("t", self.slots(ring, index)), heads[ring] - 1
 
         def same_episode(other: np.ndarray) -> np.ndarray:

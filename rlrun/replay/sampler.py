@@ -26,7 +26,7 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
-    """A step is named by its ring and by the index of the row that it led to."""
+    """Draws steps from rings. A step is named by its ring and by the row that it led to."""
 
     rings: Rings
     depths: Mapping[str, int]
@@ -35,18 +35,18 @@ class Sampler:
     hindsight: Hindsight | None = None
 
     def steps_in(self, rows: Window) -> Window:
-        """The rows whose step, stack and all, lies within `rows`. Some open episodes instead."""
+        """Narrow `rows` to those whose whole step and frame stack lie within it."""
         margin = np.where(rows.tails > 0, max(self.depths.values()), 1)
         return Window(np.minimum(rows.tails + margin, rows.heads), rows.heads.copy())
 
     def counts(self, steps: Window) -> np.ndarray:
-        """How many steps each ring holds."""
+        """Count the steps that each ring holds."""
         slots = self.rings.slots(np.arange(self.rings.count), np.array(steps) - 1)
         before, through = self.rings.take("serial", slots)
         return np.asarray(through - before)
 
     def nth(self, steps: Window, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Steps by position, from the oldest of the first ring to the newest of the last."""
+        """Find steps by position, from the oldest of the first ring to the newest of the last."""
         ends = self.counts(steps).cumsum()
         ring = ends.searchsorted(positions, side="right")
         low, high = steps.tails[ring], steps.heads[ring] - 1
@@ -61,7 +61,7 @@ class Sampler:
     def uniform(
         self, steps: Window, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Steps drawn with replacement. The window must hold one."""
+        """Draw steps uniformly, with replacement. The window must hold at least one."""
         ends = (steps.heads - steps.tails).cumsum()
         offsets, draws = steps.heads - ends, count + count // 8 + 8
         while True:
@@ -80,7 +80,7 @@ class Sampler:
         index: np.ndarray,
         rng: np.random.Generator | None = None,
     ) -> Steps:
-        """The steps in full. Nothing outside `rows` has any effect on them."""
+        """Gather these steps in full. Nothing outside `rows` has any effect on them."""
         rings, ahead = self.rings, np.arange(self.n_step)
         slots = rings.slots(ring, index)
         span = slots[:, None]
@@ -116,7 +116,10 @@ class Sampler:
         return Steps(observation, next_observation, reward, discounts, terminal, slots, end_slots)
 
     def observe(self, ring: np.ndarray, index: np.ndarray) -> Arrays:
-        """What a policy saw at these rows. An episode's first row fills a stack that is short."""
+        """Return what a policy saw at these rows.
+
+        An episode's first row fills a stack that is short.
+        """
         slots = self.rings.slots(ring, index)[:, None]
         if (deepest := max(self.depths.values())) > 1:
             back = np.minimum(np.arange(deepest)[::-1], self.rings.take("t", slots))

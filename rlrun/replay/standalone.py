@@ -87,7 +87,7 @@ class Replay:
     def sample(
         self, batch_size: int, *, replace: bool = True, beta: float = 0.4, seed: int | None = None
     ) -> Sample:
-        """Random steps, with their `discount` and `id` and, if prioritized, their `weight`."""
+        """Draw random steps, with their `discount` and `id` and, if prioritized, their `weight`."""
         rng = self._rng if seed is None else np.random.default_rng(seed)
         with self._reading() as steps:
             held, priorities = int(self._sampler.counts(steps).sum()), self._priorities
@@ -122,7 +122,7 @@ class Replay:
             self._priorities.update(ring, index, errors.ravel())
 
     def __getitem__(self, positions: Any) -> Sample:
-        """Steps as they were added, by position: each writer's in turn, oldest first."""
+        """Return steps as they were added, by position: each writer's in turn, oldest first."""
         with self._reading() as steps:
             held = int(self._sampler.counts(steps).sum())
             wanted = np.array(range(held)[positions] if isinstance(positions, slice) else positions)
@@ -136,7 +136,7 @@ class Replay:
         return self[:]
 
     def last(self, count: int) -> Sample:
-        """The newest `count` steps of all writers, oldest first."""
+        """Return the newest `count` steps of all writers, oldest first."""
         with self._reading() as steps:
             held = self._sampler.counts(steps)
             _, positions = Window(held.cumsum() - np.minimum(held, count), held.cumsum()).indices()
@@ -146,7 +146,7 @@ class Replay:
             return self._gather(self._plain, ring[newest], index[newest])
 
     def episodes(self) -> list[dict[str, Any]]:
-        """The `return`, `length` and `duration` in seconds of each finished episode held whole."""
+        """Return the `return`, `length` and `duration` of each episode that is held whole."""
         found = []
         with self._reading():
             for ring, span in enumerate(zip(*self._rings.window, strict=True)):
@@ -235,7 +235,7 @@ class Replay:
 
     @property
     def _first_id(self) -> int:
-        """Indices start again after `clear`, and late feedback must not land on the new steps."""
+        """The first id since `clear`, so that late priorities cannot land on newer steps."""
         return int(self._clearings.arrays["count"]) << 40
 
     def _allocate(self, layout: Layout) -> None:

@@ -37,7 +37,7 @@ class Group:
     curves: list[np.ndarray]  # For each run, [2, points]: x and y.
 
     def band(self) -> tuple[np.ndarray, Estimate]:
-        """At each x, the estimate over the runs that have got that far."""
+        """Return each x, and the estimate there over the runs that have got that far."""
         xs = np.unique(np.concatenate([x for x, _ in self.curves]))
         xs = xs if len(xs) <= _POINTS else np.linspace(xs[0], xs[-1], _POINTS)
         columns = [[np.interp(at, x, y) for x, y in self.curves if at <= x[-1]] for at in xs]
@@ -48,13 +48,13 @@ class Group:
 
 
 def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, without the lowest and highest quarter (Agarwal et al., 2021)."""
+    """Average the last axis without its lowest and highest quarter (Agarwal et al., 2021)."""
     count = values.shape[-1]
     return np.asarray(np.sort(values, axis=-1)[..., count // 4 : count - count // 4].mean(axis=-1))
 
 
 def estimate(values: np.ndarray) -> Estimate:
-    """The interquartile mean, with its 95% percentile bootstrap interval."""
+    """Return the interquartile mean, with its 95% percentile bootstrap interval."""
     resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
     low, high = np.percentile(interquartile_mean(resampled), [2.5, 97.5])
     return Estimate(interquartile_mean(values), low, high)
@@ -71,7 +71,7 @@ def find_runs(paths: Iterable[str]) -> list[Path]:
 
 
 def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path]]:
-    """Groups of runs that share their settings, and the runs that have no value of `y` yet."""
+    """Group the runs that share their settings. Also return those with no value of `y` yet."""
     members: dict[str, list[np.ndarray]] = defaultdict(list)
     settings, empty, logged = {}, [], set[str]()
     for run in runs:
@@ -105,7 +105,7 @@ def group_runs(runs: list[Path], x: str, y: str) -> tuple[list[Group], list[Path
 
 
 def highest(groups: list[Group], count: int | None) -> list[Group]:
-    """So many for each environment, by their final values, the highest first."""
+    """Keep the `count` groups of each environment that end highest, with the highest first."""
     if count is None:
         return groups
     ranked = sorted(groups, key=lambda group: (group.env, -group.final().centre))
@@ -113,7 +113,7 @@ def highest(groups: list[Group], count: int | None) -> list[Group]:
 
 
 def _binned(points: np.ndarray) -> np.ndarray:
-    """Means over equal stretches, for a metric that is logged more often than can be drawn."""
+    """Average over equal stretches, if a metric is logged more often than can be drawn."""
     if points.shape[1] <= 2 * _POINTS and (np.diff(points[0]) > 0).all():
         return points
     bins = np.array_split(points, min(_POINTS, points.shape[1]), axis=1)

@@ -11,7 +11,7 @@ _STYLES = ("-", "--", ":", "-.")  # For when the ten colours run out.
 
 
 def draw(groups: list[Group], x_label: str, y_label: str, title: str | None, path: Path) -> None:
-    """A panel for each environment, with its legend below it."""
+    """Draw a panel for each environment, with its legend below it."""
     import matplotlib
     from matplotlib.figure import Figure
 

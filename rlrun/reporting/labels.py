@@ -26,7 +26,7 @@ def rounded(value: float, digits: int = 3) -> str:
 
 
 def title(envs: set[str]) -> dict[str, str]:
-    """A factory with a name such as make goes by its file. Namesakes go by all that they have."""
+    """Title each environment briefly. A factory with a name such as `make` goes by its file."""
     titles = {}
     for env in envs:
         home, name = env.rpartition(":")[0], short_name(env)
@@ -54,7 +54,7 @@ def label(everyone: list[Tree]) -> list[str]:
 
 
 def _telling_keys(everyone: list[Tree]) -> dict[tuple[str, str], list[str]]:
-    """For each environment and algorithm: what differs among its runs, and unequal conditions."""
+    """Find the keys that tell runs apart, for each environment and algorithm."""
     firsts: dict[Any, Tree] = {}
     varied = defaultdict[Any, set[str]](set)
     pairs = {(own["env"], own["algo.name"]) for own in everyone}

@@ -21,7 +21,7 @@ Points = list[tuple[int, Row]]  # A step, and values.
 
 
 class EpisodeMeans:
-    """Episodes may come by the thousand, so trackers get their means with each row of rates."""
+    """Averages episodes for a tracker, which gets their means with each row of rates."""
 
     def __init__(self) -> None:
         self._values = defaultdict[str, list[float]](list)
@@ -42,7 +42,7 @@ class EpisodeMeans:
 
 
 class Sink:
-    """Built as `Class(folder, settings, known)`, where `known` is what an earlier one noted.
+    """The client of one tracker, built as `Class(folder, settings, known)`.
 
     It notes in that dict what it needs to carry on the same run, such as its id.
     """
@@ -50,7 +50,7 @@ class Sink:
     queues = False  # What it is given is safe only once it has finished.
 
     def write(self, rows: list[Row], points: Points) -> None:
-        """This launch's next rows, from the first of the run on, and the points that it lacks."""
+        """Send the next rows of the metrics, or those `points` of them that the tracker lacks."""
 
     def show(self, gif: Path, step: int) -> None:
         pass
@@ -60,7 +60,7 @@ class Sink:
 
 
 class Csv(Sink):
-    """metrics.jsonl with a column for each key. A new key has the file written anew."""
+    """Writes metrics.jsonl as CSV. The file is written anew whenever a new key appears."""
 
     def __init__(self, folder: RunFolder, settings: Tree, known: Tree) -> None:
         self._folder, self._columns, self._count = folder.path, dict[str, None](), 0
@@ -164,7 +164,7 @@ SINKS: dict[str, Any] = {"csv": Csv, "wandb": WeightsAndBiases, "mlflow": MLflow
 
 
 def as_text(cell: str) -> str:
-    """So that no spreadsheet takes it for a formula."""
+    """Escape a cell that a spreadsheet would take for a formula."""
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 

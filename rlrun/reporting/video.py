@@ -23,7 +23,7 @@ FORMATS = {
 
 
 def captioned(picture: np.ndarray, text: str) -> np.ndarray:
-    """With a strip below it, so that the text hides nothing."""
+    """Add a caption in a strip below the picture, so that the text hides nothing."""
     width = picture.shape[1]
     size = max(8, width // 24)
     strip = Image.new("RGB", (width, 2 * size))

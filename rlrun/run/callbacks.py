@@ -14,7 +14,7 @@ from rlrun.trees import Tree
 
 
 class Callback:
-    """Override any of these. See docs/callbacks.md."""
+    """The base class of a user's callbacks. Override any of its methods; see docs/callbacks.md."""
 
     __slots__ = ("_built_with",)  # Not among `vars(self)`, which many a `state_dict` returns.
     _built_with: list[Any]
@@ -27,19 +27,25 @@ class Callback:
         return callback
 
     def on_episodes(self, run: LiveRun, episodes: list[dict[str, float]]) -> None:
-        """After each round, with the training episodes that ended in it. There may be none."""
+        """Called after each round, with the training episodes that ended in it, if any."""
 
     def on_evaluation(self, run: LiveRun, results: dict[str, float]) -> None:
-        """After each evaluation, which the run then waits for."""
+        """Called after each evaluation.
+
+        The run waits for each result if a callback has this method.
+        """
 
     def on_metrics(self, run: LiveRun, row: dict[str, float]) -> None:
-        """Each row of metrics.jsonl. Rows depend on timing, so this is only for watching."""
+        """Called with each row of metrics.jsonl.
+
+        Rows depend on timing, so use them only to watch.
+        """
 
     def on_end(self, run: LiveRun) -> None:
-        """Once, when the run has finished. Not when it is interrupted."""
+        """Called once when the run has finished, but not when it is interrupted."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resume must give back to `load_state_dict`."""
+        """Return the state that a resume must give back to `load_state_dict`."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -47,7 +53,7 @@ class Callback:
 
 
 def build_callbacks(config: Config) -> dict[str, Callback]:
-    """Each under the name that its state has in checkpoints."""
+    """Build the callbacks, each under the name that its state has in checkpoints."""
     built, seen = {}, Counter[str]()
     for recipe in config.callbacks:
         found, arguments = usercode.load(name := recipe[TARGET]), arguments_of(recipe)
@@ -63,7 +69,7 @@ def build_callbacks(config: Config) -> dict[str, Callback]:
 
 
 def check_states_fit(callbacks: dict[str, Callback], states: Tree) -> None:
-    """Those of one class are told apart only by their order."""
+    """Refuse to drop some callbacks of a class, since only their order tells their states apart."""
     for name in states.keys() - callbacks.keys():
         if (kind := name.partition(" ")[0]) in callbacks:
             raise InputError(
@@ -77,7 +83,7 @@ def overrides(callback: Callback, hook: str) -> bool:
 
 
 def _check(callback: Any, name: str, config: Config) -> None:
-    """Against a hook that would silently never be called."""
+    """Refuse a callback with a hook that would silently never be called."""
     if not isinstance(callback, Callback):
         raise InputError(f"The callback {name} must derive from rlrun.Callback.")
     hooks = [each for each in vars(Callback) if each.startswith("on_")]

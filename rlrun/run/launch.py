@@ -73,9 +73,10 @@ def train(
     admit: Callable[[Config], int | None] = lambda _: None,
     observers: Sequence[Observer] = (),
 ) -> Run:
-    """`admit` is given the settled config before anything is written.
+    """Start a run, or carry on the one that its folder holds.
 
-    It may make the run wait, and may give it the index of a GPU.
+    `admit` is given the settled config before anything is written. It may make the run wait, and
+    may give it the index of a GPU.
     """
     with composition.setting_variables():
         plan = make_plan(composition.config)
@@ -96,7 +97,10 @@ def train(
 
 @machine.one_thread()
 def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
-    """`given` are the objects that it was trained with, by their dotted keys."""
+    """Carry a run on with these `changes`.
+
+    `given` has the Python objects that it was trained with.
+    """
     folder, checkpoint = RunFolder.find(run)
     changes = dict(changes)
     with folder.locked():

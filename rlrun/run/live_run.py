@@ -22,7 +22,7 @@ from rlrun.store.folder import BEST, POLICY
 
 
 class LiveRun:
-    """A run between two rounds."""
+    """A run between two rounds, as a callback sees it."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class LiveRun:
 
     @property
     def policy(self) -> Policy:
-        """A copy, as of this step."""
+        """A copy of the policy, as of this step."""
         if not self._policy or self._policy.step != self.step:
             network = PolicyNetwork(self.config, self._state.spec)
             load_arrays(network, self._state.weights)
@@ -64,7 +64,7 @@ class LiveRun:
         return self._policy
 
     def log(self, values: Mapping[str, Any]) -> None:
-        """A row of the metrics, at this step."""
+        """Log these numbers as a row of the metrics, at this step."""
         row = {}
         for name, value in values.items():
             number = np.asarray(as_array(value))

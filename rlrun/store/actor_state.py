@@ -17,7 +17,7 @@ _COLUMNS = ("heads", "episodes", "lengths", "digests", "carry")
 
 
 class EnvCall(NamedTuple):
-    """A callback's `call_envs`."""
+    """A method that a callback has asked every training environment to call."""
 
     round: int  # Whose episodes are the first to follow it.
     method: str
@@ -25,28 +25,25 @@ class EnvCall(NamedTuple):
 
 
 class EnvSnapshot(NamedTuple):
-    """Of one environment's record, or of a batched simulator's."""
+    """What it takes, besides its seed and actions, to rebuild and check one episode."""
 
     lasting: list[Any]  # What outlives episodes, as it was where the record begins.
     summary: dict[str, float]  # The return, length and `info` that it leads to.
     has_ended: bool  # The episode ends with the record, and the next has begun.
-    calls_made: int = (
-        0  # How many of the callbacks' orders it had been given where the record begins.
-    )
-    call_ages: Sequence[int] = ()  # A vector's: how far into the record it was given each since.
+    calls_made: int = 0  # How many environment calls it had been given where the record begins.
+    call_ages: Sequence[int] = ()  # For a vector, how far into the record each later one came.
 
 
 @dataclass(frozen=True)
 class ActorState:
-    """Each array has a row for each of the actor's environments.
+    """An actor's state, in which each array has a row for each of its environments.
 
-    The copies of a batched simulator share one seed, so their `episodes` count its full resets.
+    The environments of a batched simulator share one seed, so their `episodes` count its full
+    resets.
     """
 
     heads: np.ndarray  # Where its ring's next row goes.
-    episodes: (
-        np.ndarray
-    )  # The number of the seeded reset that begins its record; -1 before the first.
+    episodes: np.ndarray  # The number of the seeded reset that begins its record, or -1.
     lengths: np.ndarray  # Actions that it was given since.
     digests: np.ndarray  # A checksum of what it last observed.
     carry: np.ndarray  # [envs, size]
@@ -62,7 +59,7 @@ class ActorState:
         return cls(heads.copy(), zeros - 1, zeros, zeros, carry, (), 0, [])
 
     def then(self, later: "ActorState") -> "ActorState":
-        """The `later` state, with as many of the earlier actions as its episodes reach back to."""
+        """Return the `later` state, with the earlier actions that its episodes still need."""
         needed = later.lengths.max(initial=1, where=later.lengths <= LONGEST_RECORD)
         rounds, calls, first = self.actions + later.actions, self.calls + later.calls, 0
         while calls - len(rounds[first]) >= needed:

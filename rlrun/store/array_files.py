@@ -88,13 +88,13 @@ def _read(path: Path) -> tuple[list[str], dict[str, Any]]:
 
 
 def _our_name(key: str) -> str | None:
-    """A Dict's parts follow a slash, as in observations/goal."""
+    """Translate a key. A Dict's parts follow a slash, as in observations/goal."""
     first, slash, rest = key.partition("/")
     return _NAMES[first] + slash + rest if first in _NAMES else None
 
 
 def _with_next_observations(steps: Arrays) -> Arrays:
-    """Each step leads to the next row. One that was cut short leads nowhere, and is dropped."""
+    """Take each step's next observation from the next row, and drop steps that were cut short."""
     terminal = steps["terminated"].astype(bool)
     is_cut = steps.get("truncated", np.zeros_like(terminal)).astype(bool)
     is_cut[-1:] = True

@@ -1,4 +1,4 @@
-"""Checkpoints: the whole state of a run between two turns.
+"""Checkpoints, each of which holds the whole state of a run between two rounds.
 
 checkpoints/STEP/ holds state.safetensors, the policies, and the replay as chunk files. A chunk
 never changes, so each checkpoint writes only the new rows and hard-links the rest.
@@ -34,7 +34,7 @@ CHUNK_BYTES = 128_000_000  # Bounds the memory that saving and loading take.
 
 
 class DamagedRowsError(DamagedFileError):
-    """All of a checkpoint is whole but for some of its replay."""
+    """Some of a checkpoint's replay is damaged, and the rest of it is whole."""
 
 
 @dataclass
@@ -119,7 +119,7 @@ class Checkpoint:
 
 
 def saved(folder: RunFolder) -> list[Path]:
-    """Oldest first."""
+    """List the run's checkpoints, oldest first."""
     paths = (path for path in folder.path.glob(f"{CHECKPOINTS}/*") if path.name.isdigit())
     return sorted(paths, key=lambda path: int(path.name))
 
@@ -168,9 +168,10 @@ def _write_rows(
 def _unmerged(
     chunks: dict[str, list[int]], window: Window, most_rows: int
 ) -> list[tuple[str, list[int]]]:
-    """Of many chunks, the newest are written again with the new rows while they are no larger.
+    """Return the chunks to keep as they are. The others are written again with the new rows.
 
-    As with the digits of a counter, each row is then rewritten only a few times.
+    Once there are many, the newest are merged while they are no larger than the new rows. As with
+    the digits of a counter, each row is then rewritten only a few times.
     """
     kept, ends = list(chunks.items()), [int(window.tails.sum()), *map(sum, chunks.values())]
     head = int(window.heads.sum())
@@ -212,7 +213,7 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
 
 
 def load(path: Path) -> Checkpoint:
-    """A checkpoint, every file of which has been checked."""
+    """Load a checkpoint, after checking every one of its files."""
     settings = storage.read(path / POLICY, "policy")[1]["config"]
     arrays, header = storage.read(path / STATE, "checkpoint", settings)
     progress, pending = Progress(**header["progress"]), header.get("pending")
@@ -243,7 +244,7 @@ def load(path: Path) -> Checkpoint:
 
 
 def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
-    """The newest whole checkpoint, if the run has saved any, and what is wrong with newer ones."""
+    """Load the newest whole checkpoint, if there is any. Also say what is wrong with newer ones."""
     problems, way_on = list[str](), ""
     for path in reversed(saved(folder)):
         try:
@@ -262,7 +263,7 @@ def load_newest(folder: RunFolder) -> tuple[Checkpoint | None, list[str]]:
 
 
 def newest_of(path: Path) -> Checkpoint:
-    """Of a run, or the checkpoint that the path names."""
+    """Load a run's newest checkpoint, or the checkpoint that the path names."""
     folder, named = RunFolder.find(path)
     checkpoint = load(named) if named else load_newest(folder)[0]
     if checkpoint is None:

@@ -11,7 +11,7 @@ from rlrun.store.folder import DEMONSTRATIONS, RunFolder
 
 
 def save(folder: RunFolder, rings: Rings) -> None:
-    """Each file is named for the row at which it ends."""
+    """Save the rings once. Each file is named for the row at which it ends."""
     if not _files(folder):
         (staging := folder.path / f".partial-{DEMONSTRATIONS}").mkdir()
         for piece in rings.in_pieces(CHUNK_BYTES):

@@ -17,7 +17,7 @@ from rlrun.trees import Tree
 
 
 def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:
-    """Those of its newest checkpoint, or of the one named."""
+    """Return the rows of a run's newest checkpoint, or of the one named, and that checkpoint."""
     checkpoint, algo = checkpoints.newest_of(path), RunFolder.find(path)[0].read_settings()["algo"]
     # By its keys, so that the run's own code need not be at hand.
     if not checkpoint.chunks or not algo.keys() >= keys(OffPolicyConfig).keys():
@@ -29,7 +29,7 @@ def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:
 
 
 def as_environment_has(rows: Arrays, spec: Spec) -> Arrays:
-    """With its own actions, and a reward that is a vector only if its is."""
+    """Convert rows to the environment's own actions and to its own shape of reward."""
     rows, reward = dict(rows), rows["reward"].astype("float32")
     actions = np.where(rows["t"][:, None] > 0, rows.pop("action"), 0)
     rows["reward"] = reward if spec.reward_size > 1 else reward[:, 0]

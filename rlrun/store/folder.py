@@ -37,7 +37,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, config: Config, prefix: str = "") -> "RunFolder":
-        """The folder that `run_dir` names, or a new one under outputs/."""
+        """Create the folder that `run_dir` names, or a new one under outputs/."""
         try:
             if config.run_dir:
                 Path(config.run_dir).mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ class RunFolder:
 
     @classmethod
     def find(cls, run: PathLike) -> tuple["RunFolder", Path | None]:
-        """The run that a path names, and the checkpoint if it names one."""
+        """Return the run that a path names, and the checkpoint if it names one."""
         path = Path(run).expanduser().resolve()
         if (path / CONFIG).is_file():
             return cls(path), None
@@ -84,7 +84,7 @@ class RunFolder:
 
     @contextmanager
     def pinned(self) -> Iterator["RunFolder"]:
-        """By a path that stays with the folder if it is moved, and never leads to its successor."""
+        """Yield the folder under a path that follows it if it moves, and leads nowhere else."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             pin = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
@@ -101,7 +101,10 @@ class RunFolder:
         return settings | {"run_dir": str(self.path)}  # It may have been moved.
 
     def read_origin(self) -> Tree:
-        """The format version and the `steps` that the run began with. A resume may change both."""
+        """Return the format version and the `steps` that the run began with.
+
+        A resume may change both.
+        """
         file = ORIGIN if (self.path / ORIGIN).is_file() else CONFIG
         settings = yaml_files.read(self.path / file).settings
         return {key: settings.get(key) for key in (VERSION_KEY, "steps")}
@@ -116,9 +119,15 @@ class RunFolder:
     def read_changes(self) -> list[Tree]:
         path = self.path / CHANGES
         try:
-            return json.loads(path.read_bytes()) if path.is_file() else []
+            changes: list[Tree] = json.loads(path.read_bytes()) if path.is_file() else []
         except ValueError as error:
             raise DamagedFileError(f"{path} is damaged: {error}. Delete it.") from None
+        settings = self.read_settings() if changes else {}
+        for change in changes:
+            key = change["key"]
+            for when in ("was", "now"):
+                change["key"], change[when] = migrations.upgrade_value(key, change[when], settings)
+        return changes
 
     def write_changes(self, changes: list[Tree]) -> None:
         if changes:
@@ -179,14 +188,17 @@ def installed_packages() -> dict[str, str]:
 
 
 def short_name(reference: str) -> str:
-    """An environment or algorithm, as it appears in file names and legends."""
+    """Return an environment or algorithm, as it appears in file names and legends."""
     name = reference.rpartition(":")[2].removeprefix(usercode.IN_MEMORY)
     plain = re.sub(r"[^\w.-]+", "-", name).strip("-")
     return plain.encode()[:_LONGEST_NAME].decode(errors="ignore")
 
 
 def policy_file(run: PathLike, which: str | None = None) -> Path:
-    """The policy of a run, a checkpoint or a file. `which` is latest, best, a step or a name."""
+    """Return the policy of a run, a checkpoint or a file.
+
+    `which` is latest, best, a step or a name.
+    """
     path = Path(run).expanduser()
     if not path.exists():
         raise InputError(f"There is no run, checkpoint or policy file at {run}.")

@@ -41,7 +41,7 @@ class MetricsFile:
 
 
 def read_metrics(folder: Path, containing: Sequence[str] = ()) -> Iterator[Row]:
-    """Every whole row, or those with any of these keys. A live run may end in half of one."""
+    """Yield every whole row, or those with any of these keys. A live run may end in half a row."""
     keys = [json.dumps(key).encode() for key in containing] or [b""]
     with (folder / METRICS).open("rb") as file:
         for line in file:

@@ -33,7 +33,7 @@ def import_minari(module: str = "minari") -> Any:
 
 
 def is_data_set(source: str) -> bool:
-    """Of `replay.load`, which is an absolute path unless it is an id."""
+    """Whether `replay.load`, which is an absolute path unless it is an id, names a Minari set."""
     return not Path(source).is_absolute() or bool(_data_folder(source))
 
 
@@ -43,7 +43,7 @@ def _data_folder(source: str) -> Path | None:
 
 
 class DataSet:
-    """`spec` is what its own spaces say, read with the run's settings."""
+    """A Minari data set. Its `spec` comes from its own spaces, read with the run's settings."""
 
     def __init__(self, source: str, config: Config) -> None:
         self._source, minari = source, import_minari()
@@ -87,7 +87,7 @@ class DataSet:
         self.spec = Spec(leaves, action, np.size(first.rewards[0]), config.obs.frame_stack or 1)
 
     def check_fits(self, spec: Spec) -> None:
-        """What comes beside the observation is looked for in each episode's infos."""
+        """Refuse a data set whose spaces differ from the environment's."""
         ours, theirs = _facts(spec), _facts(self.spec)
         for name in ours | theirs:
             if ours.get(name) != theirs.get(name):
@@ -98,7 +98,7 @@ class DataSet:
                 )
 
     def episodes(self, spec: Spec) -> Iterator[Chunk]:
-        """Yield the rows of each in turn, so that the whole is never in memory twice."""
+        """Yield the rows of one episode after another, so the data is never in memory twice."""
         with self._reading():
             ids, count = self._data.episode_indices, _EPISODES_AN_OPENING
             groups = (ids[first : first + count] for first in range(0, len(ids), count))
@@ -140,7 +140,7 @@ def _rows(episode: Any, spec: Spec) -> Arrays:
 
 
 def _as_declared(space: Any, stored: Any) -> Any:
-    """Minari sorts a Dict's keys as it reads them, but a policy needs the environment's order."""
+    """Restore the environment's order of a Dict's keys, which Minari sorts as it reads them."""
     if stored and isinstance(space, gym.spaces.Dict):
         parts = stored["subspaces"].items()
         return gym.spaces.Dict([(key, _as_declared(space[key], part)) for key, part in parts])
@@ -164,7 +164,7 @@ def _mask_in(infos: dict[str, Any]) -> Any:
 
 
 def _facts(spec: Spec) -> dict[str, str]:
-    """What two specs must share, by field. A float's precision is not among it."""
+    """Describe what two specs must share, field by field. A float's precision may differ."""
     facts = {"reward": f"{spec.reward_size} number{'s' * (spec.reward_size > 1)}"}
     for leaf in (leaf for leaf in spec.leaves if leaf.path is not None):
         kind = "float" if leaf.is_float else leaf.dtype

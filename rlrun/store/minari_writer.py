@@ -19,7 +19,10 @@ from rlrun.store.minari_reader import import_minari
 
 
 class DataSetWriter:
-    """Built before the episodes are played, so that what can be refused is refused first."""
+    """Writes episodes as a Minari data set.
+
+    Build it before playing, so that it can refuse early.
+    """
 
     def __init__(self, folder: Path, task: Task, simulator: Any) -> None:
         self._minari, self._folder, self._spec = import_minari(), folder, task.spec
@@ -34,7 +37,10 @@ class DataSetWriter:
         self._env_spec, self._repeat = _registration(task, simulator), task.config.action_repeat
 
     def write(self, rows: Arrays) -> None:
-        """Of whole episodes, with an algorithm's actions. The folder appears once it is whole."""
+        """Write whole episodes, given with an algorithm's actions.
+
+        The folder appears when complete.
+        """
         ends = [*np.flatnonzero(rows["t"] == 0), len(rows["t"])]
         episodes = ({k: v[a:b] for k, v in rows.items()} for a, b in itertools.pairwise(ends))
         try:
@@ -70,7 +76,7 @@ class DataSetWriter:
         )
 
     def _recorded(self, space: Any, path: tuple[Any, ...]) -> Any:
-        """The space without the parts that rows leave out, such as text. None if that is all."""
+        """Return the space without the parts that rows leave out, or None if none remains."""
         if isinstance(space, spaces.Dict):
             if odd := [key for key in space if not isinstance(key, str) or "/" in key]:
                 raise InputError(f"Minari cannot store the key {odd[0]!r}. Use format=replay.")
@@ -92,7 +98,10 @@ class DataSetWriter:
 
 
 def _id_for(folder: Path) -> str:
-    """In Minari's own folder, a data set's place is its id, and a wrong one breaks its listing."""
+    """Return the data set's id.
+
+    In Minari's own folder it must match its place, or listing fails.
+    """
     root = import_minari("minari.storage").get_dataset_path().resolve()
     place = str(folder.relative_to(root)) if root in folder.parents else None
     name = re.sub(r"[^\w/-]+", "_", place or folder.name)
@@ -105,7 +114,7 @@ def _id_for(folder: Path) -> str:
 
 
 def _registration(task: Task, simulator: Any) -> EnvSpec | None:
-    """Only if Minari would recover from it the very task that was played."""
+    """Return the registration, but only if Minari would recover the played task from it."""
     config, found = task.config, getattr(simulator, "spec", None)
     changes: list[Any] = [
         config.action_repeat > 1,

@@ -25,7 +25,7 @@ _ARITHMETIC = re.compile(r"s?sse|avx|fma|f16c|amx|asimd|sve|sme|bf16|i8mm")
 
 
 def describe(config: Config) -> Tree:
-    """After the environment has been tried, which imports its code."""
+    """Describe what a run is made with. Try the environment first, since that imports its code."""
     code = code_in(config)
     sources = {}
     for key, name in code.items():
@@ -57,7 +57,7 @@ def describe(config: Config) -> Tree:
 
 
 def changes(old: Tree, new: Tree) -> list[str]:
-    """Besides the settings. What only one of the two has imported cannot be compared."""
+    """List what has changed besides the settings, among the things that both descriptions have."""
     sources, packages = old["sources"], old["packages"]
     found = [
         f"the {k} has changed" for k, now in new["sources"].items() if sources.get(k, now) != now

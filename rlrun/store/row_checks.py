@@ -26,7 +26,7 @@ class RowChecks:
         self.clipped_steps = 0  # Of those so far, the ones with an action out of bounds.
 
     def checked(self, chunk: Chunk, is_encoded: bool = False) -> Chunk:
-        """If it `is_encoded`, its actions are already an algorithm's, of this action space."""
+        """Check and convert a chunk. If it `is_encoded`, its actions are already an algorithm's."""
         every = []
         for rows in chunk.rows:
             opens = rows["t"] == 0

@@ -12,7 +12,7 @@ _DEEPEST = 12
 
 
 def fingerprint(target: Any) -> str:
-    """Of its code and the plain values that this uses, but not of where it stands in its file."""
+    """Hash an object's code and the plain values that it uses, but not its place in its file."""
     return hashlib.sha256("\n".join(_facts(target, set(), 0)).encode(errors="replace")).hexdigest()
 
 
@@ -60,6 +60,6 @@ def _is_importable(value: Any) -> bool:
 
 
 def names_in(code: types.CodeType) -> list[str]:
-    """The globals and attributes that this code names, with those of the functions inside it."""
+    """List the globals and attributes that this code and its inner functions name."""
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
     return [*code.co_names, *(name for each in inner for name in names_in(each))]

@@ -27,12 +27,12 @@ class Heartbeat:
         self._count[0] += 1
 
     def beat(self) -> None:
-        """Between two calls of an environment."""
+        """Show progress between two calls of an environment."""
         self._count[0] += 2
 
     @contextmanager
     def starting(self) -> Iterator[None]:
-        """Inside an environment's construction or first reset, which get longer than a step."""
+        """Mark an environment's construction or first reset, which may take longer than a step."""
         self._count[1] = 1
         try:
             with self:
@@ -41,7 +41,7 @@ class Heartbeat:
             self._count[1] = 0
 
     def read(self) -> int:
-        """Negative while starting."""
+        """Return the count, which is negative while an environment is starting."""
         return -self._count[0] if self._count[1] else self._count[0]
 
     @property

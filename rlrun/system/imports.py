@@ -6,7 +6,7 @@ from types import ModuleType
 
 
 def import_for_good(name: str) -> ModuleType:
-    """What an import creates lives for ever, so no collection need walk it, now or later.
+    """Import a module, and exempt what it creates from all later garbage collections.
 
     In a forked worker that walk would also copy every page that it touched.
     """

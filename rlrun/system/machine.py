@@ -51,7 +51,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Results, such as orthogonal weights, would otherwise depend on the machine's size."""
+    """Compute on one thread, since results such as orthogonal weights depend on the count."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -61,7 +61,7 @@ def one_thread() -> Iterator[None]:
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for our cgroup and each above it that sets such a limit."""
+    """Yield the numbers in these files, for our cgroup and for each above it that sets a limit."""
     with suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, group = line.split(":", 2)

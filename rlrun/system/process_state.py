@@ -51,7 +51,7 @@ def preserved(lasting: Collection[str] = ()) -> Iterator[None]:
 
 @contextmanager
 def as_if_imported_anew(module: str) -> Iterator[None]:
-    """Around an import. What it did to this process the first time, and was undone, is redone."""
+    """Wrap an import, and redo what it did to this process the first time, which was undone."""
     for change, value in _IMPORT_EFFECTS.get(module, ()):
         change(value)
     variables, before = dict(os.environ), [read() for read, _ in _SETTINGS]
@@ -67,7 +67,7 @@ def as_if_imported_anew(module: str) -> Iterator[None]:
 
 @contextmanager
 def torch_defaults() -> Iterator[None]:
-    """For rlrun's own arithmetic, whatever a caller or an environment has made of them."""
+    """Give rlrun's own arithmetic torch's defaults, whatever a caller or an environment has set."""
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:

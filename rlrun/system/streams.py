@@ -16,7 +16,7 @@ class _Forgiving(io.FileIO):
 
 
 def open_closed_descriptors() -> None:
-    """Or else a file of the run would get that number, and all that is printed with it."""
+    """Fill closed standard descriptors, or else printing would go into the next file opened."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -24,7 +24,7 @@ def open_closed_descriptors() -> None:
 
 @contextmanager
 def forgiving() -> Iterator[None]:
-    """A stream that a notebook or a caller has replaced is left alone."""
+    """Make the standard streams ignore write errors, unless a caller has replaced them."""
     before = sys.stdout, sys.stderr
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         if (stream := getattr(sys, name)) is getattr(sys, f"__{name}__"):

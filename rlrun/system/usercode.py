@@ -65,7 +65,7 @@ def refer_to(target: Any, name: str | None = None) -> Reference:
 
 
 def _name_of(target: Any) -> str:
-    """How later commands can find it again, if they can."""
+    """Return the name by which later commands can find this object again, if they can."""
     module, name = inspect.getmodule(target), getattr(target, "__name__", type(target).__name__)
     file = module and module.__name__ != "__main__" and getattr(module, "__file__", None)
     if not (module and file) or vars(module).get(name) is not target:
@@ -75,7 +75,7 @@ def _name_of(target: Any) -> str:
 
 
 def split(reference: str) -> tuple[Path, str] | None:
-    """The file and the name, or None if `reference` does not have this form."""
+    """Split FILE.py:NAME into the file and the name, or return None for any other form."""
     file, _, name = reference.rpartition(":")
     if reference.endswith(".py"):
         raise InputError(f"{reference} needs the name of what to use in it: {reference}:NAME.")
@@ -83,7 +83,7 @@ def split(reference: str) -> tuple[Path, str] | None:
 
 
 def locate(reference: str) -> str:
-    """The same reference, valid from any folder, and with its object if this script defines it."""
+    """Make a reference valid from any folder, and attach its object if this script defines it."""
     if reference.startswith(IN_MEMORY):
         found = getattr(sys.modules["__main__"], reference.removeprefix(IN_MEMORY), None)
         return refer_to(found) if getattr(found, "__module__", "") == "__main__" else reference
@@ -92,7 +92,7 @@ def locate(reference: str) -> str:
 
 
 def module_folder(reference: str) -> str | None:
-    """Where the module of `module:NAME` lies, unless it is installed."""
+    """Return the folder that holds the module of `module:NAME`, unless it is installed."""
     package = reference.rpartition(":")[0].partition(".")[0]
     if not package.isidentifier() or split(reference):
         return None
@@ -142,7 +142,7 @@ def import_source(source: str) -> ModuleType:
 
 
 def is_code(reference: str) -> bool:
-    """As against a built-in name or an id."""
+    """Whether this names code, as against a built-in name or an id."""
     return ":" in reference or reference.endswith(".py") or reference.startswith(IN_MEMORY)
 
 
@@ -199,7 +199,7 @@ def would_be_users(package: str) -> bool:
 
 
 def imported() -> set[Path]:
-    """The source files of the modules loaded so far that are neither installed nor rlrun's."""
+    """Return the files of the modules loaded so far that are neither installed nor rlrun's."""
     names = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
     files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
     return {
@@ -208,7 +208,7 @@ def imported() -> set[Path]:
 
 
 def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path, Path]:
-    """All that has been imported from `folder` or those of these files, with its path in there."""
+    """Map each file imported from `folder`, or from beside these files, to its path in there."""
     folders = [parts[0].parent for name in references if (parts := split(name or ""))]
     folders += [Path(folder)] if folder else []
     pairs = itertools.product(sorted(imported()), folders)

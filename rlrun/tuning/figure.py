@@ -1,4 +1,4 @@
-"""Drawing a study: its course, which settings mattered, and the scores along each range."""
+"""Drawing a study: its history, which settings mattered, and the scores along each range."""
 
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ def _draw_history(axes: Any, study: Study, finalists: list[Finalist]) -> None:
 
 
 def _scatter(axes: Any, study: Study, xs: list[float]) -> None:
-    """Failed trials stand on the axis."""
+    """Plot the trials' scores. Failed trials are marked on the axis."""
     placed = list(zip(xs, study.trials, strict=True))
     for state, style in _STYLES.items():
         if points := [(x, trial.score) for x, trial in placed if trial.state == state]:

@@ -21,7 +21,7 @@ BEST, TABLE, FIGURE = "best.yaml", "trials.csv", "search.png"
 
 
 def write_best(config: Config, winner: Finalist, folder: Path) -> None:
-    """Every setting, so that it means the same when the defaults or the user's files change."""
+    """Write all the winner's settings, so that they mean the same if the defaults change."""
     version = yaml_files.dump({VERSION_KEY: FORMAT_VERSION})
     tuned = yaml_files.dump(winner.trial.values).splitlines() if winner.trial else []
     notes = "".join(f"# {line}\n" for line in [f"The winner of a study: {winner.name}", *tuned])
@@ -67,7 +67,7 @@ def verdict(study: Study, finalists: list[Finalist]) -> str:
 
 
 def _fresh(finalist: Finalist) -> str:
-    """The mean, and its standard error."""
+    """Format the mean score on fresh seeds, with its standard error."""
     scores = [score for score in finalist.scores if not isinstance(score, str)]
     if failures := len(finalist.scores) - len(scores):
         return f"{failures} of {len(finalist.scores)} failed"

@@ -18,7 +18,7 @@ _FRESH = 1000  # How far the fresh seeds lie beyond the trials' first.
 
 
 class Entry(NamedTuple):
-    """One run."""
+    """One run of a study: a trial or the defaults, on one seed."""
 
     trial: int | None  # None for the defaults.
     seed: int
@@ -45,7 +45,10 @@ class Finalist(NamedTuple):
 
 
 class Scheduler:
-    """A trial's seeds run in turn, and only the first can be pruned, which spares the others."""
+    """Decides which run comes next.
+
+    A trial's seeds run one by one, and only the first is pruned.
+    """
 
     def __init__(
         self,
@@ -96,7 +99,7 @@ class Scheduler:
         return {} if entry.trial is None else self.study.trials[entry.trial].values
 
     def is_wanted(self, entry: Entry, is_finished: bool = False) -> bool:
-        """Not once it is pruned, by the evaluations that its run has made so far."""
+        """Whether a run should go on. Its evaluations so far may have its trial pruned."""
         if entry.is_fresh or entry.trial is None:
             return True
         trial, options = self.study.trials[entry.trial], self._options
@@ -110,7 +113,7 @@ class Scheduler:
         return trial.state == "running"
 
     def settle(self, entry: Entry, outcome: float | Exception) -> None:
-        """`outcome` is the run's last evaluation's return, or why it has none."""
+        """Record how a run ended. `outcome` is its last evaluation's return, or why it has none."""
         if not self.is_wanted(entry, not isinstance(outcome, Exception)):
             return
         try:
@@ -143,7 +146,7 @@ class Scheduler:
         )
 
     def results(self) -> list[Finalist]:
-        """On the fresh seeds, the best first. The defaults win a tie."""
+        """Rank the finalists by their fresh seeds, the best first. The defaults win a tie."""
         found = []
         for owner in self._finalists():
             scores = [self.study.fresh[Entry(owner, seed, True).name] for seed in self.fresh_seeds]

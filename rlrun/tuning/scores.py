@@ -18,7 +18,7 @@ class MissingMetric(InputError):
 
 
 def read_curve(run: Path, metric: str, is_finished: bool) -> list[Point]:
-    """At each evaluation, the metric's mean over the rows since the one before, if there are any.
+    """Return the metric at each evaluation, as its mean over the rows since the one before.
 
     Of a run that is not finished, only the points that can no longer change.
     """
@@ -37,7 +37,7 @@ def read_curve(run: Path, metric: str, is_finished: bool) -> list[Point]:
 
 
 def final_curve(run: Path, metric: str, score: float) -> list[Point]:
-    """Of a finished run, whose last evaluation had this `score`."""
+    """Return the curve of a finished run, whose last evaluation had this `score`."""
     if math.isnan(score):
         raise RunError(f"Its last evaluation failed. See {run / 'train.log'}")
     curve, rows = read_curve(run, metric, True), list(read_metrics(run))

@@ -35,7 +35,10 @@ class Search:
         self._space = {each.key: _distribution(each) for each in ranges}
 
     def draw(self, sees: int) -> Trial | None:
-        """The next trial, unless all values have been tried: a second try gives the same bits."""
+        """Draw the next trial, unless all values have been tried.
+
+        A second try would give the same bits.
+        """
         trials = self._study.trials
         seed = derive(self._study.settings["seed"], Stream.SEARCH, len(trials))
         known = self._holding(trials[:sees], sampler=optuna.samplers.TPESampler(seed=seed))
@@ -49,7 +52,7 @@ class Search:
         return None
 
     def prune(self, trial: Trial, curve: list[Point]) -> list[Point] | None:
-        """Its curve up to the evaluation at which its best was worse than the others' median."""
+        """If the trial should be pruned, return its curve up to where it fell behind."""
         grace = round(_GRACE * self._study.settings["steps"])
         pruner = optuna.pruners.MedianPruner(_COMPLETE_BEFORE_PRUNING)
         judged = self._holding(self._study.trials[: trial.sees], pruner=pruner).ask()
@@ -60,7 +63,7 @@ class Search:
         return None
 
     def importances(self) -> dict[str, float]:
-        """Each key's share in telling the best trials from the rest; none if too few have ended."""
+        """Return how much each key tells the best trials from the rest, if enough have ended."""
         ranked = self._study.ranked()
         if len(ranked) < 2 * _COMPLETE_BEFORE_PRUNING:
             return {}
@@ -87,7 +90,7 @@ class Search:
 
 
 def position(span: Range, text: str) -> float:
-    """A value of an interval, or the place of a choice."""
+    """Return a value as a number: itself in an interval, or its place among choices."""
     if span.choices:
         return span.choices.index(text)
     return int(text) if span.is_whole else float(text)
@@ -98,7 +101,10 @@ def _spelt(span: Range, drawn: float) -> str:
 
 
 def _distribution(span: Range) -> BaseDistribution:
-    """Numbers to choose from keep their order, so that a result tells of its neighbours."""
+    """Make Optuna's distribution.
+
+    Numeric choices keep their order, so neighbours inform each other.
+    """
     if count := len(span.choices):
         return (
             IntDistribution(0, count - 1)

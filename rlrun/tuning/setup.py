@@ -52,7 +52,7 @@ class Options:
 
 
 class Setup:
-    """`request` has the ranges among its overrides. `config` is that of a run with none of them."""
+    """Sets a study up from a request with ranges. `config` is that of a run with none of them."""
 
     def __init__(self, request: Request, options: Options) -> None:
         typed = [text for text in request.overrides if is_swept(text)]
@@ -108,7 +108,7 @@ class Setup:
         return composition._replace(config=config)
 
     def keys_that_follow_the_run(self, values: dict[str, str], folder: Path) -> list[str]:
-        """Those that interpolate `seed` or `run_dir`."""
+        """Return the keys whose values interpolate `seed` or `run_dir`."""
         elsewhere = _seed_and_place(self.config.seed + 1, folder / "elsewhere")
         one, another = self.compose(values), self.compose(values, None, *elsewhere)
         return [k for k in differences(one.config, another.config) if k not in ("seed", "run_dir")]
@@ -117,7 +117,7 @@ class Setup:
         return provenance.changes(study.made_with, self._made_with)
 
     def open(self, folder: Path) -> Study:
-        """With the folder locked."""
+        """Load the folder's study, or begin one. The caller must hold the folder's lock."""
         ranges = [each.override for each in self.ranges]
         asked = Study(self._settings, self.options.terms, ranges, made_with=self._made_with)
         stored = Study.load(folder) if (folder / STUDY).is_file() else asked
@@ -150,13 +150,13 @@ class Setup:
                 raise InputError(f"{key} is given twice. Keep one range, or one value.")
 
     def _extremes(self) -> list[dict[str, str]]:
-        """A few sets of values that have each range's extremes among them."""
+        """Return a few sets of values that have each range's extremes among them."""
         most = max((len(each.extremes) for each in self.ranges), default=0)
         cycles = {each.key: itertools.cycle(each.extremes) for each in self.ranges}
         return [{key: next(cycle) for key, cycle in cycles.items()} for _ in range(most)]
 
     def _first_that_works(self) -> tuple[dict[str, str], Plan]:
-        """No values, unless the run cannot do without one."""
+        """Plan a run without the ranges' values or, if it needs them, with their extremes."""
         refusals = []
         for values in [{}, *self._extremes()]:
             try:
@@ -175,16 +175,14 @@ class Setup:
         return Study.load(folder) if (folder / STUDY).is_file() else None
 
     def _default_ranges(self, plan: Plan) -> list[str]:
-        """But for the keys that were typed, or that the settings leave nothing to decide."""
+        """Return the default ranges, without keys that were typed or would have no effect."""
         family = algos.family_of(plan.config.algo.name)[0]
         typed: list[str] = []
         for text in self._request.overrides:
             mapping = parse_value(text.partition("=")[2], None) if is_mapping(text) else None
             typed += flatten({key_of(text): mapping})
-        typed += ["algo.lr_schedule"] * ("algo.anneal_lr" in typed)
-        typed += ["algo.target_entropy"] * (
-            not getattr(plan.config.algo, "learn_temperature", True)
-        )
+        if not getattr(plan.config.algo, "learn_temperature", True):
+            typed.append("algo.target_entropy")
         ranges = default_ranges(family, bool(plan.task.spec.action.floats))
         if not (ranges := [text for text in ranges if key_of(text) not in typed]):
             raise InputError(

@@ -1,5 +1,7 @@
 """What a study has found so far, and its file."""
 
+import functools
+import itertools
 import json
 import statistics
 from dataclasses import dataclass, field
@@ -33,7 +35,10 @@ class Trial:
 
     @property
     def area(self) -> float:
-        """Of two equal scores, the one that was reached sooner is better."""
+        """The mean of all its evaluations.
+
+        Of two equal scores, the one reached sooner is better.
+        """
         return statistics.fmean(value for curve in self.curves for _, value in curve)
 
 
@@ -54,7 +59,7 @@ class Study:
         return -1 if self.terms["minimize"] else 1
 
     def ranked(self) -> list[Trial]:
-        """The best first: complete ones, pruned ones by how far they got, and failed ones."""
+        """Rank the trials, best first: complete ones, pruned ones by length, and failed ones."""
 
         def merit(trial: Trial) -> tuple[float, ...]:
             if trial.state == "failed":
@@ -80,4 +85,8 @@ class Study:
                 f"{path} is damaged: {error}. Delete it, and the same command finds its runs again."
             ) from None
         study.settings = migrations.upgrade_settings(study.settings, version, path)
+        upgraded = functools.partial(migrations.upgrade_value, settings=study.settings)
+        study.ranges = ["=".join(upgraded(*text.split("=", 1))) for text in study.ranges]
+        for trial in study.trials:
+            trial.values = dict(itertools.starmap(upgraded, trial.values.items()))
         return study

@@ -42,7 +42,7 @@ class Report(NamedTuple):
 class Actor:
     """Plays `actors.envs` environments, a round at a time, from `state` on.
 
-    `orders` are those of the rounds before. Each later one comes with its round.
+    `env_calls` are the callbacks' calls of earlier rounds. Each later one comes with its round.
     """
 
     def __init__(
@@ -154,24 +154,31 @@ class Actor:
         return inference
 
     def _calls_needed(self, owed: np.ndarray) -> int:
-        """A rollout needs its steps from every copy. A replay needs only their sum."""
+        """Count the calls still needed.
+
+        A rollout needs each environment's steps, a replay their sum.
+        """
         if self._needs_rollout:
             return int(owed.max())
         return math.ceil((owed.sum() - self._surplus) / len(owed))
 
     def _reset_if_due(self) -> list[str]:
-        """A vector's full reset bounds its record. There is a notice if no episode could end."""
+        """Reset a vector whole, to bound what a resume replays.
+
+        Give notice if an episode is cut.
+        """
         actors, age = self._config.actors, self._episodes.age(0)
         # The next round may add two calls for each of its steps.
         if age < min(actors.reset_every, LONGEST_RECORD - 2 * actors.steps):
             return []
         latest = [rows.columns for rows in self._unwritten[-2:]]
         self._record(self._episodes.begin(list(range(self._envs.count))))
-        notice = (
+        if not any((rows["t"][~rows["last"]] == age).any() for rows in latest):
+            return []
+        return [
             f"An episode was cut short after {actors.reset_every:,} steps, where a batched "
             "simulator is reset whole. For longer ones, raise actors.reset_every."
-        )
-        return [notice] * any((rows["t"][~rows["last"]] == age).any() for rows in latest)
+        ]
 
     def _record(self, rows: Rows) -> None:
         self._player.see(rows)

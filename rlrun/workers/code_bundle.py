@@ -20,7 +20,7 @@ class CodeBundle:
 
     @classmethod
     def pack(cls, task: Task) -> "CodeBundle":
-        """With the files that the settings name, and all that they imported from their folders."""
+        """Pack a task with the files that its settings name, and those that they imported."""
         code = code_in(config := replace(task.config, callbacks=()))
         files = usercode.files_of(code.values(), config.env_folder)
         sources = {str(file): file.read_bytes() for file in files}

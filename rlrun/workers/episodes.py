@@ -20,11 +20,11 @@ _ADD_STATE = "If something outlives its episodes, give it state_dict() and load_
 class _Start(NamedTuple):
     call: int
     lasting: list[Any]  # What outlives episodes, as it was just before.
-    calls_made: int  # Orders by then.
+    calls_made: int  # How many of the environment calls had been made by then.
 
 
 class Episodes:
-    """Where each copy's episode began. For a vector, that is its last full reset."""
+    """Knows where each environment's episode began. For a vector, that is its last full reset."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Episodes:
         return self.calls - self._starts[env_id].call
 
     def take(self, env_calls: Sequence[EnvCall]) -> None:
-        """Each copy gets them before its next episode. A vector, whose copies reset alone, now."""
+        """Queue calls for each environment's next episode. A vector gets them at once."""
         self._env_calls += env_calls
         if env_calls and self._envs.is_vector:
             self._call_ages += [self.age(0)] * len(env_calls)
@@ -69,7 +69,10 @@ class Episodes:
     def state(
         self, heads: np.ndarray, newest: Arrays, carry: np.ndarray, actions: np.ndarray
     ) -> ActorState:
-        """An episode that has just begun would show no difference, so the one before stands in."""
+        """Return the actor's state.
+
+        A new episode would show no fault, so the one before stands in.
+        """
         numbers, snapshots, lengths = self._numbers.copy(), [], np.zeros_like(self._numbers)
         for env_id in self._seeded:
             start, summary, has_ended = self._starts[env_id], self._envs.summary(env_id), False
@@ -97,7 +100,10 @@ class Episodes:
         )
 
     def rebuild(self, state: ActorState, see: Callable[[Rows], None]) -> list[int]:
-        """Replay each episode from its seed and actions. Returns the copies that end elsewhere."""
+        """Replay each episode from its seed and actions.
+
+        Return the environments that end elsewhere.
+        """
         envs, spec = self._envs, self._task.spec
         newest = {
             leaf.name: np.zeros((envs.count, *leaf.shape), leaf.dtype) for leaf in spec.leaves
@@ -154,7 +160,10 @@ class Episodes:
             self._calls_made[env_id] += 1
 
     def _compare(self, was: Episode, now: Episode) -> None:
-        """`info` may hold a clock, so it raises only a doubt."""
+        """Compare a rebuilt episode with the original.
+
+        `info` may hold a clock, so it is only a doubt.
+        """
         for key in [key for key in was if was[key] != now.get(key)]:
             text = f"had {key}={now.get(key)} where it had {was[key]}. {_ADD_STATE}"
             if key in ("return", "length"):
@@ -174,7 +183,7 @@ class Episodes:
         return self._envs.reset(seeds)
 
     def _digests(self, columns: Arrays) -> np.ndarray:
-        """Of the observation in each row."""
+        """Return a checksum of the observation in each row."""
         parts = (
             columns[leaf.name].reshape(self._envs.count, -1) for leaf in self._task.spec.leaves
         )

@@ -32,7 +32,7 @@ class Scores(NamedTuple):
     notices: tuple[str, ...] = ()
 
     def summary(self, only: Container[str] | None = None) -> dict[str, float]:
-        """With the mean of each number in `info`, or `only` of these."""
+        """Summarize the episodes, with the mean of each number in `info`, or `only` of these."""
         returns = [episode["return"] for episode in self.episodes]
         summary = {
             "mean_return": float(np.mean(returns)),
@@ -78,7 +78,7 @@ class Evaluator:
         self._render, self._first_index = render, first_index
         self._envs, self._initial = self._open(count, task.config.seed)
         self._player = Player(PolicyNetwork(task.config, task.spec), self._envs.count)
-        # Set it to a list to have every row kept there, with its episode in place of its copy.
+        # Set it to a list to have every row kept there, with its episode in place of its env.
         self.rows: list[Rows] | None = None
 
     @property
@@ -180,9 +180,9 @@ class Evaluator:
     def _play_wave(
         self, numbers: range, seed: int, rng: np.random.Generator | None
     ) -> Iterator[dict[int, Episode]]:
-        """Each copy's first episode counts, however long, and none that a vector goes on to.
+        """Play one episode in each environment, and ignore any that a vector goes on to.
 
-        At each state reached, it yields the episodes that have ended, by copy.
+        At each state reached, yield the episodes that have ended, by their environment.
         """
         envs, ended = self._envs, dict[int, Episode]()
         envs.abandon()
@@ -210,7 +210,7 @@ class Evaluator:
         self._played = Scores(episodes, cut + len(seeds) - len(ended), notices)
 
     def _with_chance(self, actions: np.ndarray, chances: list[np.random.Generator]) -> np.ndarray:
-        """A share of `eval.epsilon` at random, from each episode's own generator."""
+        """Replace a share `eval.epsilon` of the actions at random, by each episode's generator."""
         epsilon, masks = self._task.config.eval.epsilon, self._player.seen.get(MASK)
         for env_id, rng in enumerate(chances if epsilon else ()):
             if rng.random() < epsilon:

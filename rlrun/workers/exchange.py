@@ -24,8 +24,8 @@ class Link(Protocol):
 class Exchange:
     """The shared memory of one run: the rings, and the last lag + 1 versions of the weights.
 
-    `kept` has the loaded rows of an offline run, or demonstrations, which never change.
-    Weights need no lock: version k + 1 replaces k - lag, whose last round was k.
+    `dataset` has the rows of an offline run, or demonstrations, which never change. Weights need no
+    lock: version k + 1 replaces k - lag, whose last round was k.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Exchange:
             text[slot, : len(content)], sizes[slot] = np.frombuffer(content, "uint8"), len(content)
 
     def examples(self, spec: Spec, new: Window) -> Arrays:
-        """Return a few real observations: of the loaded rows if any are kept, or else of `new`."""
+        """Return a few real observations, from the data set if there is one, or else from `new`."""
         rings, window = (self.dataset, self.dataset.window) if self.dataset else (self.rings, new)
         slots = rings.slots(*window.indices())
         slots = slots[rows_to_keep(spec, len(slots))]

@@ -28,7 +28,7 @@ class Feed(Protocol):
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
-        """The batches that a round earns. `new` are its rows, `carry` the state it began in."""
+        """Yield the batches that a round earns. `new` are its rows, and `carry` its first state."""
 
     def state(self) -> Arrays: ...
 
@@ -40,7 +40,7 @@ def to_tensors(arrays: Any, device: torch.device | str = "cpu") -> Any:
 
 
 def made_up_observations(spec: Spec, count: int, rng: np.random.Generator) -> Arrays:
-    """Rows that differ from each other, since equal ones would hide most mistakes.
+    """Make up rows that differ from each other, since equal ones would hide most mistakes.
 
     Numbers lie near 1, where a network can take a logarithm or look up an id.
     """

@@ -80,20 +80,20 @@ class Learner:
         return next((outcome for outcome in outcomes if isinstance(outcome, str)), None)
 
     def compare_with_cpu(self) -> tuple[str, str | None]:
-        """The GPU's name, and how an update there differs, if it does."""
+        """Return the GPU's name, and how an update there differs, if it does."""
         assert self._gpu is not None
         with self._computing():
             return self._gpu.name(), self._updater.compare_with_cpu()
 
     def begin_compiling(self) -> bool | str:
-        """Whether a library is being built meanwhile, or else why none can be."""
+        """Begin to compile. Return whether a new library is being built, or why none can be."""
         return self._attempt(Updater.begin_compiling)
 
     def await_library(self, seconds: float) -> float | None:
         return self._updater.await_library(seconds)
 
     def finish_compiling(self) -> list[str] | str:
-        """The operations that are left to torch, or else why the build failed."""
+        """Finish compiling. Return the operations that are left to torch, or why it failed."""
         return self._attempt(Updater.finish_compiling)
 
     def call_env(self, env_calls: list[EnvCall]) -> None:
@@ -221,7 +221,7 @@ class Learner:
 
     @contextmanager
     def _computing(self) -> Iterator[None]:
-        """The learner's arithmetic, which workers in the same process must not inherit."""
+        """Set up the learner's arithmetic, and undo that for other workers in the same process."""
         torch.set_num_threads(int(self._config.threads))
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow numbers.
         try:

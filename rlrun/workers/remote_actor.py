@@ -28,7 +28,7 @@ class RemoteActor:
         self._actor = Actor(heartbeat, self, task, schedule, index, state, env_calls)
 
     def step(self, round_: int, weights: Arrays, *arguments: Any) -> Report:
-        """`arguments` are the rest of `Actor.step`'s."""
+        """Collect a round with these weights. `arguments` are the rest of `Actor.step`'s."""
         self._weights = weights
         return self._actor.step(round_, *arguments)._replace(rows=self._rows)
 

@@ -50,7 +50,7 @@ class _Source:
             self.priorities.follow(self._steps)
 
     def draw(self, batches: int, beta: float, rng: np.random.Generator) -> Any:
-        """The fields of a `Batch`, as arrays [batches, share, ...]."""
+        """Draw the fields of a `Batch`, as arrays [batches, share, ...]."""
         count = math.prod(shape := (batches, self._share))
         if self.priorities:
             ring, index, priorities = self.priorities.draw(count, rng)
@@ -64,7 +64,7 @@ class _Source:
         return tree_map(lambda array: array.reshape(*shape, *array.shape[1:]), (*flat, weights))
 
     def give_back(self, errors: np.ndarray) -> np.ndarray:
-        """It takes the first columns of [batches, steps], and returns the rest."""
+        """Update the priorities from the first columns of `errors`, and return the other columns."""
         if self.priorities:
             self.priorities.update(*self._drawn, errors[:, : self._share].ravel())
         return errors[:, self._share :]

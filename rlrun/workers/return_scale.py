@@ -45,7 +45,7 @@ class ReturnScale(nn.Module):
             self.unit.fill_(max(float(self.returns.variance) ** 0.5, largest / _VALUE_LIMIT))
 
     def _returns_so_far(self, rings: Rings, rows: Window, running: np.ndarray) -> np.ndarray:
-        """For each step, the discounted sum of its episode's rewards up to it."""
+        """Return, for each step, the discounted sum of its episode's rewards up to it."""
         ring, index = rows.indices()
         slots = rings.slots(ring, index)
         is_step = rings.take("t", slots) > 0

@@ -41,7 +41,7 @@ class RewardScaler(nn.Module):
         self.register_buffer("running", torch.zeros(envs, dtype=torch.float64))
 
     def forward(self, rewards: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Both are [envs, steps]."""
+        """Scale the rewards. They and `first` have the shape [envs, steps]."""
         returns, kept = rewards.T.astype("float64", order="C"), self.gamma * ~first.T
         running = self.running.numpy()
         returns[0] += kept[0] * running
@@ -99,7 +99,7 @@ class RolloutFeed:
         load_arrays(self._behaviour, self._exchange.weights(self._schedule.version(round_)))
         rings, (ring, index) = self._exchange.rings, new.indices()
         steps = np.flatnonzero(rings.take("t", rings.slots(ring, index)))
-        # Copies of a vector that resets in the next step may have taken more than their share.
+        # In a vector that resets in the next step, some may have taken more than their share.
         firsts = ring[steps].searchsorted(np.arange(self._shape[0]))
         taken = steps[(firsts[:, None] + np.arange(self._shape[1])).ravel()]
         ring, index = ring[taken], index[taken]
@@ -153,7 +153,7 @@ class RolloutFeed:
         return self._normalized
 
     def _epoch(self, data: Any, rng: np.random.Generator) -> Blocks:
-        """Equal minibatches of shuffled rows. The last is filled up from the first."""
+        """Yield equal minibatches of shuffled rows. The last is filled up from the first."""
         rows = len((tensors := tree_leaves(data))[0])
         size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
         order = np.resize(rng.permutation(rows), (-(-rows // size), size))

@@ -12,10 +12,11 @@ from rlrun.trees import Tree
 
 
 class Tracker:
-    """trackers/NAME.json says which of its runs this is, and up to which step it has each key.
+    """Passes a run's new rows and GIFs to one tracker.
 
-    What a resume does again is not sent again, unless it went back to an older checkpoint, or the
-    tracker was killed while it may still have held those rows in its queue.
+    trackers/NAME.json says which of the tracker's runs this is, and up to which step it has each
+    key. What a resume does again is not sent again, unless it went back to an older checkpoint, or
+    the tracker was killed while it may still have held those rows in its queue.
     """
 
     def __init__(

@@ -234,7 +234,7 @@ def test_random_shift_moves_whole_pixels_and_repeats_the_edge():
 
 @pytest.mark.parametrize("name", ["sac", "td3"])
 def test_an_annealed_learning_rate_falls_with_the_run(name):
-    algorithm = build(name, spaces.Box(-1, 1, (1,)), lr=0.01, anneal_lr=True)
+    algorithm = build(name, spaces.Box(-1, 1, (1,)), lr=0.01, lr_schedule="linear")
     algorithm.update(batch([[0.0]], [[5.0]], [0.0]), RehearsalNoise(), tensor(0.75))
     # Adam's first step is as long as its learning rate.
     assert algorithm.critics.members[0][0].bias.item() == pytest.approx(0.0025)

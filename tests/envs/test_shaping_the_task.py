@@ -94,7 +94,7 @@ def test_info_is_reduced_over_episodes_in_training_and_evaluation(more, capsys):
         ({"eval__variants": {"odd": 3}}, "eval.variants"),
         ({"eval__enabled": False, "eval__stop_at": 1}, "need eval.enabled"),
         ({"log__info": {"t": "median"}}, "'sum'"),
-        ({"env": f"{HOOKS}:levels_together", "reset_options": {"a": 1}}, "resets its copies"),
+        ({"env": f"{HOOKS}:levels_together", "reset_options": {"a": 1}}, "resets its environments"),
         ({"env": hooks.Heater}, "sac cannot serve Dict actions. Use algo=ppo"),
         ({"env": hooks.Heater, "algo__name": f"{ROOT}/examples/tqc.py:TQC"}, "cannot serve Dict"),
     ],

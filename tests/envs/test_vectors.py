@@ -94,7 +94,7 @@ def test_a_rollout_holds_each_copys_next_steps_and_no_reset(mode):
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_reset_steps_do_not_lower_the_value(algo, terminates):
     own = {"target_every": 1, "updates_per_step": 1} if algo == "dqn" else {"scale_rewards": False}
-    own |= {"epochs": 8, "anneal_lr": False, "batch_size": 20} if algo == "ppo" else {}
+    own |= {"epochs": 8, "lr_schedule": "constant", "batch_size": 20} if algo == "ppo" else {}
     run = train(
         algo,
         env=f"{VECTORS}:one_state",
@@ -166,7 +166,7 @@ def test_evaluation_counts_each_copys_first_episode_and_not_the_quickest(mode, c
     [
         (counters("SameStep", lacks="final_obs"), r'no info\["final_obs"\]'),
         (counters("SameStep", lacks="mode"), "no autoreset_mode.*Declare its mode"),
-        (counters("Disabled", lacks="reset_mask"), "changed copies that.*left out"),
+        (counters("Disabled", lacks="reset_mask"), "changed members that.*left out"),
     ],
 )
 def test_a_simulator_that_breaks_its_mode_is_named_before_anything_is_learned(settings, message):
@@ -179,9 +179,9 @@ def test_a_simulator_that_breaks_its_mode_is_named_before_anything_is_learned(se
     ("settings", "message"),
     [
         (counters("NextStep") | {"action_repeat": 2}, "repeated action"),
-        (counters("SameStep") | {"max_episode_steps": 5}, "resets its copies itself"),
+        (counters("SameStep") | {"max_episode_steps": 5}, "resets its environments itself"),
         (counters("NextStep") | {"obs.pixels": True}, "for single environments"),
-        ({"env": f"{VECTORS}:always_three"}, r"has 3 copies.*Set actors.envs=3"),
+        ({"env": f"{VECTORS}:always_three"}, r"has 3 environments.*Set actors.envs=3"),
         ({"env": "Pendulum-v1", "actors.vectorize": True}, "no vector entry point"),
         ({"env": "envpool/Pendulun-v1"}, "Did you mean envpool/Pendulum-v1"),
         ({"env": "envpool/Pendulum-v1", "env_args.batch_size": 1}, "Remove env_args.batch_size"),
@@ -207,7 +207,9 @@ def test_a_class_is_given_its_size_and_a_single_environment_is_not():
 def test_a_value_that_is_not_finite_names_its_copy():
     envs = open_batch(plan_for({"env": Counters, "actors.envs": 3}).task, [0] * 3)
     envs.reset({0: 0})
-    with pytest.raises(rlrun.RunError, match=r"Copy 1 .* NaN or infinity in its observation"):
+    with pytest.raises(
+        rlrun.RunError, match=r"Environment 1 .* NaN or infinity in its observation"
+    ):
         envs.step(np.array([[0], [math.nan], [0]], "float32"))
 
 
@@ -242,7 +244,12 @@ def test_a_batched_run_is_filmed(settings):
 
 def test_check_reports_on_a_vector_and_what_it_lacks():
     report = cli("check", f"env={VECTORS}:Counters", "actors.envs=4", "+env_args.lacks=mode").stdout
-    for fact in ("4 copies", "Seeds repeat  yes", "does not render", "declares no autoreset_mode"):
+    for fact in (
+        "4 environments",
+        "Seeds repeat  yes",
+        "does not render",
+        "declares no autoreset_mode",
+    ):
         assert fact in report
     assert not Path("outputs").exists()
 

@@ -15,7 +15,7 @@ from helpers import TASKS, cli, config_of, last_checkpoint, overrides, policy_by
 import rlrun
 from rlrun.algos import SAC
 from rlrun.cli.job import Job
-from rlrun.cli.job_pool import Pool
+from rlrun.cli.job_pool import JobPool
 from rlrun.compile.gpu import repeatable_arithmetic
 from rlrun.config.request import Request
 from rlrun.run import launch
@@ -160,7 +160,7 @@ def test_a_gpu_that_is_not_there_is_refused(use):
 
 
 def test_a_pool_spreads_its_jobs_and_each_takes_the_gpu_that_it_is_given(use):
-    pool, given = Pool(), []
+    pool, given = JobPool(), []
     pool._cpus = 9
     for name, gpus in enumerate([[0, 1], [0, 1], [], [0], [0, 1], [0, 1]]):
         job = pool.jobs[name] = Job.__new__(Job)

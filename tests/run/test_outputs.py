@@ -70,7 +70,7 @@ def test_init_from_keeps_the_shapes_that_are_not_set_even_once_its_source_is_gon
     del settings["algo"]["hidden"]
     algo = rlrun.load_policy(rlrun.train(**settings)).config.algo
     assert (algo.hidden, algo.activation, algo.residual) == ((16,), "elu", False)
-    assert not algo.scale_rewards and algo.anneal_lr
+    assert not algo.scale_rewards and algo.lr_schedule == "linear"
     shutil.rmtree(source.path)
     assert rlrun.train(**settings).steps == 160
 

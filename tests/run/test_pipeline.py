@@ -77,7 +77,7 @@ def test_updates_per_step_equal_the_setting(actors, delay):
 def test_time_limits_bootstrap_and_terminations_do_not(algo, terminates):
     own = {
         "sac": {"temperature": 0, "learn_temperature": False},
-        "ppo": {"scale_rewards": False, "epochs": 8, "anneal_lr": False, "batch_size": 20},
+        "ppo": {"scale_rewards": False, "epochs": 8, "lr_schedule": "constant", "batch_size": 20},
         "dqn": {"target_every": 1},
     }.get(algo, {})
     own |= {"gamma": 0.9, "lr": 0.03} | ({} if algo == "ppo" else {"tau": 1, "updates_per_step": 1})

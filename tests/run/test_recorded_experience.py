@@ -309,8 +309,10 @@ def test_a_clone_with_no_environment_has_the_order_of_its_keys_and_plays_at_any_
 
 @pytest.mark.parametrize("algo", ["bc", "iql"])
 def test_annealing_can_be_turned_off(algo, sets):
-    for anneals, expected in {True: (1 + 0.5**0.5) / 2, False: 1}.items():
-        config = plan_for(offline(sets["Pendulum-v1"], algo, algo__anneal_lr=anneals)).config
+    for changes, expected in {(): (1 + 0.5**0.5) / 2, ("algo.lr_schedule",): 1}.items():
+        config = plan_for(
+            offline(sets["Pendulum-v1"], algo, **dict.fromkeys(changes, "constant"))
+        ).config
         assert config.algo.lr_scale(torch.tensor(0.25)) == pytest.approx(expected)
 
 

@@ -143,7 +143,7 @@ def test_trials_have_one_budget_whatever_their_presets():
 @pytest.mark.parametrize(
     ("arguments", "spared"),
     [
-        (["env=CartPole-v1", "algo=dqn", "algo.anneal_lr=false"], "algo.lr_schedule"),
+        (["env=CartPole-v1", "algo=dqn", "algo.lr_schedule=constant"], "algo.lr_schedule"),
         (["env=Pendulum-v1", "algo=sac", "algo.learn_temperature=false"], "algo.target_entropy"),
     ],
 )

@@ -2,7 +2,7 @@ algo:
   residual: true
   hidden: [128]
   lr: 1e-3
-  anneal_lr: true
+  lr_schedule: linear
   weight_decay: 0.01
   target_every: 100
   epsilon: 0.02

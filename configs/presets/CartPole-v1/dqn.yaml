@@ -3,7 +3,7 @@ algo:
   residual: true
   hidden: [128]
   lr: 1e-3
-  anneal_lr: true
+  lr_schedule: linear
   weight_decay: 0.01
   updates_per_step: 0.25
   target_every: 50

@@ -4,7 +4,7 @@ algo:
   batch_size: 64
   lr: 2e-3
   gamma: 0.95
-  anneal_lr: true
+  lr_schedule: linear
   updates_per_step: 0.5
   target_every: 100
   epsilon: 0.1

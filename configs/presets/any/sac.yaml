@@ -4,7 +4,7 @@ algo:
   hidden: [256]
   batch_size: 128
   lr: 2e-3
-  anneal_lr: true
+  lr_schedule: linear
   weight_decay: 0.01
   tau: 0.02
   temperature: 0.01

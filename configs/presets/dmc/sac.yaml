@@ -6,7 +6,7 @@ algo:
   critics: 1
   batch_size: 128
   lr: 2e-3
-  anneal_lr: true
+  lr_schedule: linear
   weight_decay: 0.01
   tau: 0.02
   temperature: 0.01

@@ -19,7 +19,7 @@ class Convolutions:
         self._padded: dict[tuple[View, tuple[int, ...]], View] = {}  # For the gradient to reuse.
 
     def lower(self, name: str, given: Arguments, results: Any) -> list[Statement] | None:
-        """None for any operation but a plain convolution of images, or its gradient."""
+        """Return the statements for a plain convolution of images or its gradient, or else None."""
         if name not in ("convolution", "convolution_backward") or given["transposed"]:
             return None
         image, steps = given["input"], (given[key] for key in ("stride", "padding", "dilation"))
@@ -88,7 +88,7 @@ def _sum_of_channels(result: View, images: View) -> list[Statement]:
 
 
 def _frame(given: Arguments) -> tuple[View, View]:
-    """Room for the image with its padding, channels last, and the image's place in it."""
+    """Return memory for the padded image, channels last, and the view of the image within it."""
     (count, channels, height, width), (top, left) = given["input"].shape, given["padding"]
     padded = _temporary(count, height + 2 * top, width + 2 * left, channels)
     inside = padded.narrowed(1, top, height).narrowed(2, left, width)
@@ -96,7 +96,7 @@ def _frame(given: Arguments) -> tuple[View, View]:
 
 
 def _windows(padded: View, pixels: View, given: Arguments) -> View:
-    """[batch, height, width] of the result, by [height, width, channels] of the kernel."""
+    """View the image as [batch, height, width] windows of [height, width, channels] each."""
     image, down, across, channel = padded.strides
     moves, gaps = ((a * down, b * across) for a, b in (given["stride"], given["dilation"]))
     shape = (*pixels.shape[:3], *given["weight"].shape[2:], padded.shape[3])
@@ -104,7 +104,7 @@ def _windows(padded: View, pixels: View, given: Arguments) -> View:
 
 
 def _as_matrix(weight: View) -> tuple[View, Statement]:
-    """A column for each filter."""
+    """Arrange the weights as a matrix with a column for each filter."""
     arranged = _temporary(*weight.permuted(2, 3, 1, 0).shape)
     return _flattened(arranged), _assign(arranged.permuted(3, 2, 0, 1), "{0}", weight)
 

@@ -19,7 +19,7 @@ _MOST_FLOAT_TERMS = 4096
 
 
 def _mm(left: Tensor, right: Tensor) -> Any:
-    """With a side of 1 it is a plain loop, which fuses with what surrounds it."""
+    """Write a product with a side of 1 as a plain loop, which fuses with what surrounds it."""
     if left.shape[1] == 1:
         return left * right
     if 1 in (len(left), right.shape[1]):
@@ -28,7 +28,7 @@ def _mm(left: Tensor, right: Tensor) -> Any:
 
 
 def _plus_product(bias: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> Any:
-    """Apart, the addition fuses with the activation that follows."""
+    """Split a product from its bias, so that the addition fuses with the activation after it."""
     product = torch.mm if left.ndim == 2 else torch.bmm
     return product(left, right) + bias if beta == alpha == 1 else NotImplemented
 
@@ -52,7 +52,7 @@ def _cat(parts: list[Tensor], dim: int) -> Any:
 
 
 def _among_zeros(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The gradient of a view."""
+    """Return a function for the gradient of a view, which places it among zeros."""
 
     def gradient(part: Tensor, shape: list[int], *where: int) -> Tensor:
         view(whole := part.new_zeros(shape), *where).copy_(part)
@@ -62,7 +62,7 @@ def _among_zeros(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _sum(values: Tensor, dims: Dims, keepdim: bool = False, dtype: Any = None) -> Any:
-    """A long sum is taken in float64, since its loop adds one term after another."""
+    """Take a long sum in float64, since its loop adds one term after another."""
     terms = math.prod(values.shape[dim] for dim in dims or range(values.ndim) if values.ndim)
     if terms <= _MOST_FLOAT_TERMS or (dtype or values.dtype) != torch.float32:
         return NotImplemented
@@ -86,7 +86,7 @@ def _norm(values: Tensor, order: float, dims: Dims, keepdim: bool, dtype: Any) -
 
 def _extreme(reduce: Callable[..., Tensor]) -> Callable[..., Any]:
     def with_index(values: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-        """The first place that has it, or that has NaN."""
+        """Return the extreme value and its first index, where NaN counts as extreme."""
         best, size = reduce(values, dim, True), values.shape[dim]
         places = torch.arange(size).view(size, *[1] * (values.ndim - 1 - dim % values.ndim))
         index = torch.where((values == best) | values.isnan(), places, size).amin(dim, keepdim)
@@ -149,7 +149,7 @@ def _layer_norm_backward(
 
 
 def _reduced(loss: Any) -> Callable[..., Any]:
-    """torch's reductions are none, mean and sum, by number."""
+    """Apply a loss's reduction, which torch numbers 0 for none, 1 for mean and 2 for sum."""
 
     def total(values: Tensor, target: Tensor, reduction: int, *rest: float) -> Any:
         if not reduction:

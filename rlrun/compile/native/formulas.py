@@ -75,7 +75,7 @@ _POWERS |= {-power: f"1 / ({formula})" for power, formula in _POWERS.items()}
 
 
 def formula_for(name: str, arguments: dict[str, Any]) -> str | None:
-    """None if there is none for these arguments."""
+    """Return the C++ formula of an elementwise operation, or None if there is none."""
     match name, arguments:
         case _, {"rounding_mode": str()} | {"reduction": 1 | 2} | {"approximate": "tanh"}:
             return None

@@ -20,7 +20,7 @@ from rlrun.compile.recording import Unrecordable, tensors_in
 
 
 class NativeFunction:
-    """Does what `function()` does, which reads the contiguous `inputs` and writes the `outputs`.
+    """A compiled `function()`, which reads the contiguous `inputs` and writes the `outputs`.
 
     It needs a library of its `kernels`, given to `link`, before it can `run`.
     """
@@ -58,7 +58,7 @@ class NativeFunction:
                 buffer.memory = torch.empty(0, dtype=torch.uint8).set_(storage)
 
     def link(self, library: ctypes.CDLL) -> None:
-        """`kernels[n]` is its function `kernel_n`."""
+        """Look up the functions in the library, where `kernels[n]` is called `kernel_n`."""
         self._run, address, count = library.run, ctypes.c_void_p, ctypes.c_long
         self._run.argtypes = [address, count, address, count, count, count]
         self._names = {body: f"kernel_{number}" for number, body in enumerate(self.kernels)}
@@ -72,13 +72,13 @@ class NativeFunction:
                 self._stages.append(np.array([self._call(library, s) for s in steps], "int64"))
 
     def as_call(self) -> Callable[[], object]:
-        """The cheapest way to call one that leaves nothing to torch, on its inputs as they are."""
+        """Return the cheapest way to call a function that leaves nothing to torch."""
         (calls,) = self._stages
         assert isinstance(calls, np.ndarray)
         return functools.partial(self._run, calls.ctypes.data, len(calls), None, 0, 0, 1)
 
     def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        """A call for each row of `columns`, which stand for the inputs. Gives the outputs'."""
+        """Call the function for each row of `columns`, and return the outputs of all the calls."""
         count = len(columns[0])
         for given, fixed in zip(columns, self._inputs, strict=True):
             if (given.shape, given.dtype) != ((count, *fixed.shape), fixed.dtype):
@@ -108,7 +108,7 @@ class NativeFunction:
         return results
 
     def _call(self, library: ctypes.CDLL, step: FusedLoop | Product) -> tuple[int | None, int]:
-        """The addresses of a function and of its arguments."""
+        """Return the addresses of a function and of its arguments."""
         if isinstance(step, FusedLoop):
             kernel = self._loops[step]
             name, arguments = self._names[kernel.body], [*map(self._address, kernel.views)]

@@ -34,8 +34,9 @@ def prune(statements: list[Statement]) -> list[Statement]:
 
 
 def fuse(statements: list[Statement]) -> list[Step]:
-    """An assignment joins the last step that it depends on, or the last of all, if it fits there.
+    """Fuse assignments into as few loops as their dependencies allow.
 
+    An assignment joins the last step that it depends on, or the last of all, if it fits there.
     Arithmetic on scalars goes as early as it can, at ranks between the whole ones, so that it does
     not cut a loop in two.
     """

@@ -11,7 +11,10 @@ from torch.utils._pytree import tree_leaves
 
 @dataclass(eq=False)
 class Buffer:
-    """One that has `memory` outlives a call, as a parameter does. Any other is a temporary."""
+    """A block of memory.
+
+    With `memory` it outlives a call, as a parameter does; otherwise it is a temporary.
+    """
 
     nbytes: int
     memory: Tensor | None = None  # Its bytes.
@@ -40,7 +43,7 @@ class View(NamedTuple):
         return self.buffer is other.buffer and start < other_end and other_start < end
 
     def spread(self, shape: tuple[int, ...]) -> "View":
-        """Broadcast to `shape`, and then without its dimensions of size 1."""
+        """Broadcast the view to `shape`, and then drop its dimensions of size 1."""
         own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
         strides = [0] * (len(shape) - len(own)) + own
         kept = [dim for dim, size in enumerate(shape) if size != 1]
@@ -131,7 +134,10 @@ class TorchCall(NamedTuple):
 
     @property
     def writes(self) -> tuple[View, ...]:
-        """Its arguments too: batch norm, for one, changes some without declaring it."""
+        """The views that it may change.
+
+        Arguments count too, since batch norm changes some undeclared.
+        """
         return (*filter(None, self.results), *self.reads)
 
 

@@ -41,7 +41,7 @@ def transpose_narrow(statements: list[Statement]) -> list[Statement]:
 
 
 def _transposed(view: View, rows: int, width: int) -> View | None:
-    """None if one of its dimensions runs on from one row into the next."""
+    """Return the view as it lies in the transposed matrix, or None if a dimension spans rows."""
     row, column = divmod(view.offset, width)
     dims = list(zip(view.shape, view.strides, strict=True))
     reach = column + sum((size - 1) * step for size, step in dims if step % width)
@@ -52,7 +52,7 @@ def _transposed(view: View, rows: int, width: int) -> View | None:
 
 
 def in_registers(steps: list[Step]) -> set[Buffer]:
-    """The temporaries that only one loop uses, each element after it has computed it."""
+    """Return the temporaries that need no memory, since one loop computes and uses each element."""
     owners, stored = dict[Buffer, Step](), set[Buffer]()
     for step in steps:
         for view in (*step.reads, *step.writes):
@@ -68,7 +68,10 @@ def in_registers(steps: list[Step]) -> set[Buffer]:
 
 
 def allocate(steps: list[Step], unstored: set[Buffer]) -> tuple[dict[Buffer, int], int]:
-    """Each temporary's offset, and the arena's size. The lowest gap is likely in the cache."""
+    """Return each temporary's offset and the arena's size.
+
+    Low gaps go first, being in the cache.
+    """
     used = [
         [v.buffer for v in (*step.reads, *step.writes) if v.buffer.memory is None] for step in steps
     ]

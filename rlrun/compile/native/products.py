@@ -11,7 +11,7 @@ _LANES = 16  # Of the widest vectors.
 
 
 def oriented(product: Product) -> Product:
-    """It or its transpose, whichever wastes fewer lanes and moves fewer values. Bits are equal."""
+    """Return the product or its transpose, whichever is cheaper. Both give the same bits."""
 
     def cycles(each: Product) -> float:
         (rows, columns), depth = each.target.shape, each.left.shape[1]
@@ -28,7 +28,7 @@ def oriented(product: Product) -> Product:
 
 
 def describe(product: Product) -> tuple[list[np.ndarray], list[int]]:
-    """The tables and the numbers of an `Arguments`, which follow its three addresses."""
+    """Return the tables and numbers of the C++ `Arguments`, which follow its three addresses."""
     target, left, right, split, adds = product
     tables = [
         _offsets(v, dims) for v in (target, left) for dims in (slice(split), slice(split, None))

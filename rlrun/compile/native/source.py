@@ -47,7 +47,7 @@ def write_loop(loop: FusedLoop, unstored: set[Buffer], threaded: bool) -> Kernel
         return f"p{views.index(view)}[{' + '.join(terms) or 0}]"
 
     def depth_of(view: View) -> int:
-        """The first at which its element is known."""
+        """Return the depth of the first loop in which the view's element is known."""
         return max((d + 1 for d, dim in enumerate(dims) if dim.strides[view]), default=0)
 
     for place, view in enumerate(views):
@@ -114,7 +114,7 @@ def _expression(assignment: Assignment, names: dict[View, str]) -> str:
 
 
 def _nest(shape: tuple[int, ...], views: list[View]) -> list[_Dimension]:
-    """The loops from the outermost in: in the order of memory, merged where they run on."""
+    """Return the loops from the outermost in, in memory order, and merged where contiguous."""
     dims = [_Dimension(n, {view: view.strides[d] for view in views}) for d, n in enumerate(shape)]
     merged: list[_Dimension] = []
     for dim in sorted(

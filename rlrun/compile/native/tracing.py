@@ -24,7 +24,7 @@ _NUMBERS_IN_A_PAGE = 512
 
 
 def trace(function: Callable[[], object]) -> list[Statement]:
-    """All that it does to the tensors that outlive it. They are left as they were.
+    """Record all that `function` does to the tensors that outlive it, and leave them as they were.
 
     Python's numbers become data too, so the statements' code does not depend on their values.
     """
@@ -150,7 +150,7 @@ class _Tracer(Recorder):
         return View(buffer, tensor.dtype, offset, shape, tensor.stride())
 
     def _number(self, value: float, dtype: torch.dtype) -> View:
-        """A place of its own, even if it equals another now."""
+        """Give a Python number a place of its own, even if it equals another number now."""
         place, self._numbers = self._numbers % _NUMBERS_IN_A_PAGE, self._numbers + 1
         if not place:
             size = 8 * _NUMBERS_IN_A_PAGE
@@ -169,7 +169,7 @@ def _laid_out(is_dense: bool, part: Tensor | None, model: Tensor | None) -> Tens
 
 
 def _bind(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Every argument, by name and in order."""
+    """Return every argument, by name and in order."""
     return {
         each.name: args[place] if place < len(args) else kwargs.get(each.name, each.default_value)
         for place, each in enumerate(op._schema.arguments)

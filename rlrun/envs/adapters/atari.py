@@ -24,7 +24,10 @@ def single(registered: EnvSpec, arguments: dict[str, Any], size: int) -> Any:
 
 
 def vector(registered: EnvSpec, num_envs: int, arguments: dict[str, Any], size: int) -> Any:
-    """The same task. ALE's defaults would clip the scores, stack frames and press fire."""
+    """Build ALE's vector for the same task.
+
+    Its defaults would clip scores, stack and press fire.
+    """
     _quiet_ale(registered)
     if limit := arguments.pop("max_episode_steps", None):
         arguments["max_num_frames_per_episode"] = limit * _SKIP

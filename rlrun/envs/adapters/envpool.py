@@ -12,7 +12,7 @@ from rlrun.errors import InputError, suggest
 PREFIX = "envpool/"
 
 
-class Pool(gym.vector.VectorEnv[Any, Any, Any]):
+class EnvPoolVector(gym.vector.VectorEnv[Any, Any, Any]):
     """EnvPool fixes its seeds when it is built, so each seeded reset builds it anew."""
 
     def __init__(self, name: str, num_envs: int, **arguments: Any) -> None:
@@ -33,7 +33,7 @@ class Pool(gym.vector.VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if seed is not None:
             self._pool.close()
-            self._pool = self._build(seed % (2**31 - self.num_envs))  # It adds each copy's index.
+            self._pool = self._build(seed % (2**31 - self.num_envs))  # It adds each env's index.
         return self._pool.reset()
 
     def step(self, actions: np.ndarray) -> Any:

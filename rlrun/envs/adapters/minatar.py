@@ -6,7 +6,7 @@ import gymnasium as gym
 
 
 class ForgetLastAction(gym.Wrapper[Any, Any, Any, Any]):
-    """Its sticky actions could repeat the last of the episode before."""
+    """Forgets the last action at a reset, or sticky actions would repeat it afterwards."""
 
     def reset(self, **arguments: Any) -> Any:
         inner: Any = self.unwrapped

@@ -44,7 +44,7 @@ class BitFlip(gym.Env[Goals, int]):
         return self.compute_terminated(achieved, desired, info) - 1.0
 
     def render(self) -> Any:
-        """The goal above the state, whose wrong bits are red."""
+        """Draw the goal above the state, whose wrong bits are red."""
         colours = np.array([[40, 40, 48], [235, 235, 235], [110, 30, 30], [240, 90, 80]], np.uint8)
         cells = colours[np.stack([self._goal, self._state + 2 * (self._state != self._goal)])]
         return cells.repeat(16, axis=0).repeat(16, axis=1)

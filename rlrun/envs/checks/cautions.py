@@ -27,7 +27,7 @@ _NORMALIZERS = {
 
 
 def sockets() -> set[Any]:
-    """Those of this process that listen or are connected."""
+    """Return this process's sockets that listen or are connected."""
     with suppress(psutil.Error):
         return {(each.fd, each.laddr) for each in psutil.Process().net_connections("all")}
     return set()

@@ -34,7 +34,7 @@ _HARMLESS = (
 
 
 def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
-    """Steps a second under random actions, and the lengths of the episodes that ended."""
+    """Measure the steps a second under random actions. Also return the lengths of the episodes."""
     with trying(task.config) as simulator:
         envs, started, steps = around(task, simulator), time.perf_counter(), 0
         for rows in envs.play_at_random(0):
@@ -45,7 +45,7 @@ def step_rate(task: Task, seconds: float = 1.0) -> tuple[float, list[int]]:
 
 
 def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
-    """What a new environment does otherwise than one with a past, which spoils a resume."""
+    """Name what differs between a new environment and a used one, since that spoils a resume."""
 
     def trace(envs: EnvBatch) -> dict[str, Any]:
         envs.abandon()
@@ -113,7 +113,7 @@ def find_seed_argument(task: Task) -> tuple[str | None, list[str]]:
 
 
 def trouble_side_by_side(task: Task) -> str | None:
-    """Why two instances cannot live at once, as an actor's and the evaluator's do."""
+    """Say why two instances cannot exist at once, as an actor's and the evaluator's must."""
     with trying(task.config) as first:
         try:
             with trying(task.config, index=1) as second:
@@ -161,7 +161,7 @@ def rendering(task: Task) -> str:
 
 
 def misfits(task: Task) -> list[str]:
-    """Why a first observation is outside its space, which gymnasium's checker does not say."""
+    """Say why a first observation lies outside its space, which gymnasium's checker does not."""
     with trying(task.config) as simulator:
         observation = reset(simulator, 0, task.config.reset_options)[0]
         space = simulators.spaces_of(simulator)[0]
@@ -181,7 +181,7 @@ def misfits(task: Task) -> list[str]:
 
 @preserved()
 def breaches(task: Task) -> list[str]:
-    """What gymnasium's own checker finds, which is for single environments."""
+    """Return the findings of gymnasium's own checker, which is for single environments."""
     simulator, found = simulators.build(task.config), []
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:

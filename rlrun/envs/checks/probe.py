@@ -46,7 +46,7 @@ class Probe(NamedTuple):
 
 @contextmanager
 def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any]:
-    """A simulator, which leaves this process as it was. Its failures count as bad input."""
+    """Build a simulator to try, and restore this process afterwards. Failures are bad input."""
     with preserved(lasting=[gl.VARIABLE]):
         seed_globals(derive(config.seed, Stream.PROBE))
         simulator = simulators.build(config, render, config.actors.envs, index)
@@ -68,7 +68,7 @@ def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any
 
 
 def with_registration(config: Config) -> Config:
-    """With an id's registration in person, for workers have not run the script that made it."""
+    """Attach an id's registration to the config, since workers have not run the script."""
     with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
         if not isinstance(found := simulators.locate(config), EnvSpec):
             return config
@@ -83,7 +83,7 @@ def probe_actions(config: Config) -> ActionSpec:
 
 
 def probe(config: Config, render: bool = False, known: Spec | None = None) -> Probe:
-    """A stored run has a `known` spec, and keeps the way in which it read the environment."""
+    """Try an environment to learn its spec. A stored run keeps to the spec that is `known`."""
     seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
     sockets = cautions.sockets()
     with trying(config, render) as simulator:
@@ -129,7 +129,7 @@ def check_reward_weights(config: Config, spec: Spec) -> None:
 def with_mask(
     leaves: tuple[Leaf, ...], action: ActionSpec, simulator: Any, info: Any, known: Spec | None
 ) -> tuple[Leaf, ...]:
-    """If the observation, `info` or a method gives one."""
+    """Add a leaf for the action mask, if the observation, `info` or a method gives one."""
     mask = Leaf(MASK, "mask", (sum(action.counts),), "bool")
     inside = [x for x in leaves if x.path and x.path[-1] in MASK_KEYS and x.size == mask.size]
     if inside and not (known and known.mask and not known.mask.path):
@@ -140,7 +140,7 @@ def with_mask(
 
 
 def _as_known(leaves: tuple[Leaf, ...], known: Spec | None) -> tuple[Leaf, ...]:
-    """An earlier version took some images for vectors."""
+    """Go on reading an image as a vector, if a stored run of an earlier version did."""
     vectors = {(x.name, x.shape, x.dtype): x for x in known.of_kind("continuous")} if known else {}
     return tuple(
         vectors.get((x.name, x.shape, x.dtype), x) if x.kind == "image" else x for x in leaves
@@ -148,11 +148,11 @@ def _as_known(leaves: tuple[Leaf, ...], known: Spec | None) -> tuple[Leaf, ...]:
 
 
 def _check_vector(config: Config, simulator: Any) -> list[str]:
-    """Refuse what rlrun cannot do to copies that step together and reset themselves."""
+    """Refuse the settings that cannot apply to environments which step and reset together."""
     name, mode = config.env, simulators.autoreset_mode(simulator)
     if config.action_repeat > 1:
         raise InputError(
-            f"{name} is batched, and a repeated action would run into a copy's next episode. "
+            f"{name} is batched, and a repeated action would run into the next episode. "
             "Set action_repeat=1, and repeat actions inside the simulator."
         )
     if config.obs.pixels:
@@ -164,12 +164,12 @@ def _check_vector(config: Config, simulator: Any) -> list[str]:
         raise InputError("EnvPool preprocesses Atari games itself. Remove obs.atari.")
     if config.max_episode_steps and mode is not AutoresetMode.DISABLED and _is_users(config):
         raise InputError(
-            f"{name} resets its copies itself, so max_episode_steps cannot end their episodes. "
+            f"{name} resets its environments itself, so max_episode_steps cannot end their episodes. "
             "Give the simulator its own limit, or AutoresetMode.DISABLED."
         )
     if config.reset_options and mode is not AutoresetMode.DISABLED:
         raise InputError(
-            f"{name} resets its copies itself, so reset_options would reach only their first "
+            f"{name} resets its environments itself, so reset_options would reach only their first "
             "episodes. Use env_args, or AutoresetMode.DISABLED."
         )
     undeclared = f"{name} declares no autoreset_mode, and is taken to reset in the next step."
@@ -177,7 +177,7 @@ def _check_vector(config: Config, simulator: Any) -> list[str]:
 
 
 def _is_users(config: Config) -> bool:
-    """As against one that rlrun makes from an id, and so can give a time limit."""
+    """Whether `env` names a class or factory. rlrun can give a time limit only to an id."""
     return callable(simulators.locate(config))
 
 

@@ -63,7 +63,7 @@ class Camera:
                 raise
             picture = np.empty(0)
         if picture.ndim > 2 and picture.shape[0] == getattr(self._simulator, "num_envs", None):
-            picture = picture[0]  # A batched simulator draws each of its copies.
+            picture = picture[0]  # A batched simulator draws each environment.
         if picture.ndim not in (2, 3):
             raise InputError(
                 "The environment does not render: render() should return an RGB array."

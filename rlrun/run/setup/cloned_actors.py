@@ -19,13 +19,13 @@ def is_clone(policy: Header) -> bool:
 
 
 def actor_settings(policy: Header, config: Config) -> Tree:
-    """Those of the clone's that shape its actor, and that the new run has too."""
+    """Return the settings that shape a cloned actor, and that the new run has too."""
     theirs, ours = flatten(policy["config"]), select(config, Role.SHAPING)
     return {key: theirs[key] for key in ours if key.startswith("obs.") or key in _ALGO_KEYS}
 
 
-def hand_over(weights: Arrays, network: PolicyNetwork, notices: list[str]) -> Arrays:
-    """Under the names that `network` has for them. TD3's actor, and a clone's, fit as they are."""
+def adapt_weights(weights: Arrays, network: PolicyNetwork, notices: list[str]) -> Arrays:
+    """Rename a cloned actor's weights to fit `network`. Those of TD3, BC and IQL already do."""
     actor = network.actor
     layers = {int(name.split(".")[2]) for name in weights if name.startswith("actor.head.")}
     matrix, bias = (f"actor.head.{max(layers)}.{part}" for part in ("weight", "bias"))

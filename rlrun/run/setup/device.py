@@ -28,7 +28,7 @@ from rlrun.workers.learner import Learner, learner_state
 _WORK_WORTH_A_GPU = 20_000_000
 
 
-class Trial(NamedTuple):
+class GpuCheck(NamedTuple):
     problem: str | None  # Why the GPU cannot be used.
     name: str = ""
     graph_problem: str | None = None
@@ -55,7 +55,7 @@ def unusable(config: Config, reason: str) -> InputError:
 
 
 def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, list[str]]:
-    """With a notice if it is the CPU. A GPU is announced once it has been tried."""
+    """Choose the learner's device, with a notice if it is the CPU. A GPU is announced later."""
     if config.device.startswith("cuda"):
         return config.device, []
     if config.device == "cpu" or not Gpu.count():
@@ -68,13 +68,13 @@ def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, lis
 
 
 def gpus_for(config: Config) -> list[int]:
-    """Those that its learner may take."""
+    """List the GPUs that the run's learner may use."""
     kind, _, index = config.device.partition(":")
     return [int(index)] if index else list(range(Gpu.count() if kind == "cuda" else 0))
 
 
-def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> Trial:
-    """With a learner of its own, since a card that torch has dropped can take a process down."""
+def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> GpuCheck:
+    """Try a GPU in a learner of its own, since an unsupported card can end the process."""
     config = replace(task.config, replay=ReplayConfig(), offline=False)
     network, schedule = PolicyNetwork(config, task.spec, algorithm.actor), Schedule.of(config)
     exchange = Exchange(Rings(task.spec.fields, schedule.envs, 1), to_arrays(network), 0)
@@ -92,13 +92,13 @@ def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> Trial:
     try:
         name, difference = ask(Learner.compare_with_cpu)
         if difference:
-            return Trial(f"on the {name}, an update {difference}, against the CPU's")
+            return GpuCheck(f"on the {name}, an update {difference}, against the CPU's")
         try:
             captured = config.compile and ask(Learner.begin_compiling)
         except WorkerLost as loss:
             captured = gist(loss)
-        return Trial(None, name, captured or None)
+        return GpuCheck(None, name, captured or None)
     except RunError as error:
-        return Trial(gist(error))
+        return GpuCheck(gist(error))
     finally:
         learner.stop()

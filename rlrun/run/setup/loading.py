@@ -21,7 +21,7 @@ from rlrun.trees import Tree, to_tree
 
 
 class Experience:
-    """It takes at most `rows` rows. `steps` and `notices` are known once it has been appended.
+    """The rows that `replay.load` names, of which there are at most `rows`.
 
     `made` is how gymnasium made the run's environment. Experience that `is_new` to the run must
     have been recorded there.

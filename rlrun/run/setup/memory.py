@@ -35,7 +35,7 @@ def dataset_ring(plan: Plan, rows: int) -> Rings:
 
 
 def _ring_size(config: Config, written: float) -> int:
-    """Rows that this run can never write need no room."""
+    """Return the rows that each ring needs, which is never more than this run can write."""
     schedule, is_filled = Schedule.of(config), config.replay.load and not config.keeps_loaded_rows
     most = 0 if config.offline else math.inf if is_filled else written
     return int(min(schedule.kept_rows, most)) + schedule.slack_rows

@@ -32,7 +32,7 @@ def check_loading(config: Config) -> None:
 
 
 def without_actors(config: Config) -> tuple[Config, list[str]]:
-    """Its schedule is that of one idle actor, each of whose steps earns one update."""
+    """Give an offline run the schedule of one idle actor, each of whose steps earns one update."""
     assert isinstance(config.algo, OffPolicyConfig)
     algo = replace(config.algo, warmup_steps=0, updates_per_step=1.0)
     config = replace(config, algo=algo, actors=replace(config.actors, count=1, envs=1))
@@ -47,7 +47,7 @@ def without_actors(config: Config) -> tuple[Config, list[str]]:
 
 
 def probe_data(config: Config) -> Probe:
-    """What trying an environment would tell."""
+    """Read from a data set what trying an environment would otherwise tell."""
     source = str(config.replay.load)
     if not is_data_set(source) and not Path(source).exists():
         raise InputError(f"There is no data at {source}. Say where it is with replay.load=PATH.")

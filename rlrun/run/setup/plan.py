@@ -71,9 +71,10 @@ class Plan:
 
 
 def compose_run(request: Request, defaults: Tree | None = None) -> Composition:
-    """`defaults` take the place of the usual ones and the presets', for their dotted keys.
+    """Compose a run's settings. `defaults` replace the usual defaults and presets of their keys.
 
-    So do those of an earlier version, if the folder holds its run, and the shapes of `init_from`.
+    So do the defaults of an earlier version, if the folder holds its run, and the network shapes of
+    `init_from`.
     """
     composition = compose(request, ALGORITHMS, defaults)
     config, kept, stored = composition.config, {}, None
@@ -149,7 +150,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
 
 
 def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
-    """The plan to train by. `asked` has its `auto`s, and `index` is the GPU that a sweep gives."""
+    """Try the GPU, and return the plan to train by. `asked` is the config with its `auto`s."""
     if not (gpus := gpus_for(plan.config)):
         return plan
     gpu, config = Gpu(gpus[0] if index is None else index), plan.config
@@ -221,7 +222,7 @@ def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
 
 
 def _pays(config: Config) -> bool:
-    """Never a matter of what is cached, which would make equal commands give unequal results."""
+    """Whether compiling pays. The cache has no say, or equal commands would give unequal bits."""
     algo = config.algo
     if isinstance(algo, OnPolicyConfig):
         updates = config.steps * algo.epochs / min(algo.batch_size, Schedule.of(config).round_steps)
@@ -238,7 +239,7 @@ def _check_num_envs(config: Config, num_envs: int | None) -> None:
         )
     if num_envs not in (None, config.actors.envs) and not config.offline:
         raise InputError(
-            f"{config.env} has {num_envs} copies, and actors.envs is {config.actors.envs}. "
+            f"{config.env} has {num_envs} environments, and actors.envs is {config.actors.envs}. "
             f"Set actors.envs={num_envs}, or have it obey its num_envs argument, which rlrun sets."
         )
 

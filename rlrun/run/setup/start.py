@@ -57,7 +57,7 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
 
 
 def start_from(plan: Plan, checkpoint: Checkpoint, folder: RunFolder) -> Exchange:
-    """Shared memory as it was at the checkpoint."""
+    """Allocate the shared memory, and fill it as it was at the checkpoint."""
     if differences := checkpoint.spec.differences(plan.task.spec):
         raise InputError(
             f"The environment is not the one that this run was trained on: {differences}."
@@ -132,7 +132,7 @@ def _load_dataset(plan: Plan, experience: Experience) -> Rings:
 
 
 def _dataset_again(plan: Plan, progress: Progress, folder: RunFolder) -> Rings | None:
-    """From the run's copy if it has one, or else from their source."""
+    """Load the data set again, from the run's own copy if it has one, or else from its source."""
     if not plan.config.keeps_loaded_rows:
         return None
     source, rows = str(plan.config.replay.load), demonstrations.count_rows(folder)

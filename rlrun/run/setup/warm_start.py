@@ -12,7 +12,7 @@ from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, load_arrays, to_arrays
-from rlrun.run.setup.cloned_actors import hand_over, is_clone
+from rlrun.run.setup.cloned_actors import adapt_weights, is_clone
 from rlrun.run.setup.plan import Plan
 from rlrun.state.contents import VALUES
 from rlrun.state.snapshot import Snapshot
@@ -22,7 +22,7 @@ from rlrun.trees import to_tree
 
 
 def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
-    """The actor and the normalizer; from a run of the same algorithm, its other networks too."""
+    """Load the source's actor and normalizer, and all its networks if the algorithm is the same."""
     weights, header = storage.read(policy_file(source), "policy")
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
     is_same = short_name(header["config"]["algo"]["name"]) == short_name(plan.config.algo.name)
@@ -66,7 +66,7 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         for name, values in own.items():
             values[...] = arrays[name]
 
-    take(network, hand_over(weights, network, plan.notices) if is_clone(header) else weights)
+    take(network, adapt_weights(weights, network, plan.notices) if is_clone(header) else weights)
     if saved and "scale_rewards" in differing:
         plan.notices.append("init_from gives the actor alone: algo.scale_rewards differs there.")
     elif saved:
@@ -105,7 +105,7 @@ def _take_unregistered(ours: nn.Module, theirs: nn.Module) -> None:
 
 
 def _check_order(source: str, *specs: Spec) -> None:
-    """Networks take a Dict's parts by their place."""
+    """Refuse spaces whose keys are in another order, since networks take parts by place."""
     theirs, ours = (
         [leaf.name for leaf in spec.leaves if leaf.name != MASK]
         + [piece.name for piece in spec.action.pieces]

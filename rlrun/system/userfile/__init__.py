@@ -29,7 +29,7 @@ def _file_of(module: str) -> Path:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        """The file's own imports find its siblings first, as a script's do. Later ones do not."""
+        """Run the file so that its imports find its siblings first, as a script's do."""
         folder = os.path.dirname(self.path)
         is_new = folder not in sys.path
         if is_new:

@@ -3,7 +3,7 @@ algo:
   hidden: [256]
   lr: 2e-3
   gamma: 0.9
-  anneal_lr: true
+  lr_schedule: linear
   updates_per_step: 0.25
   target_every: 100
   epsilon: 0.1

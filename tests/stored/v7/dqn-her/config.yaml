@@ -39,8 +39,7 @@ algo:
   activation: relu
   grids: true
   small_kernels: false
-  anneal_lr: true
-  lr_schedule: null
+  lr_schedule: linear
   residual: false
   weight_decay: 0.0
   scale_rewards: false

@@ -38,8 +38,7 @@ algo:
   activation: relu
   grids: true
   small_kernels: false
-  anneal_lr: true
-  lr_schedule: null
+  lr_schedule: cosine
   residual: false
   weight_decay: 0.0
   scale_rewards: true

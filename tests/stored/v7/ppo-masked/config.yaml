@@ -39,8 +39,7 @@ algo:
   activation: tanh
   grids: true
   small_kernels: false
-  anneal_lr: true
-  lr_schedule: null
+  lr_schedule: linear
   gae_lambda: 0.95
   clip: 0.2
   entropy_bonus: 0.0

@@ -39,8 +39,7 @@ algo:
   activation: relu
   grids: true
   small_kernels: false
-  anneal_lr: true
-  lr_schedule: null
+  lr_schedule: linear
   q_lambda: 0.65
   epsilon: 0.05
   epsilon_fraction: 0.1

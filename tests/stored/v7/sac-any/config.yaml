@@ -38,8 +38,7 @@ algo:
   activation: relu
   grids: false
   small_kernels: false
-  anneal_lr: true
-  lr_schedule: null
+  lr_schedule: linear
   residual: true
   weight_decay: 0.01
   scale_rewards: true

@@ -38,8 +38,7 @@ algo:
   activation: relu
   grids: false
   small_kernels: false
-  anneal_lr: false
-  lr_schedule: null
+  lr_schedule: constant
   residual: false
   weight_decay: 0.0
   scale_rewards: false

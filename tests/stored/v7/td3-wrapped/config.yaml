@@ -39,7 +39,6 @@ algo:
   activation: elu
   grids: false
   small_kernels: false
-  anneal_lr: false
   lr_schedule: cosine
   residual: false
   weight_decay: 0.0
