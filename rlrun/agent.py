@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from rlrun import algos
-from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation
 from rlrun.data.spec import Arrays
 from rlrun.data.values import as_array
@@ -20,6 +19,7 @@ from rlrun.store import checkpoints
 from rlrun.store.folder import POLICY
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
+from rlrun.workers.return_scale import reward_scale
 
 
 class Agent:
@@ -29,8 +29,8 @@ class Agent:
     the first of an episode.
     """
 
-    def __init__(self, algorithm: Any, policy: Policy, reward_scale: float) -> None:
-        self.algorithm, self.policy, self._reward_scale = algorithm, policy, reward_scale
+    def __init__(self, algorithm: Any, policy: Policy, scale: float) -> None:
+        self.algorithm, self.policy, self._reward_scale = algorithm, policy, scale
 
     def value(self, observation: Any, mask: Any = None) -> Any:
         """Return the discounted return that the agent expects from this observation."""
@@ -91,7 +91,6 @@ def read_agent(run: Path, code: Tree) -> Agent:
     policy = read_policy(checkpoint.path / POLICY, code)
     algorithm = algos.build(config := policy.config.algo, policy.spec, policy.config.seed)
     load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
-    is_scaled = isinstance(config, OnPolicyConfig) and config.scale_rewards
-    scale = checkpoint.learner.get("feed/returns.scale", 1.0) if is_scaled else 1.0
-    unit = checkpoint.learner.get("feed/scale/unit", 1.0)
-    return Agent(algorithm.eval(), policy, float(scale / unit))
+    is_scaled = getattr(config, "scale_rewards", False)
+    scale = reward_scale(under_prefix("feed", checkpoint.learner)) if is_scaled else 1.0
+    return Agent(algorithm.eval(), policy, scale)

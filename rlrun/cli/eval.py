@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> None:
         save = _saver(target, options, task, evaluator) if target else None
         evaluator.rows = [] if save else None
         scores = evaluator.evaluate(weights, options.seed, task.config.eval.sample)
-    report_cuts(scores, task)
+    report_cuts(scores, task.config.eval)
     if save and evaluator.rows:
         save(join(evaluator.rows)[1])
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {target}")

@@ -128,7 +128,7 @@ def _serve(
         os.kill(os.getpid(), signal.SIGTERM)
 
     def admit(config: Config) -> int | None:
-        pipe.send((int(config.threads), gpus_for(config)))
+        pipe.send((int(config.threads), gpus_for(config.device)))
         return admitted.result()
 
     def run() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
+from rlrun.config.schema import EvalConfig
 from rlrun.envs.checks.probe import probe
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError, RunError, suggest
@@ -74,9 +75,9 @@ def playing(
             raise RunError(f"Playing failed:\n{traceback.format_exc().rstrip()}") from None
 
 
-def report_cuts(scores: Scores, task: Task) -> None:
+def report_cuts(scores: Scores, settings: EvalConfig) -> None:
     for notice in scores.notices:
         print(notice, file=sys.stderr)
     if scores.cut:
-        cut = f"{scores.cut}, cut at {task.config.eval.max_steps} steps (max_steps)"
+        cut = f"{scores.cut}, cut at {settings.max_steps} steps (max_steps)"
         print(f"Episodes that did not end: {cut}.", file=sys.stderr)

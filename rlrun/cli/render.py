@@ -50,7 +50,7 @@ def run(arguments: list[str]) -> None:
         scores = evaluator.record(
             policies or [latest], out, video, options.seed, task.config.eval.sample
         )
-        report_cuts(scores, task)
+        report_cuts(scores, task.config.eval)
     print(
         f"Wrote {out}"
         + f", of the steps {', '.join(f'{step}' for step, _ in policies)}" * bool(policies)

@@ -16,7 +16,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rlrun.config.schema import NO_ENV, Config
+from rlrun.config.schema import NO_ENV, ActorsConfig, Config
 from rlrun.envs import registry, wrapping
 from rlrun.envs.adapters import atari, envpool
 from rlrun.envs.adapters.control_suite import ControlTask
@@ -143,7 +143,7 @@ def _construct(config: Config, render: bool, num_envs: int) -> Any:
     if name.startswith(envpool.PREFIX):
         drawn = {"render_mode": "rgb_array"} if render else {}
         return envpool.EnvPoolVector(
-            name, num_envs, **_threads(config, num_envs) | drawn | arguments | limit
+            name, num_envs, **_threads(config.actors, num_envs) | drawn | arguments | limit
         )
     source = locate(config)
     # gymnasium's own environments choose their OpenGL when they first draw, if ever.
@@ -169,7 +169,9 @@ def _make(source: EnvSpec, config: Config, render: bool, num_envs: int) -> Any:
         if _takes_vector(config, source, render):
             if registry.home(source).startswith("ale_py"):
                 # Its default would clip the scores. `reward_clip` clips what is learned from.
-                arguments = _threads(config, num_envs) | {"reward_clipping": False} | arguments
+                arguments = (
+                    _threads(config.actors, num_envs) | {"reward_clipping": False} | arguments
+                )
             if config.obs.atari:
                 return atari.vector(source, num_envs, arguments | limit, config.obs.size)
             return gym.make_vec(source, num_envs, "vector_entry_point", **arguments | drawn | limit)
@@ -207,9 +209,9 @@ def _check_draws(registered: EnvSpec) -> None:
         raise InputError(f"The environment does not render: it has {modes}, and no rgb_array.")
 
 
-def _threads(config: Config, num_envs: int) -> dict[str, Any]:
+def _threads(actors: ActorsConfig, num_envs: int) -> dict[str, Any]:
     """Limit a simulator's threads, or every actor would start one for each core of the host."""
-    return {"num_threads": max(1, min(num_envs, cpu_allowance() // config.actors.count))}
+    return {"num_threads": max(1, min(num_envs, cpu_allowance() // actors.count))}
 
 
 def _call(factory: Callable[..., Any], config: Config, render: bool, num_envs: int) -> Any:

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, Self
 
 from rlrun.config.recipes import TARGET, arguments_of
-from rlrun.config.schema import Config
+from rlrun.config.schema import Config, EvalConfig
 from rlrun.errors import InputError, summarize
 from rlrun.run.live_run import LiveRun
 from rlrun.store.folder import short_name
@@ -62,7 +62,7 @@ def build_callbacks(config: Config) -> dict[str, Callback]:
             callback = found if is_built else found(**copy.deepcopy(arguments))
         except Exception as error:
             raise InputError(f"Could not build the callback {name}. {summarize(error)}") from error
-        _check(callback, short_name(name), config)
+        _check(callback, short_name(name), config.eval)
         seen[kind := type(callback).__name__] += 1
         built[kind if seen[kind] == 1 else f"{kind} {seen[kind]}"] = callback
     return built
@@ -82,7 +82,7 @@ def overrides(callback: Callback, hook: str) -> bool:
     return getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
 
 
-def _check(callback: Any, name: str, config: Config) -> None:
+def _check(callback: Any, name: str, evaluation: EvalConfig) -> None:
     """Refuse a callback with a hook that would silently never be called."""
     if not isinstance(callback, Callback):
         raise InputError(f"The callback {name} must derive from rlrun.Callback.")
@@ -97,5 +97,5 @@ def _check(callback: Any, name: str, config: Config) -> None:
         raise InputError(
             f"The callback {name} needs both state_dict and load_state_dict, or neither."
         )
-    if overrides(callback, "on_evaluation") and not config.eval.enabled:
+    if overrides(callback, "on_evaluation") and not evaluation.enabled:
         raise InputError(f"{name}.on_evaluation would never be called, with eval.enabled=false.")

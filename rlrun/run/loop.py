@@ -1,7 +1,7 @@
 """The training loop, which walks the schedule of rounds and calls each phase by name.
 
-Workers do the work in processes of their own: actors collect rounds, the learner updates, and
-evaluators play. The loop only decides what happens next, and waits for them.
+Workers do the work, usually in processes of their own: actors collect rounds, the learner updates,
+and evaluators play. The loop only decides what happens next, and waits for them.
 """
 
 import time
@@ -62,7 +62,7 @@ class TrainingLoop:
 
     def _run_rounds(self) -> None:
         while True:
-            # The state is whole here, so this is where the run is scored and saved.
+            # Between rounds the state is consistent, so this is where it is evaluated and saved.
             self.callbacks.deliver()
             while results := self.evaluation.advance():
                 self._report_evaluation(results)
@@ -84,7 +84,7 @@ class TrainingLoop:
             self._start(cleanup)
             self._run_rounds()
         except Interrupted as interruption:
-            # An actor's failure may lie beyond the run's end. A signal does not wait to see.
+            # A pending evaluation may show that the run was solved before an actor failed.
             is_signal = isinstance(interruption.reason, Stopped)
             if not is_signal and (results := self.evaluation.finish_before_failing()):
                 self._report_evaluation(results)
@@ -93,7 +93,7 @@ class TrainingLoop:
                 raise interruption.reason from None
 
     def _start(self, cleanup: ExitStack) -> None:
-        self._started: float | None = time.monotonic()  # Until the first round is in.
+        self._starting_since: float | None = time.monotonic()  # Until the first round is in.
         cleanup.enter_context(self.log.opened())
         self.log.reset_clock()
         with self.log.timing("start-up"):
@@ -110,14 +110,14 @@ class TrainingLoop:
             self.compilation.start(learner)
 
     def _next_round(self) -> list[Report]:
-        with self.log.timing("start-up" if self._started else "waiting"):
-            # If the run is waiting for the learner, that gets its call before the actors do.
+        with self.log.timing("start-up" if self._starting_since else "waiting"):
+            # A round that is ready goes to the learner first. The actors go on during its step.
             if self.workers.stop_request.signal_number or not self.rounds.is_ready:
                 self._wait_until(lambda: self.rounds.is_ready)
             reports = self.rounds.take()
-        if self._started:  # Actors build their environments during their first round.
-            self.workers.note_start(time.monotonic() - self._started)
-            self._started = None
+        if self._starting_since:  # Actors build their environments during their first round.
+            self.workers.note_start(time.monotonic() - self._starting_since)
+            self._starting_since = None
         return reports
 
     def _report_episodes(self, reports: list[Report]) -> None:
@@ -128,8 +128,8 @@ class TrainingLoop:
             self.log.add_time(report.seconds, share=1 / len(reports))
             for notice in report.notices:
                 self.state.console.say_once(notice)
-            if report.loss:
-                self.state.lose_exactness(report.loss)
+            if report.inexactness:
+                self.state.lose_exactness(report.inexactness)
         self.evaluation.note_training_episodes(episodes)
         for observer in self.observers:
             observer.on_episodes(self.state, episodes)
@@ -142,7 +142,7 @@ class TrainingLoop:
         """Return the last round that actors may begin for now."""
         state = self.state
         last = state.progress.round + state.config.actors.lag
-        # A callback that is about to be called may yet make environment calls for that round.
+        # Callbacks that have not yet run at this step may still use `call_envs` for that round.
         if self.callbacks.is_first_delivery_due or self.evaluation.is_being_awaited:
             last -= 1
         # After the warm-up, actors must know whether they too run compiled.
@@ -175,4 +175,4 @@ class TrainingLoop:
         state.restore_checkpoint()
         checkpoints.rewind(state.folder, state.checkpoint)
         state.checkpoint.refill(state.exchange.rings)
-        state.check_sources()
+        state.check_user_files()

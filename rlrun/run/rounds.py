@@ -130,7 +130,7 @@ class _ActorSlot:
         except WorkerLost as loss:
             self.worker.stop()
             self._workers.allow_restart(f"actor {self._index}", loss, self._round)
-            self._state.check_sources()
+            self._state.check_user_files()
             self.worker = self._spawn()  # It redoes the round, with the same result.
             return
         if report.rows:

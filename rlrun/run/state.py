@@ -109,7 +109,7 @@ class RunState:
             f"{cause} The run is no longer exact: it differs from an undisturbed one."
         )
 
-    def check_sources(self) -> None:
+    def check_user_files(self) -> None:
         """Report edits to the user's files, which a worker that is started now would import."""
         made_with, now = self.checkpoint.made_with, provenance.describe(self.config)
         for change in provenance.changes(made_with, now):

@@ -92,8 +92,8 @@ class RunFolder:
         finally:
             os.close(descriptor)
 
-    def gif(self, config: Config, step: int) -> Path:
-        return self.path / "gifs" / f"{short_name(config.env)}_{step}.gif"
+    def gif(self, env: str, step: int) -> Path:
+        return self.path / "gifs" / f"{short_name(env)}_{step}.gif"
 
     def read_settings(self) -> Tree:
         settings = yaml_files.read(path := self.path / CONFIG).settings

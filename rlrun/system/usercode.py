@@ -211,7 +211,7 @@ def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path,
     """Map each file imported from `folder`, or from beside these files, to its path in there."""
     folders = [parts[0].parent for name in references if (parts := split(name or ""))]
     folders += [Path(folder)] if folder else []
-    pairs = itertools.product(sorted(imported()), folders)
+    pairs = itertools.product(sorted(imported()), folders) if folders else ()
     return {file: file.relative_to(home) for file, home in pairs if file.is_relative_to(home)}
 
 

@@ -34,7 +34,7 @@ class Report(NamedTuple):
     state: ActorState  # With this round's actions only.
     episodes: list[Episode]
     seconds: dict[str, float]
-    loss: str | None  # Why the run is no longer exact.
+    inexactness: str | None  # Why the run is no longer exact.
     notices: list[str]
     rows: tuple[int, Window, Arrays] | None = None  # From a remote actor, for `Link.write`.
 
@@ -112,7 +112,7 @@ class Actor:
         episodes, envs.finished = [episode for _, episode in envs.finished], []
         notices += filter(None, [self._episodes.doubt])
         seconds = {"inference": inference, "environment": time.perf_counter() - started - inference}
-        return Report(state, episodes, seconds, self._episodes.loss, notices)
+        return Report(state, episodes, seconds, self._episodes.inexactness, notices)
 
     def close(self) -> None:
         self._envs.close()
@@ -124,7 +124,9 @@ class Actor:
         except Unrecordable:  # As it would be every time.
             pass
         except (RuntimeError, OSError) as error:
-            self._episodes.loss = f"An actor runs uncompiled: {summarize(error).splitlines()[0]}"
+            self._episodes.inexactness = (
+                f"An actor runs uncompiled: {summarize(error).splitlines()[0]}"
+            )
 
     def _collect(self, round_: int, taken: list[np.ndarray]) -> float:
         """Add each call's actions to `taken`, and return the seconds that choosing them took."""

@@ -41,7 +41,7 @@ class Episodes:
         self._env_calls, self._calls_made = list(env_calls), [0 for _ in self._seeded]
         self._call_ages: list[int] = []
         self._before: dict[int, tuple[_Start, Episode]] = {}  # The episode that each last finished.
-        self.loss: str | None = None  # Why the run is no longer exact.
+        self.inexactness: str | None = None  # Why the run is no longer exact.
         self.doubt: str | None = None
 
     def age(self, env_id: int) -> int:
@@ -148,7 +148,7 @@ class Episodes:
         is_lost[envs.idle] = True
         lost = np.flatnonzero(is_lost | (envs.is_vector and is_lost.any())).tolist()
         if (state.episodes[lost] >= 0).any():
-            self.loss = (
+            self.inexactness = (
                 "An episode could not be rebuilt from its seed and actions, and was closed as "
                 f"truncated. {_ADD_STATE}"
             )
@@ -167,7 +167,7 @@ class Episodes:
         for key in [key for key in was if was[key] != now.get(key)]:
             text = f"had {key}={now.get(key)} where it had {was[key]}. {_ADD_STATE}"
             if key in ("return", "length"):
-                self.loss = f"A rebuilt episode {text}"
+                self.inexactness = f"A rebuilt episode {text}"
             else:
                 self.doubt = f"The info of a rebuilt episode {text}"
 

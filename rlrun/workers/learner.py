@@ -16,8 +16,8 @@ from rlrun.compile.gpu import Gpu
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import OnPolicyConfig
-from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays
+from rlrun.config.schema import OnPolicyConfig, Strategy
+from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays, Spec
 from rlrun.envs.task import Task
 from rlrun.errors import RunError, summarize
 from rlrun.formats.storage import under_prefix, with_prefix
@@ -109,7 +109,8 @@ class Learner:
         reported, priorities = list[Results](), None
         with self._computing(), self._seeded(int(rng.integers(1 << 62))), self._state.in_use():
             if not self._config.offline:
-                observe(self._network.features, self._exchange.rings, new, self._task)
+                features, her = self._network.features, self._config.replay.her
+                observe(features, self._exchange.rings, new, self._task.spec, her)
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
@@ -236,15 +237,17 @@ def learner_state(algorithm: Arrays, features: Features) -> Arrays:
     return with_prefix("algorithm", algorithm) | with_prefix("features", to_arrays(features))
 
 
-def observe(features: Features, rings: Rings, window: Window, task: Task) -> None:
+def observe(
+    features: Features, rings: Rings, window: Window, spec: Spec, her: Strategy | None
+) -> None:
     """Update the normalizer from these rows."""
     slots = rings.slots(*window.indices())
-    rows = {leaf.name: rings.take(leaf.name, slots) for leaf in task.spec.of_kind("continuous")}
+    rows = {leaf.name: rings.take(leaf.name, slots) for leaf in spec.of_kind("continuous")}
     few = slots[:: -(-len(slots) // _IMAGES_OBSERVED)]
-    images = task.spec.of_kind("image") if features.pixels else ()
+    images = spec.of_kind("image") if features.pixels else ()
     rows |= {leaf.name: rings.take(leaf.name, few) for leaf in images}
     features.observe(rows)
-    if task.config.replay.her and DESIRED_GOAL in rows:
+    if her and DESIRED_GOAL in rows:
         # Achieved goals will stand in for desired ones, which may hardly vary themselves.
         features.observe(rows | {DESIRED_GOAL: rings.take(ACHIEVED_GOAL, slots)})
 

@@ -30,7 +30,7 @@ from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
-from rlrun.workers.return_scale import ReturnScale
+from rlrun.workers.return_scale import ReplayScale
 
 _DATASET = "kept/"
 
@@ -64,7 +64,7 @@ class _Source:
         return tree_map(lambda array: array.reshape(*shape, *array.shape[1:]), (*flat, weights))
 
     def give_back(self, errors: np.ndarray) -> np.ndarray:
-        """Update the priorities from the first columns of `errors`, and return the other columns."""
+        """Update the priorities from the first columns of `errors`, and return the others."""
         if self.priorities:
             self.priorities.update(*self._drawn, errors[:, : self._share].ravel())
         return errors[:, self._share :]
@@ -101,7 +101,7 @@ class ReplayFeed:
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._scale = None
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
-            self._scale = ReturnScale(exchange.rings, self._algo.gamma, self._reward_weights)
+            self._scale = ReplayScale(exchange.rings, self._algo.gamma, self._reward_weights)
         row_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
         self._block_size = max(1, BLOCK_BYTES // (row_bytes * self._algo.batch_size))
 

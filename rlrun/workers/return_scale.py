@@ -1,31 +1,60 @@
-"""Putting an off-policy run's rewards on the scale that networks and the entropy's weight suit."""
+"""Putting a run's rewards on the scale that networks and the entropy's weight suit."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrun.data.discounting import discounted_sums
+from rlrun.data.spec import Arrays
 from rlrun.nets.normalizer import Normalizer
 from rlrun.replay.rings import Rings, Window
 
-_VALUE_LIMIT = 5.0  # No return that was seen is larger, once it is scaled.
+_REWARD_LIMIT = 10.0  # Of a scaled reward, on-policy.
+_VALUE_LIMIT = 5.0  # Off-policy, no return that was seen is larger once it is scaled.
 
 
-class ReturnScale(nn.Module):
+def reward_scale(feed_state: Arrays) -> float:
+    """Return the factor by which rewards were multiplied, given a feed's saved state."""
+    return float(feed_state.get("returns.scale", 1.0) / feed_state.get("scale/unit", 1.0))
+
+
+class _RunningReturns(nn.Module):
+    """Holds each environment's discounted return so far, and the statistics of all such returns."""
+
+    running: Tensor
+
+    def __init__(self, envs: int, gamma: float) -> None:
+        super().__init__()
+        self._gamma, self.returns = gamma, Normalizer(())
+        self.register_buffer("running", torch.zeros(envs, dtype=torch.float64))
+
+
+class RolloutScale(_RunningReturns):
+    """Divides rewards by the std of the discounted return, and clips them."""
+
+    def forward(self, rewards: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Scale the rewards. They and `first` have the shape [envs, steps]."""
+        returns, kept = rewards.T.astype("float64", order="C"), self._gamma * ~first.T
+        running = self.running.numpy()
+        returns[0] += kept[0] * running
+        returns = discounted_sums(returns, kept)
+        running[:] = returns[-1]
+        self.returns.update(returns)
+        return np.asarray(rewards * float(self.returns.scale)).clip(-_REWARD_LIMIT, _REWARD_LIMIT)
+
+
+class ReplayScale(_RunningReturns):
     """The unit of reward: the std of the discounted return, or a fifth of the largest if more.
 
     After SimbaV2 (Lee et al., 2025).
     """
 
-    running: Tensor
     largest: Tensor
     unit: Tensor
 
     def __init__(self, rings: Rings, gamma: float, reward_weights: np.ndarray) -> None:
-        super().__init__()
-        self._rings, self._gamma, self._weights = rings, gamma, reward_weights
-        self.returns = Normalizer(())
-        self.register_buffer("running", torch.zeros(rings.count, dtype=torch.float64))
+        super().__init__(rings.count, gamma)
+        self._rings, self._weights = rings, reward_weights
         self.register_buffer("largest", torch.zeros((), dtype=torch.float64))
         self.register_buffer("unit", torch.ones((), dtype=torch.float64))
 

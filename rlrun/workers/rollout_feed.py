@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.algos import takes_bytes
@@ -14,41 +14,18 @@ from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
-from rlrun.data.discounting import discounted_sums
 from rlrun.data.spec import Arrays
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
 from rlrun.nets.features import Features
-from rlrun.nets.normalizer import Normalizer
 from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
+from rlrun.workers.return_scale import RolloutScale
 
-_REWARD_LIMIT = 10.0
 _ROWS_IN_A_PIECE = 16
-
-
-class RewardScaler(nn.Module):
-    """Divides rewards by the running std of the discounted return."""
-
-    running: Tensor
-
-    def __init__(self, envs: int, gamma: float) -> None:
-        super().__init__()
-        self.gamma, self.returns = gamma, Normalizer(())
-        self.register_buffer("running", torch.zeros(envs, dtype=torch.float64))
-
-    def forward(self, rewards: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Scale the rewards. They and `first` have the shape [envs, steps]."""
-        returns, kept = rewards.T.astype("float64", order="C"), self.gamma * ~first.T
-        running = self.running.numpy()
-        returns[0] += kept[0] * running
-        returns = discounted_sums(returns, kept)
-        running[:] = returns[-1]
-        self.returns.update(returns)
-        return np.asarray(rewards * float(self.returns.scale)).clip(-_REWARD_LIMIT, _REWARD_LIMIT)
 
 
 class RolloutFeed:
@@ -67,7 +44,7 @@ class RolloutFeed:
         self.update = UpdateModule(algorithm, None)
         self._sampler = Sampler(exchange.rings, task.spec.depths)
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
-        self._scaler = RewardScaler(schedule.envs, self._algo.gamma)
+        self._scaler = RolloutScale(schedule.envs, self._algo.gamma)
         # The actor and the statistics that collected a round, however far learning has got since.
         self._behaviour = PolicyNetwork(task.config, task.spec, device=device)
         self._config, self._normalized = task.config, Observation()

@@ -65,7 +65,7 @@ def test_the_activation_is_that_of_every_hidden_layer(algo):
     ],
 )
 def test_the_schedule_a_quarter_of_the_way(algo, schedule, scale):
-    config = plan_for(tiny(algo, algo__lr_schedule=schedule)).config.algo
+    config = plan_for(tiny(algo, **{"algo__lr_schedule": schedule} if schedule else {})).config.algo
     assert float(config.lr_scale(torch.tensor(0.25))) == pytest.approx(scale)
 
 

@@ -129,7 +129,9 @@ def test_no_rate_coefficient_or_schedule_needs_a_new_library(name, empty_cache):
     settings = CASES[name]
     algo, changed = plan_for(settings).config.algo, {}
     for key in (key.removeprefix("algo.") for key in retunable(algo)):
-        if (value := getattr(algo, key)) is not None:
+        if key == "lr_schedule":
+            changed[key] = "linear" if algo.lr_schedule == "constant" else "constant"
+        elif (value := getattr(algo, key)) is not None:
             changed[key] = {bool: not value, int: value + 1, float: value * 0.7 + 0.01}[type(value)]
     assert {"lr", "gamma"} < changed.keys() and builds(settings)
     assert not builds(settings | {"algo": settings["algo"] | changed, "seed": 5, "steps": 999})

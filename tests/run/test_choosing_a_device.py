@@ -28,7 +28,7 @@ SPOT = {"env": f"{TASKS}:Spot", "steps": 80}
 def use(monkeypatch):
     def use(kind=stand_in_gpu.StandIn):
         for module in ("device", "plan"):
-            monkeypatch.setattr(f"rlrun.training.{module}.Gpu", kind)
+            monkeypatch.setattr(f"rlrun.run.setup.{module}.Gpu", kind)
 
     monkeypatch.setattr("rlrun.run.phases.compilation.compiler", lambda: None)  # For actors.
     use()

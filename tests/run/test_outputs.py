@@ -52,7 +52,7 @@ def test_eval_agrees_with_training_and_saves_episodes_that_a_run_can_start_on(ca
     np.testing.assert_allclose(2 * first["action"][1:51], played["action"][:50], atol=1e-6)
     assert last_checkpoint(train("td3", replay__load=student.path)).progress.loaded_steps == 310
     with pytest.raises(rlrun.InputError, match="observation is float32"):
-        train(env="MountainCarContinuous-v0", replay__load="demos/played")
+        train(env="MountainCarContinuous-v0", replay={"load": "demos/played", "other_env": True})
 
 
 def test_one_evaluator_plays_each_policy_that_it_is_given():
@@ -116,4 +116,4 @@ def test_an_encoder_of_your_own_is_trained():
     ],
 )
 def test_the_advice_follows_where_the_learner_spent_its_time(settings, spent, remedy):
-    assert f"faster: {remedy}" in account_for_time(spent, plan_for(settings).task)
+    assert f"faster: {remedy}" in account_for_time(spent, plan_for(settings).config)

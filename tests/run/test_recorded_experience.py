@@ -336,7 +336,7 @@ def test_a_runs_rows_are_loaded_as_played_and_another_repeat_is_named(capsys):
         ({"replay.demo_fraction": 0.5}, "Remove replay.demo_fraction"),
         ({"offline": False, "replay.demo_fraction": 0.001, "algo": "sac"}, "0 rows of a batch"),
         ({"runtime": "ray"}, "an offline run has none"),
-        ({}, "Add env=Pendulum-v1, where it was recorded, or set eval.enabled=false"),
+        ({}, "Add env=Pendulum-v1 .*own, or set eval.enabled=false"),
         ({"replay.her": "future", "eval.enabled": False}, "replay.her needs an environment"),
         ({"env": "CartPole-v1", "eval.enabled": False}, "does not fit the environment"),
     ],

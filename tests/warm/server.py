@@ -42,6 +42,9 @@ def become(request, descriptors):
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     forkserver.fork_off()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    # The command would otherwise take that server for a process of its caller's, and spare it.
+    shut_down = forkserver.shut_down
+    forkserver.shut_down = lambda spared: shut_down([])
     status = 0
     try:
         if kind == "-m":

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from rlrun.config.recipes import code_in
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Rows, join
 from rlrun.envs.checks.cautions import is_blank
@@ -71,14 +70,16 @@ def unrepeated(task: Task, seconds: float = 2.0) -> str | None:
     return next((name for name in after_a_past if after_a_past[name] != afresh.get(name)), None)
 
 
-def find_seed_argument(task: Task) -> tuple[str | None, list[str]]:
+def find_seed_argument(task: Task, ignores_seed: bool) -> tuple[str | None, list[str]]:
     """Return the constructor's argument that each environment needs its own seed for, and notices.
 
-    That is so if episodes vary, and yet do not depend on the seed that `reset` is given.
+    That is so if episodes vary, and yet do not depend on the seed that `reset` is given. Finding
+    out takes several instances, so it is tried only if there is such an argument or if the probe
+    found that the environment `ignores_seed`.
     """
     config, declared = task.config, simulators.parameters_of(task.config)
     names = [name for name in _SEED_ARGUMENTS if name in declared]
-    if config.env_args.keys() & set(_SEED_ARGUMENTS) or not (names or code_in(config).get("env")):
+    if config.env_args.keys() & set(_SEED_ARGUMENTS) or not (names or ignores_seed):
         return None, []
 
     def episodes(arguments: dict[str, int], *seeds: int) -> list[list[bytes]]:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from rlrun.config.schema import Config, OnPolicyConfig
+from rlrun.config.schema import Config, ObsConfig, OnPolicyConfig
 from rlrun.data.actions import ActionSpec
 from rlrun.data.spec import MASK, MASK_KEYS, PIXELS, Arrays, Leaf, Spec
 from rlrun.data.values import as_array
@@ -42,6 +42,7 @@ class Probe(NamedTuple):
     num_envs: int | None  # Of a batched simulator.
     methods: dict[str, Any] | None  # For callbacks to call; see `methods_of`.
     registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
+    ignores_seed: bool = False  # A user's environment gave two starts for one seed.
 
 
 @contextmanager
@@ -89,7 +90,7 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
     with trying(config, render) as simulator:
         is_vector = simulators.is_vector(simulator)
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
-        leaves, notices = _leaves(config, simulator)
+        leaves, notices = _leaves(config.obs, simulator)
         notices += _check_vector(config, simulator) if is_vector else []
         info = _first_reset(config, simulator, seed)
         if not action.continuous and (known is None or known.mask):
@@ -112,10 +113,14 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         notices += cautions.cautions(config, spec, envs, row, sockets)
         methods = methods_of(simulator) if config.callbacks else None
         made = registry.registration_of(simulator) if config.replay.load else None
+        is_users_single = not is_vector and _is_users(config)
+        again = envs.reset({0: seed}).columns if is_users_single else row
+        ignores_seed = not all(np.array_equal(row[x.name], again[x.name]) for x in leaves)
     if spec.mask and config.action_repeat > 1:
         raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
     check_reward_weights(config, spec)
-    return Probe(spec, row, notices, envs.count if is_vector else None, methods, made)
+    num_envs = envs.count if is_vector else None
+    return Probe(spec, row, notices, num_envs, methods, made, ignores_seed)
 
 
 def check_reward_weights(config: Config, spec: Spec) -> None:
@@ -164,7 +169,7 @@ def _check_vector(config: Config, simulator: Any) -> list[str]:
         raise InputError("EnvPool preprocesses Atari games itself. Remove obs.atari.")
     if config.max_episode_steps and mode is not AutoresetMode.DISABLED and _is_users(config):
         raise InputError(
-            f"{name} resets its environments itself, so max_episode_steps cannot end their episodes. "
+            f"{name} resets its environments itself, so max_episode_steps cannot end episodes. "
             "Give the simulator its own limit, or AutoresetMode.DISABLED."
         )
     if config.reset_options and mode is not AutoresetMode.DISABLED:
@@ -181,13 +186,13 @@ def _is_users(config: Config) -> bool:
     return callable(simulators.locate(config))
 
 
-def _leaves(config: Config, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]]:
-    frame = (config.obs.size, config.obs.size, 3)
-    if config.obs.pixels is True:
+def _leaves(obs: ObsConfig, simulator: Any) -> tuple[tuple[Leaf, ...], list[str]]:
+    frame = (obs.size, obs.size, 3)
+    if obs.pixels is True:
         return (Leaf("observation", "image", frame, "uint8", ()),), []
     leaves, texts = spaces.observation_leaves(simulators.spaces_of(simulator)[0])
-    if config.obs.pixels:
-        kind: Any = "image" if config.obs.pixels == "both" else "recorded"
+    if obs.pixels:
+        kind: Any = "image" if obs.pixels == "both" else "recorded"
         leaves += (Leaf(PIXELS, kind, frame, "uint8"),)
     return leaves, [f"{name} is text, and is left out." for name in texts]
 

@@ -34,7 +34,7 @@ class Videos(Observer):
 
     def on_end(self, run: RunView) -> None:
         self._wait()
-        if not run.folder.gif(run.config, run.progress.step).exists():
+        if not run.folder.gif(run.config.env, run.progress.step).exists():
             self._begin(run)
             self._wait()
 
@@ -47,7 +47,7 @@ class Videos(Observer):
         task = Task(for_evaluation(run.config_at(step)), run.spec)
         arguments = (task, gif.episodes, True, index_of(config, "recorder"))
         self._recorder = self._workers.spawn(in_background, "The recorder", Evaluator, *arguments)
-        path = run.folder.gif(config, step)
+        path = run.folder.gif(config.env, step)
         video = VideoFormat(gif.width, gif.caption, episode_seconds=gif.seconds / gif.episodes)
         own = (path, video, config.seed, config.eval.sample)
         call = self._recorder.submit(Evaluator.record, [(step, run.weights)], *own)

@@ -39,7 +39,7 @@ def check_device(config: Config) -> None:
         raise InputError(
             f"device={config.device} is not valid: it should be auto, cpu, cuda or cuda:N."
         )
-    if config.device.startswith("cuda") and max(gpus_for(config), default=0) >= (
+    if config.device.startswith("cuda") and max(gpus_for(config.device), default=0) >= (
         count := Gpu.count()
     ):
         reason = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
@@ -67,9 +67,9 @@ def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, lis
     ]
 
 
-def gpus_for(config: Config) -> list[int]:
+def gpus_for(device: str) -> list[int]:
     """List the GPUs that the run's learner may use."""
-    kind, _, index = config.device.partition(":")
+    kind, _, index = device.partition(":")
     return [int(index)] if index else list(range(Gpu.count() if kind == "cuda" else 0))
 
 

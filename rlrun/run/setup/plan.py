@@ -119,8 +119,9 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     found = probe(config, known=known) if has_env else probe_data(config)
     spec, num_envs, notices = found.spec, found.num_envs, notices + found.notices
     if config.env_seed_arg == "auto":
-        is_single = has_env and not num_envs
-        name, said = find_seed_argument(Task(config, spec)) if is_single else (None, [])
+        name, said = None, list[str]()
+        if has_env and not num_envs:
+            name, said = find_seed_argument(Task(config, spec), found.ignores_seed)
         config, notices = replace(config, env_seed_arg=name), notices + said
     config = _with_evaluations_tried(config, spec)
     _check_num_envs(config, num_envs)
@@ -151,7 +152,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
 
 def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
     """Try the GPU, and return the plan to train by. `asked` is the config with its `auto`s."""
-    if not (gpus := gpus_for(plan.config)):
+    if not (gpus := gpus_for(plan.config.device)):
         return plan
     gpu, config = Gpu(gpus[0] if index is None else index), plan.config
     problem, name, graph_problem = try_gpu(plan.task, plan.algorithm, gpu)

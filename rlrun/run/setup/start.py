@@ -46,7 +46,7 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
         progress.loaded_steps = experience.steps
         progress.loaded_hash = digest(dataset) if dataset else None
         for piece in (dataset or rings).in_pieces():
-            observe(network.features, dataset or rings, piece, plan.task)
+            observe(network.features, dataset or rings, piece, spec, config.replay.her)
         plan.notices.extend([f"Loaded {experience.steps:,} steps.", *experience.notices])
     weights, learned = _first_states(plan, network)
     exchange.publish(0, weights)
