@@ -12,10 +12,12 @@ from rlrun.errors import DamagedFileError, InputError
 from rlrun.trees import Tree, flatten, merge
 
 _FIRST_ALGORITHMS = ("sac", "td3", "ddpg", "drq", "dqn", "ppo")
+_SCHEDULE_KEYS = {"anneal_lr", "lr_schedule"}
 # Any of these sets of keys shows that an algorithm is built in, or derives from one that is.
 _KEYS_OF_BUILT_INS = (
     {"activation", "lr_schedule"},
     {"residual", "weight_decay"},
+    {"dueling", "head_target"},
     {"normalize_advantages", "value_weight", "memory_size"},
 )
 
@@ -111,8 +113,8 @@ def _settings_of_7(settings: Tree) -> Tree:
     }
     added |= {"obs": {"normalize_flags": True}, "replay": {"other_env": False}}
     algo = dict(settings["algo"])
-    if "anneal_lr" in algo and any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS):
-        implied = _lr_schedule_of(algo, algo.pop("anneal_lr"))
+    if any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS) and _SCHEDULE_KEYS & algo.keys():
+        implied = _lr_schedule_of(algo, algo.pop("anneal_lr", False))
         algo["lr_schedule"] = algo.get("lr_schedule") or implied
     return merge(settings | {"algo": algo}, added, {"env_seed_arg": None})
 

@@ -78,7 +78,7 @@ class Memory:
 
 @dataclass(eq=False)
 class Globals:
-    """Those global variables of one of the user's files that the algorithm's code names."""
+    """The global variables of one of the user's files that the algorithm's code names."""
 
     namespace: dict[str, Any]
     names: dict[str, None]

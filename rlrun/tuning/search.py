@@ -52,7 +52,7 @@ class Search:
         return None
 
     def prune(self, trial: Trial, curve: list[Point]) -> list[Point] | None:
-        """If the trial should be pruned, return its curve up to where it fell behind."""
+        """Return the trial's curve up to where it fell behind, if it should be pruned."""
         grace = round(_GRACE * self._study.settings["steps"])
         pruner = optuna.pruners.MedianPruner(_COMPLETE_BEFORE_PRUNING)
         judged = self._holding(self._study.trials[: trial.sees], pruner=pruner).ask()

@@ -36,6 +36,7 @@ import rlrun
 from rlrun.cli import check, render
 from rlrun.cli import eval as evaluate
 from rlrun.data.values import freeze, thaw
+from rlrun.policy.network import PolicyNetwork, to_arrays
 from rlrun.workers.evaluator import Evaluator
 
 REAL = ROOT / "tests" / "real_envs.py"
@@ -327,9 +328,11 @@ def test_blank_images_and_frames_are_reported(capsys):
 def test_every_atari_id_gets_the_preset_and_a_player_that_never_fires_still_ends_its_game():
     plan = plan_for({"env": "BreakoutNoFrameskip-v4", "algo": "dqn"})
     assert plan.task.spec.image_shapes == {"observation": (4, 84, 84)} and plan.config.reward_clip
-    evaluator = Evaluator(None, plan_for({"env": "ALE/Breakout-v5", "algo": "dqn"}).task, 1)
-    weights = {"actor.values.head.2.weight": 0, "actor.values.head.2.bias": 0}  # It does nothing.
-    assert not evaluator.evaluate(weights, 0).cut
+    task = plan_for({"env": "ALE/Breakout-v5", "algo": "dqn"}).task
+    weights = to_arrays(PolicyNetwork(task.config, task.spec))
+    for part in ("weight", "bias"):  # So that it does nothing.
+        weights[f"actor.values.head.2.{part}"][...] = 0
+    assert not Evaluator(None, task, 1).evaluate(weights, 0).cut
 
 
 def test_messages_give_the_remedy(capsys):
