@@ -70,7 +70,7 @@ def test_every_stored_step_is_one_that_the_simulator_took(mode, kind):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_rollout_holds_each_copys_next_steps_and_no_reset(mode):
+def test_a_rollout_holds_each_environments_next_steps_and_no_reset(mode):
     rollouts = []
 
     class Watched(PPO):
@@ -81,8 +81,8 @@ def test_a_rollout_holds_each_copys_next_steps_and_no_reset(mode):
     algo = {"name": Watched, "epochs": 1, "scale_rewards": False}
     settings = tiny("ppo", **counters(mode), **FIVE, obs__normalize=False, runtime="inline")
     rlrun.train(**settings | {"algo": algo})
-    assert len(rollouts) == 1 + 20  # The first is an example, for its shapes.
-    for rollout in rollouts[1:]:
+    assert len(rollouts) == 20
+    for rollout in rollouts:
         t, cut = rollout.observation["vector"][..., 1], rollout.cut
         assert t.shape == (5, 4) and (rollout.reward == t + 1).all()
         assert (rollout.first == (t == 0)).all()

@@ -31,6 +31,8 @@ from rlrun.tuning.setup import Options, Setup
 
 QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
 BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]
+# The dial stands in for a setting that changes the score, so each trial is scored on its own.
+BASE.append("eval.env_args.dial=${oc.select:env_args.dial,0.0}")
 FEW = ["finalists=2", "fresh_seeds=2", "jobs=2"]
 DIAL = [*BASE, "env_args.dial=interval(0,1)", "env_args.breaks_above=0.85", "env_args.luck=0.02"]
 STUDY = [*DIAL, *FEW, "seeds=2", "trials=12"]
