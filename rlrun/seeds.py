@@ -11,6 +11,7 @@ import torch
 
 
 class Stream(IntEnum):
+    WEIGHTS = 0
     CONSTRUCTION = 1
     EPISODE = 2
     ACTOR = 3

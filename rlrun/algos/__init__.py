@@ -21,7 +21,7 @@ from rlrun.config.validation import parse
 from rlrun.data.spec import Spec
 from rlrun.errors import InputError, suggest, summarize
 from rlrun.nets.modes import start_training
-from rlrun.seeds import seeded_globals
+from rlrun.seeds import Stream, derive, seeded_globals
 from rlrun.state import own_globals
 from rlrun.state.module_state import follow
 from rlrun.system import usercode
@@ -103,7 +103,7 @@ def build(
     """Build an algorithm in training mode. Its weights depend on `seed` alone."""
     check_actions(config.name, spec)
     own_globals.before_building()
-    with seeded_globals(seed):
+    with seeded_globals(derive(seed, Stream.WEIGHTS)):
         try:
             algorithm: Algorithm = find(config.name)(config, spec)
             start_training(algorithm)

@@ -51,7 +51,7 @@ def test_eval_agrees_with_training_and_saves_episodes_that_a_run_can_start_on(ca
     first = stored_rows(student)[0]
     np.testing.assert_allclose(2 * first["action"][1:51], played["action"][:50], atol=1e-6)
     assert last_checkpoint(train("td3", replay__load=student.path)).progress.loaded_steps == 310
-    with pytest.raises(rlrun.InputError, match="observation is float32"):
+    with pytest.raises(rlrun.InputError, match=r"observation has shape \(153, 3\).*\(2,\)"):
         train(env="MountainCarContinuous-v0", replay={"load": "demos/played", "other_env": True})
 
 
