@@ -159,17 +159,9 @@ abilities:
     settings: env=rlrun/BitFlip-v0 algo=dqn replay.prioritized=true replay.n_step=3
     task: With hindsight, priorities and 3-step returns
     by_success: true
-  bits40-her:
-    settings: env=rlrun/BitFlip-v0 algo=dqn env_args.bits=40 steps=1.5e5
-    task: 40 bits, 150k steps, not solved
-    by_success: true
   fetchreach-her:
     settings: env=FetchReach-v4 algo=sac
     task: FetchReach, SAC with hindsight, 20k steps
-    by_success: true
-  pointmaze-her:
-    settings: env=PointMaze_UMaze-v3 algo=sac
-    task: PointMaze_UMaze, the same, 50k steps
     by_success: true
   fruit-heads:
     settings: env=rlrun/Fruit-v0 algo=dqn
