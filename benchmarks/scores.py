@@ -32,7 +32,7 @@ def score(folder: Path, overrides: str, seed: int) -> dict[str, Any]:
     result = folder / "score.json"
     if not result.exists():
         rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", *QUIET)
-        slow = any(name in overrides for name in ("dmc/", "-v5"))
+        slow = any(name in overrides for name in ("dmc/", "-v5", "cheetah", "hopper"))
         # On other episodes than those that the run was evaluated on.
         output = rlrun("eval", folder, f"episodes={10 if slow else 100}", "seed=1000")
         result.write_text(output.splitlines()[-1])
@@ -62,6 +62,8 @@ def main() -> None:
                 "success": [result.get("success_rate") for result in results],
                 "seconds": statistics.median(result["seconds"] for result in results),
             }
+            if "mean_cost" in results[0]:
+                measured["costs"] = [result["mean_cost"] for result in results]
             record(options.table, row, measured)
     rlrun("plot", home, f"out={home / 'curves.png'}")
 

@@ -188,6 +188,38 @@ abilities:
     settings: env=examples/tasks.py:Spot algo=drq env_args.discrete=false steps=5e3
     task: The same, DrQ
 
+critics:
+  privileged-5k:
+    settings: env=examples/partial.py:noisy_pendulum algo=sac steps=5e3
+  sensors-5k:
+    settings: env=examples/partial.py:noisy_pendulum algo=sac steps=5e3 obs.critic=[sensors]
+  sensors-15k:
+    settings: env=examples/partial.py:noisy_pendulum algo=sac steps=15e3 obs.critic=[sensors]
+
+memory:
+  pendulum-sac:
+    settings: env=examples/partial.py:blind_pendulum algo=sac algo.recurrent=gru steps=3e4
+  pendulum-td3:
+    settings: env=examples/partial.py:blind_pendulum algo=td3 algo.recurrent=gru steps=3e4
+  cartpole-dqn:
+    settings: env=examples/tasks.py:blind_cartpole algo=dqn algo.recurrent=gru steps=2e5
+  cheetah-sac:
+    settings: env=examples/partial.py:blind_cheetah algo=sac algo.recurrent=gru steps=2e5 eval.every=5e4
+  cheetah-sac-without:
+    settings: env=examples/partial.py:blind_cheetah algo=sac steps=2e5 eval.every=5e4
+  cheetah-ppo:
+    settings: env=examples/partial.py:blind_cheetah algo=ppo algo.recurrent=gru steps=2e5 eval.every=5e4
+
+costs:
+  hopper-sac:
+    settings: env=examples/speed_limits.py:hopper algo=sac cost.limit=25 steps=3e5 eval.every=5e4
+  cheetah-sac:
+    settings: env=examples/speed_limits.py:cheetah algo=sac cost.limit=25 steps=3e5 eval.every=5e4
+  hopper-ppo:
+    settings: env=examples/speed_limits.py:hopper algo=ppo cost.limit=25 steps=2e6 eval.every=4e5
+  cheetah-ppo:
+    settings: env=examples/speed_limits.py:cheetah algo=ppo cost.limit=25 steps=2e6 eval.every=4e5
+
 lag:
   cartpole-0:
     settings: env=CartPole-v1 algo=ppo steps=2e4 actors.lag=0

@@ -122,6 +122,17 @@ def abilities() -> Table:
         yield [name, about["task"], ", ".join(map(str, row["seeds"])), ", ".join(results)]
 
 
+def with_seeds(table: str) -> Table:
+    rows = read(table)
+    columns = {"returns": "Returns", "costs": "Costs"}
+    columns = {key: title for key, title in columns.items() if any(key in x for x in rows.values())}
+    yield ["Row", "Settings", "Seeds", *columns.values(), "Seconds a run"]
+    for name in (name for name in SCORES[table] if name in rows):
+        row, settings = rows[name], f"`{SCORES[table][name]['settings']}`"
+        results = (listed(row[key]) for key in columns)
+        yield [name, settings, ", ".join(map(str, row["seeds"])), *results, number(row["seconds"])]
+
+
 def replay() -> Table:
     yield ["Replay", "µs"]
     yield from ([name, number(row["microseconds"], 2)] for name, row in read("replay").items())
@@ -236,34 +247,36 @@ def headline() -> Table:
             yield [about, number(median(row["rlrun"])), *cells]
 
 
-TABLES: dict[str, Callable[[], Table]] = {
-    table: functools.partial(returns, table) for table in SCORES
-} | {
-    table.__name__: table
-    for table in (
-        same_work,
-        limits,
-        waits,
-        heavy,
-        time_to_score,
-        ablation,
-        abilities,
-        replay,
-        frames,
-        scaling,
-        acting,
-        evaluation,
-        copies,
-        lag,
-        tuning,
-        trials,
-        offline,
-        demonstrations,
-        offline_rates,
-        loading,
-        headline,
-    )
-}
+TABLES: dict[str, Callable[[], Table]] = (
+    {table: functools.partial(returns, table) for table in SCORES}
+    | {table: functools.partial(with_seeds, table) for table in ("critics", "memory", "costs")}
+    | {
+        table.__name__: table
+        for table in (
+            same_work,
+            limits,
+            waits,
+            heavy,
+            time_to_score,
+            ablation,
+            abilities,
+            replay,
+            frames,
+            scaling,
+            acting,
+            evaluation,
+            copies,
+            lag,
+            tuning,
+            trials,
+            offline,
+            demonstrations,
+            offline_rates,
+            loading,
+            headline,
+        )
+    }
+)
 
 
 def render(name: str) -> str:

@@ -1,5 +1,6 @@
 """A trained algorithm with all its networks, for a researcher to inspect."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,13 @@ import torch
 
 from rlrun import algos
 from rlrun.data.batches import Observation
+from rlrun.data.columns import ACTOR
 from rlrun.data.spec import Arrays
 from rlrun.data.values import as_array
+from rlrun.envs.task import Task
 from rlrun.errors import InputError
 from rlrun.formats.storage import under_prefix
+from rlrun.nets.features import BatchFeatures
 from rlrun.policy.inputs import is_batch, read_batch, read_one
 from rlrun.policy.network import load_arrays
 from rlrun.policy.policy import Policy, read_policy
@@ -20,17 +24,24 @@ from rlrun.store.folder import POLICY
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
 from rlrun.workers.return_scale import reward_scale
+from rlrun.workers.statistics import batch_features, load_statistics
 
 
 class Agent:
     """A trained algorithm. Its own attributes can be read here too, as in `agent.critics`.
 
     `value` and `q` take one raw observation, for a float, or a batch, for an array. Each is seen as
-    the first of an episode.
+    the first of an episode. It needs the keys of the actor and of the critic.
     """
 
-    def __init__(self, algorithm: Any, policy: Policy, scale: float) -> None:
+    def __init__(
+        self, algorithm: Any, policy: Policy, features: BatchFeatures, scale: float
+    ) -> None:
         self.algorithm, self.policy, self._reward_scale = algorithm, policy, scale
+        self._batch_features, spec = features, policy.spec
+        # As if the actor saw all that a batch's observations are made from.
+        needed = (x for x in spec.leaves if x.name in spec.sampled_depths and x.kind != "label")
+        self._spec = replace(spec, leaves=tuple(replace(x, groups=(ACTOR,)) for x in needed))
 
     def value(self, observation: Any, mask: Any = None) -> Any:
         """Return the discounted return that the agent expects from this observation."""
@@ -38,7 +49,7 @@ class Agent:
 
     def q(self, observation: Any, action: Any) -> Any:
         """Return the value of taking this action, which is given in the environment's terms."""
-        spec, many = self.policy.spec.action, is_batch(self.policy.spec, observation)
+        spec, many = self.policy.spec.action, is_batch(self._spec, observation)
         try:
             given = spec.unnested(action) if spec.parts else [action]
             columns = {
@@ -62,7 +73,7 @@ class Agent:
 
     @torch_defaults()
     def _estimate(self, method: str, given: Any, mask: Any, *action: torch.Tensor) -> Any:
-        many = is_batch(spec := self.policy.spec, given)
+        many = is_batch(spec := self._spec, given)
         observation = self._features((read_batch if many else read_one)(spec, given, mask))
         if action and len(action[0]) != (count := len(next(iter(observation.values())))):
             raise InputError(f"There are {len(action[0])} actions for {count} observations.")
@@ -75,10 +86,10 @@ class Agent:
         return values if many else float(values[0])
 
     def _features(self, columns: Arrays) -> Observation:
-        spec, count = self.policy.spec, len(next(iter(columns.values())))
+        spec, count = self._spec, len(next(iter(columns.values())))
         columns = columns | {"action": np.tile(spec.action.blank, (count, 1))}
         stacks = {k: columns[k][:, None].repeat(depth, axis=1) for k, depth in spec.depths.items()}
-        return self.policy.network.features({k: torch.from_numpy(v) for k, v in stacks.items()})
+        return self._batch_features({k: torch.from_numpy(v) for k, v in stacks.items()})
 
 
 def _missing(*_: Any) -> Any:
@@ -93,4 +104,6 @@ def read_agent(run: Path, code: Tree) -> Agent:
     load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
     is_scaled = getattr(config, "scale_rewards", False)
     scale = reward_scale(under_prefix("feed", checkpoint.learner)) if is_scaled else 1.0
-    return Agent(algorithm.eval(), policy, scale)
+    features = batch_features(Task(policy.config, policy.spec), policy.network)
+    load_statistics(features, checkpoint.learner)
+    return Agent(algorithm.eval(), policy, features, scale)

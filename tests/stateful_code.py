@@ -132,6 +132,14 @@ class Resets(algos.SAC):
         return super().actor_loss(batch, action, log_prob, value) + (action - anchored).abs().mean()
 
 
+class AnchorsPPO(algos.PPO):
+    """The copy of its actor refers to the spec."""
+
+    def prepare(self, rollout, behaviour):
+        self.anchor = copy.deepcopy(self.actor)
+        return super().prepare(rollout, behaviour)
+
+
 class Rebinds(algos.SAC):
     """The clamp never binds, so it should learn exactly as SAC does."""
 

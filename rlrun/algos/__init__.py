@@ -1,5 +1,6 @@
 """The built-in algorithms, and the functions that find and build any algorithm by its name."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -19,11 +20,13 @@ from rlrun.config.recipes import note_stored
 from rlrun.config.schema import AlgoConfig, Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.config.validation import parse
 from rlrun.data.spec import Spec
+from rlrun.data.views import Rollouts, Sequences, Transitions, View
 from rlrun.errors import InputError, suggest, summarize
 from rlrun.nets.modes import start_training
 from rlrun.seeds import Stream, derive, seeded_globals
 from rlrun.state import own_globals
 from rlrun.state.module_state import follow
+from rlrun.state.snapshot import move_tensors
 from rlrun.system import usercode
 from rlrun.trees import Tree, to_tree
 
@@ -79,9 +82,30 @@ def find(name: str) -> Any:
         raise InputError(f"{name} needs a Config class derived from Off- or OnPolicyConfig.")
     if issubclass(config, BuiltInConfig) and hasattr(config, "anneal_lr"):  # It would be ignored.
         raise InputError(f"The Config of {name} declares anneal_lr. Declare lr_schedule instead.")
+    if hasattr(found, "data_view") and inspect.isfunction(
+        inspect.getattr_static(found, "data_view")
+    ):
+        raise InputError(f"The data_view of {name} must be a staticmethod or a classmethod.")
     if not (isinstance(found, type) and issubclass(found, nn.Module) and hasattr(found, "update")):
         raise InputError(f"{name} must be a torch.nn.Module with an update method.")
     return found
+
+
+def view_of(config: AlgoConfig) -> View:
+    """Return the view that an algorithm declares, or else the plain one of its Config's base."""
+    view = getattr(find(config.name), "data_view", Algorithm.data_view)(config)
+    kinds = (Rollouts,) if isinstance(config, OnPolicyConfig) else (Transitions, Sequences)
+    if not isinstance(view, kinds):
+        wanted = " or ".join(f"parts.{kind.__name__}(...)" for kind in kinds)
+        raise InputError(f"With its Config's base, data_view of {config.name} must give {wanted}.")
+    family, _ = family_of(config.name)
+    needed = BUILT_IN[family].data_view(config) if family else View()
+    if needed.critic > view.critic or isinstance(needed, Sequences) > isinstance(view, Sequences):
+        raise InputError(
+            f"The data_view of {config.name} lacks what {family} itself needs. Make it a "
+            "classmethod, and return dataclasses.replace(super().data_view(config), ...)."
+        )
+    return view
 
 
 def family_of(name: str) -> tuple[str | None, Tree]:
@@ -113,6 +137,8 @@ def build(
             raise InputError(f"Could not build {config.name}. {summarize(error)}") from error
     if not isinstance(getattr(algorithm, "actor", None), nn.Module):
         raise InputError(f"{config.name} needs an `actor` attribute that is a torch.nn.Module.")
+    if device and device.type != "cpu" and config.has_users_code:
+        move_tensors(algorithm, device)
     follow(algorithm.to(device) if device else algorithm, config.has_users_code)
     return algorithm
 

@@ -4,13 +4,19 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
+from rlrun.algos.costs import CostCritic
 from rlrun.config.fields import Role, setting
-from rlrun.config.schema import AlgoConfig, OffPolicyConfig
-from rlrun.data.batches import Observation, Rollout
-from rlrun.nets.layers import Critics
+from rlrun.config.schema import AlgoConfig, OffPolicyConfig, OnPolicyConfig
+from rlrun.data.batches import Batch, Observation, Rollout
+from rlrun.data.spec import Spec
+from rlrun.data.views import Rollouts, Sequences, Transitions, View
+from rlrun.nets.layers import Critics, frozen_copy
 from rlrun.nets.noise import Noise
+from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent_encoder import encoder_for
 
 
 class Algorithm(nn.Module):
@@ -28,6 +34,11 @@ class Algorithm(nn.Module):
     for_images: ClassVar[bool] = False  # `rlrun check` suggests it only for those.
     only_imitates: ClassVar[bool] = False  # Online, it would learn nothing from its own actions.
     actor: Any
+
+    @classmethod
+    def data_view(cls, config: Any) -> View:
+        """Say how the algorithm sees the rows. Its Config's base must be of the same kind."""
+        return Rollouts() if isinstance(config, OnPolicyConfig) else Transitions()
 
     def update(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         """Learn from one batch.
@@ -74,11 +85,38 @@ class BuiltInConfig(AlgoConfig):
 
 
 @dataclass(frozen=True)
-class ReplayedConfig(BuiltInConfig, OffPolicyConfig):
+class MemoryConfig(BuiltInConfig):
+    recurrent: bool | Literal["gru", "lstm"] = setting(
+        False, "Memory: gru (or true), or lstm", Role.SHAPING
+    )
+    memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1, at_most=16_384)
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.recurrent)
+
+    @property
+    def memory_kind(self) -> Literal["gru", "lstm"] | None:
+        return "gru" if self.recurrent is True else self.recurrent or None
+
+
+@dataclass(frozen=True)
+class ReplayedConfig(MemoryConfig, OffPolicyConfig):
     """The settings that the built-in off-policy algorithms share."""
 
     residual: bool = setting(False, "Residual layer-norm blocks, one for each width", Role.SHAPING)
     weight_decay: float = setting(0.0, "AdamW's weight decay", at_least=0)
+    memory_lr_share: float = setting(0.3, "The memory's learning rate, as a share of lr", above=0)
+    prev_actions: int = setting(
+        0, "How many of its last actions the policy sees", Role.SHAPING, at_least=0, at_most=4096
+    )
+
+    @property
+    def actions_seen(self) -> int:
+        return self.prev_actions
+
+    def replay_view(self, critic: bool = False, cost: bool = False) -> View:
+        return (Sequences if self.recurrent else Transitions)(critic=critic, cost=cost)
 
 
 @dataclass(frozen=True)
@@ -105,9 +143,50 @@ class ActorAndCritics(Algorithm):
     actions = "continuous"
     critics: Critics
 
+    @classmethod
+    def data_view(cls, config: CriticsConfig) -> View:
+        return config.replay_view(critic=True, cost=True)
+
+    def add_critics(self, config: CriticsConfig, spec: Spec) -> None:
+        """Build the critics with their targets, and the optimizers of the critics and the actor."""
+        # Critics that see the actor's keys share its encoder too.
+        self.group_encoder = encoder_for(spec.critic, config) if spec.has_own_critic else None
+        encoder: Any = self.group_encoder or self.actor.encoder
+        inputs, hidden = encoder.size + spec.action.size, config.critic_hidden or config.hidden
+        self.critics = Critics(config.critics, inputs, hidden, config)
+        self.target_critics = frozen_copy(self.critics)
+        of_critics, of_actor = [self.critics, encoder], [self.actor.head]
+        # Only the critics train an encoder that is shared: the actor would blur its features.
+        if self.group_encoder:
+            of_actor.append(self.actor.encoder)
+        self.limit_critic = CostCritic(inputs, hidden, config) if spec.has_cost else None
+        if self.limit_critic:
+            of_critics.append(self.limit_critic.online)
+        self.critic_optimizer = Adam(*of_critics, lr=config.lr, weight_decay=config.weight_decay)
+        self.actor_optimizer = Adam(*of_actor, lr=config.lr, weight_decay=config.weight_decay)
+
+    def features_of_groups(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        """Return the actor's features and the critics'. Each has the gradients that it may pass."""
+        features = self.actor.encoder(observation)
+        if self.group_encoder:
+            return features, self.group_encoder(observation)
+        return features.detach(), features
+
+    def limit_losses(self, batch: Batch, features: Tensor) -> dict[str, Tensor]:
+        """Return the cost critic's loss under its name, if there is a cost limit."""
+        if not self.limit_critic:
+            return {}
+        with torch.no_grad():
+            next_features, next_for_critics = self.features_of_groups(batch.next_observation)
+            next_action = self.likeliest_action(next_features)
+        return {"cost_loss": self.limit_critic.loss(batch, features, next_for_critics, next_action)}
+
+    def likeliest_action(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def state_value(self, observation: Observation) -> Tensor:
         action, _ = self.actor(observation, None, None)
         return self.action_value(observation, action)
 
     def action_value(self, observation: Observation, action: Tensor) -> Tensor:
-        return self.critics(self.actor.encoder(observation), action).amin(0)
+        return self.critics(self.features_of_groups(observation)[1], action).amin(0)

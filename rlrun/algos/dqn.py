@@ -15,11 +15,12 @@ from rlrun.algos.greedy import EpsilonGreedy
 from rlrun.config.fields import Role, setting
 from rlrun.data.batches import Batch, Observation
 from rlrun.data.spec import MASK, Spec
+from rlrun.data.views import View
 from rlrun.nets.distributions import masked, pick
-from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent_encoder import carry_size, encoder_for, remember, with_memory
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class QNetwork(nn.Module):
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
         super().__init__()
         self.dueling, self.heads = config.dueling, spec.reward_size if config.heads else 1
-        self.encoder = Encoder(spec, config)
+        self.encoder = encoder_for(spec, config)
         outputs = self.heads * (spec.action.counts[0] + config.dueling)
         self.head = feed_forward(self.encoder.size, config.hidden, outputs, config)
 
@@ -58,6 +59,13 @@ class ActorNetwork(EpsilonGreedy):
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
         super().__init__()
         self.values = QNetwork(config, spec)
+        self.carry_size = carry_size(self.values.encoder)
+
+    def forward(
+        self, observation: Observation, noise: Noise | None, carry: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        observation, carry = remember(self.values.encoder, observation, carry)
+        return super().forward(observation, noise, carry)
 
     def scores(self, observation: Observation) -> Tensor:
         return self.values(observation).sum(1)
@@ -66,6 +74,10 @@ class ActorNetwork(EpsilonGreedy):
 class DQN(Algorithm):
     Config = DQNConfig
     actions = "discrete"
+
+    @classmethod
+    def data_view(cls, config: DQNConfig) -> View:
+        return config.replay_view()
 
     def __init__(self, config: DQNConfig, spec: Spec) -> None:
         super().__init__()
@@ -80,7 +92,7 @@ class DQN(Algorithm):
         polyak_update(self.target_values, self.actor.values, 1.0)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        config = self.config
+        config, batch = self.config, with_memory(batch, self)
         values = pick(self.actor.values(batch.observation), batch.action)
         target = self.target(batch)
         loss = self.loss(batch, values, target)

@@ -9,6 +9,7 @@ from rlrun.algos.td3 import TD3, TD3Config
 from rlrun.config.fields import setting
 from rlrun.data.batches import Batch, Observation
 from rlrun.data.spec import Spec
+from rlrun.errors import InputError
 from rlrun.nets.noise import Noise
 
 
@@ -45,8 +46,13 @@ class DrQ(TD3):
     has_target_actor = False
 
     def __init__(self, config: DrQConfig, spec: Spec) -> None:
+        if config.recurrent:
+            raise InputError(
+                "drq shifts each image at random, which would hide all motion from a memory. Use "
+                "obs.frame_stack, or algo=td3 with algo.recurrent."
+            )
         super().__init__(config, spec)
-        self.images = tuple(spec.image_shapes)
+        self.images = tuple(spec.image_shapes | spec.critic.image_shapes)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         shifted = batch._replace(

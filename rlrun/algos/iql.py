@@ -10,10 +10,13 @@ from rlrun.algos.bc import ClonedActor
 from rlrun.config.fields import setting
 from rlrun.data.batches import Batch, Observation
 from rlrun.data.spec import Spec
+from rlrun.data.views import View
+from rlrun.nets.encoders import Encoder
 from rlrun.nets.features import OneHot
 from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent_encoder import encoder_for, with_memory
 
 
 @dataclass(frozen=True)
@@ -28,26 +31,34 @@ class IQL(Algorithm):
     Config = IQLConfig
     actions = "any"
 
+    @classmethod
+    def data_view(cls, config: IQLConfig) -> View:
+        return config.replay_view(critic=True)
+
     def __init__(self, config: IQLConfig, spec: Spec) -> None:
         super().__init__()
         self.config, self.action, self.actor = config, spec.action, ClonedActor(config, spec)
         self.one_hot = OneHot(spec.action.counts) if spec.action.counts else None
-        features, hidden = self.actor.encoder.size, config.critic_hidden or config.hidden
+        # Critics that see the actor's keys share its encoder too.
+        self.group_encoder = encoder_for(spec.critic, config) if spec.has_own_critic else None
+        features, hidden = self._critics_encoder.size, config.critic_hidden or config.hidden
         inputs = features + spec.action.floats + sum(spec.action.counts)
         self.critics = Critics(config.critics, inputs, hidden, config)
         self.target_critics = frozen_copy(self.critics)
         self.baseline = feed_forward(features, hidden, 1, config)
-        learned = (self.actor, self.critics, self.baseline)
+        learned = filter(None, (self.actor, self.group_encoder, self.critics, self.baseline))
         self.optimizer = Adam(*learned, lr=config.lr, weight_decay=config.weight_decay)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        features, action = self.actor.encoder(batch.observation), self.as_input(batch.action)
+        batch = with_memory(batch, self)
+        features, action = self._critics_encoder(batch.observation), self.as_input(batch.action)
         with torch.no_grad():
             target = batch.reward + batch.discount * self.state_value(batch.next_observation)
             recorded = self.target_critics(features, action).amin(0)
         values = self.critics(features, action)
         advantage = recorded - self.baseline(features).squeeze(-1)
-        log_prob = self.actor.distribution(features, batch.observation).log_prob(batch.action)
+        own = self.actor.encoder(batch.observation) if self.group_encoder else features
+        log_prob = self.actor.distribution(own, batch.observation).log_prob(batch.action)
         losses = {
             "critic_loss": self.critic_loss(batch, values, target),
             "value_loss": self.value_loss(batch, advantage),
@@ -71,10 +82,10 @@ class IQL(Algorithm):
         return -(batch.weight * weight * log_prob).mean()
 
     def state_value(self, observation: Observation) -> Tensor:
-        return self.baseline(self.actor.encoder(observation)).squeeze(-1)
+        return self.baseline(self._critics_encoder(observation)).squeeze(-1)
 
     def action_value(self, observation: Observation, action: Tensor) -> Tensor:
-        return self.critics(self.actor.encoder(observation), self.as_input(action)).amin(0)
+        return self.critics(self._critics_encoder(observation), self.as_input(action)).amin(0)
 
     def as_input(self, action: Tensor) -> Tensor:
         """Encode actions for the critics: clip continuous values, and make choices one-hot."""
@@ -84,3 +95,8 @@ class IQL(Algorithm):
             values = action[:, :floats]
             parts.insert(0, values.clamp(-1, 1) if self.action.bounded else values)
         return torch.cat(parts, dim=-1)
+
+    @property
+    def _critics_encoder(self) -> Encoder:
+        """The encoder whose features the critics and the baseline take."""
+        return self.group_encoder or self.actor.encoder

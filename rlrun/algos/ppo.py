@@ -1,18 +1,21 @@
 """PPO (Schulman et al., 2017) with generalized advantage estimation, feed-forward or recurrent."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.base import LR_SCHEDULES, ActivationName, Algorithm, BuiltInConfig, LrSchedule
-from rlrun.config.fields import Role, setting
+from rlrun.algos.base import LR_SCHEDULES, ActivationName, Algorithm, LrSchedule, MemoryConfig
+from rlrun.algos.costs import lagrangian
+from rlrun.config.fields import setting
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
 from rlrun.data.discounting import sums_ahead
-from rlrun.data.spec import MASK, Spec
+from rlrun.data.spec import COST, MASK, MULTIPLIER, Spec
+from rlrun.data.views import Rollouts, View
 from rlrun.nets.distributions import Distribution, over_actions
 from rlrun.nets.encoders import Encoder
 from rlrun.nets.layers import ACTIVATIONS, initialize_orthogonally, mlp
@@ -23,7 +26,7 @@ from rlrun.nets.recurrent import Memory
 
 
 @dataclass(frozen=True)
-class PPOConfig(BuiltInConfig, OnPolicyConfig):
+class PPOConfig(MemoryConfig, OnPolicyConfig):
     activation: ActivationName = setting("tanh", "relu, tanh, elu, silu or gelu")
     gae_lambda: float = setting(0.95, "GAE's trade of bias for variance", at_least=0, at_most=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1", above=0)
@@ -33,14 +36,6 @@ class PPOConfig(BuiltInConfig, OnPolicyConfig):
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
     lr_schedule: LrSchedule = setting("linear", LR_SCHEDULES)
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
-    recurrent: bool | Literal["gru", "lstm"] = setting(
-        False, "Memory: gru (or true), or lstm", Role.SHAPING
-    )
-    memory_size: int = setting(64, "The memory's width", Role.SHAPING, at_least=1, at_most=16_384)
-
-    @property
-    def has_memory(self) -> bool:
-        return bool(self.recurrent)
 
 
 class Minibatch(NamedTuple):
@@ -53,24 +48,38 @@ class Minibatch(NamedTuple):
     log_prob: Tensor
     advantage: Tensor
     value_target: Tensor
+    cost_target: Tensor | tuple[()] = ()  # With a cost limit.
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
+def _head(inputs: int, outputs: int, gain: float, config: PPOConfig) -> nn.Sequential:
+    layers = mlp(inputs, config.hidden, outputs, ACTIVATIONS[config.activation])
+    return initialize_orthogonally(layers, gain)
+
+
+def _encode(encoder: Encoder, observation: Observation, shape: torch.Size) -> Tensor:
+    """Encode observations whose leading dimensions have this shape."""
+    encode = encoder if torch.is_grad_enabled() else encoder.in_pieces
+    flat = {name: part.flatten(0, len(shape) - 1) for name, part in observation.items()}
+    return encode(flat).unflatten(0, shape)
+
+
 class ActorCritic(nn.Module):
+    """The policy, with the value function beside it unless that sees other keys."""
+
     def __init__(self, config: PPOConfig, spec: Spec) -> None:
         super().__init__()
         self.action = spec.action
         self.encoder = Encoder(spec, config)
-        kind = "gru" if config.recurrent is True else config.recurrent or None
-        self.memory = Memory(kind, self.encoder.size, config.memory_size)
+        self.memory = Memory(config.memory_kind, self.encoder.size, config.memory_size)
         self.carry_size = self.memory.carry_size
-        floats, activation = spec.action.floats, ACTIVATIONS[config.activation]
-        inputs, outputs = self.memory.size, floats + sum(spec.action.counts)
-        self.policy = initialize_orthogonally(mlp(inputs, config.hidden, outputs, activation), 0.01)
-        self.value = initialize_orthogonally(mlp(inputs, config.hidden, 1, activation), 1.0)
+        floats = spec.action.floats
+        self.policy = _head(self.memory.size, floats + sum(spec.action.counts), 0.01, config)
+        if not spec.has_own_critic:
+            self.value = _head(self.memory.size, 1, 1.0, config)
         if floats:
             self.log_std = nn.Parameter(torch.full((floats,), config.log_std))
 
@@ -86,12 +95,30 @@ class ActorCritic(nn.Module):
 
     def unroll(
         self, observation: Observation, carry: Tensor, first: Tensor
-    ) -> tuple[Distribution, Tensor, Tensor]:
-        """Return the policy, the values and the carries along sequences [batch, steps, ...]."""
-        encode = self.encoder if torch.is_grad_enabled() else self.encoder.in_pieces
-        encoded = encode({name: part.flatten(0, 1) for name, part in observation.items()})
-        features, carries = self.memory.unroll(encoded.unflatten(0, first.shape), carry, first)
-        return self.distribution(features, observation), self.value(features).squeeze(-1), carries
+    ) -> tuple[Tensor, Tensor]:
+        """Return the features and the carries along sequences [batch, steps, ...]."""
+        return self.memory.unroll(_encode(self.encoder, observation, first.shape), carry, first)
+
+
+class PrivilegedCritic(nn.Module):
+    """A value function of the critic's own keys and of the actor's memory.
+
+    A policy's future depends on what it remembers, so a value of the state alone would be biased
+    (Baisero and Amato, 2022).
+    """
+
+    def __init__(self, config: PPOConfig, spec: Spec) -> None:
+        super().__init__()
+        self.encoder = Encoder(spec, config)
+        self._memory_size = config.memory_size if config.recurrent else 0
+        self.size = self.encoder.size + self._memory_size
+        self.value = _head(self.size, 1, 1.0, config)
+
+    def features(self, observation: Observation, actors_features: Tensor) -> Tensor:
+        own = _encode(self.encoder, observation, actors_features.shape[:-1])
+        if not self._memory_size:
+            return own
+        return torch.cat([own, actors_features[..., -self._memory_size :]], dim=-1)
 
 
 class PPO(Algorithm):
@@ -99,13 +126,19 @@ class PPO(Algorithm):
     actions = "any"
     _training_modes: Sequence[bool] = ()  # Of the actor's modules.
 
+    @classmethod
+    def data_view(cls, config: PPOConfig) -> View:
+        return Rollouts(critic=True, cost=True)
+
     def __init__(self, config: PPOConfig, spec: Spec) -> None:
         super().__init__()
         self.config = config
         self.actor = ActorCritic(config, spec)
-        self.optimizer = Adam(
-            self.actor, lr=config.lr, max_grad_norm=config.max_grad_norm, eps=1e-5
-        )
+        self.group_critic = PrivilegedCritic(config, spec.critic) if spec.has_own_critic else None
+        inputs = self.group_critic.size if self.group_critic else self.actor.memory.size
+        self.limit_critic = _head(inputs, 1, 1.0, config) if spec.has_cost else None
+        learned = filter(None, (self.actor, self.group_critic, self.limit_critic))
+        self.optimizer = Adam(*learned, lr=config.lr, max_grad_norm=config.max_grad_norm, eps=1e-5)
 
     def train(self, mode: bool = True) -> Self:
         """Keep the actor in eval mode, or dropout and batch norm would move the ratio from 1."""
@@ -119,16 +152,24 @@ class PPO(Algorithm):
     @torch.no_grad()
     def prepare(self, rollout: Rollout, behaviour: ActorCritic) -> Minibatch:
         """Return the whole rollout as one minibatch. `behaviour` is the actor that collected it."""
-        gamma, first = self.config.gamma, rollout.first
+        first = rollout.first
         if self.config.encoder or [*self.actor.buffers()]:
             self._update_statistics(rollout, behaviour)
-        policy, values, carries = behaviour.unroll(rollout.observation, rollout.carry, first)
+        features, carries = behaviour.unroll(rollout.observation, rollout.carry, first)
+        policy = behaviour.distribution(features, rollout.observation)
         encoded = behaviour.encoder(rollout.cut_observation)
         after_cuts, _ = behaviour.memory(encoded, carries[rollout.cut])
-        next_values = values.roll(-1, dims=1)
-        next_values[rollout.cut] = behaviour.value(after_cuts).squeeze(-1)
-        errors = rollout.reward + gamma * next_values * ~rollout.terminal - values
-        advantage = sums_ahead(errors, rollout.cut, gamma * self.config.gae_lambda)
+        with evaluating(self.group_critic) if self.group_critic else nullcontext():
+            values, costs = self.values_and_costs(behaviour, rollout.observation, features)
+            cut_values, cut_costs = self.values_and_costs(
+                behaviour, rollout.cut_observation, after_cuts
+            )
+        advantage = self.generalized_advantage(rollout, rollout.reward, values, cut_values)
+        targets = [advantage + values]
+        if self.limit_critic:
+            of_cost = self.generalized_advantage(rollout, rollout.columns[COST], costs, cut_costs)
+            advantage = lagrangian(advantage, of_cost, rollout.columns[MULTIPLIER])
+            targets.append(of_cost + costs)
 
         def sequences(steps: Tensor) -> Tensor:
             return steps if self.config.recurrent else steps.flatten(0, 1).unsqueeze(1)
@@ -140,12 +181,33 @@ class PPO(Algorithm):
             action=sequences(rollout.action),
             log_prob=sequences(policy.log_prob(rollout.action)),
             advantage=sequences(advantage),
-            value_target=sequences(advantage + values),
+            value_target=sequences(targets[0]),
+            cost_target=sequences(targets[1]) if self.limit_critic else (),
         )
+
+    def generalized_advantage(
+        self, rollout: Rollout, gains: Tensor, values: Tensor, cut_values: Tensor
+    ) -> Tensor:
+        """Return the generalized advantage of each step, whose `gains` are its rewards or costs."""
+        next_values = values.roll(-1, dims=1)
+        next_values[rollout.cut] = cut_values
+        errors = gains + self.config.gamma * next_values * ~rollout.terminal - values
+        return sums_ahead(errors, rollout.cut, self.config.gamma * self.config.gae_lambda)
+
+    def values_and_costs(
+        self, actor: ActorCritic, observation: Observation, features: Tensor
+    ) -> tuple[Tensor, Any]:
+        """Return the expected return, and the expected cost if there is a limit."""
+        if self.group_critic:
+            features = self.group_critic.features(observation, features)
+        values = (self.group_critic or actor).value(features).squeeze(-1)
+        return values, self.limit_critic(features).squeeze(-1) if self.limit_critic else None
 
     def update(self, batch: Minibatch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         config = self.config
-        policy, values, _ = self.actor.unroll(batch.observation, batch.carry, batch.first)
+        features, _ = self.actor.unroll(batch.observation, batch.carry, batch.first)
+        policy = self.actor.distribution(features, batch.observation)
+        values, costs = self.values_and_costs(self.actor, batch.observation, features)
         advantage = batch.advantage
         if config.normalize_advantages and advantage.numel() > 1:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
@@ -156,8 +218,12 @@ class PPO(Algorithm):
         value_loss = self.value_loss(batch, values)
         entropy = policy.entropy().mean()
         loss = policy_loss + config.value_weight * value_loss + self.entropy_loss(entropy)
+        cost_losses = {}
+        if self.limit_critic:
+            cost_losses["cost_loss"] = (costs - batch.cost_target).square().mean()
+            loss = loss + config.value_weight * cost_losses["cost_loss"]
         self.optimizer.step(loss, config.lr_scale(progress))
-        return {
+        return cost_losses | {
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "value": values.mean(),
@@ -183,7 +249,7 @@ class PPO(Algorithm):
         features, _ = self.actor.memory(
             encoded, encoded.new_zeros(len(encoded), self.actor.carry_size)
         )
-        return self.actor.value(features).squeeze(-1)
+        return self.values_and_costs(self.actor, observation, features)[0]
 
     def _update_statistics(self, rollout: Rollout, behaviour: ActorCritic) -> None:
         """Show the rollout to the actor in training mode, so that batch norm takes it in.

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.base import ActorAndCritics, CriticsConfig
+from rlrun.algos.costs import lagrangian
 from rlrun.config.fields import setting
 from rlrun.data.batches import Batch, Observation
-from rlrun.data.spec import Spec
+from rlrun.data.spec import MULTIPLIER, Spec
 from rlrun.nets.distributions import Gaussian
-from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
+from rlrun.nets.layers import feed_forward, polyak_update
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent_encoder import carry_size, encoder_for, remember, with_memory
 
 LOG_STD_RANGE = (-10.0, 2.0)
 
@@ -29,7 +30,8 @@ class SACConfig(CriticsConfig):
 class ActorNetwork(nn.Module):
     def __init__(self, config: SACConfig, spec: Spec) -> None:
         super().__init__()
-        self.encoder = Encoder(spec, config)
+        self.encoder = encoder_for(spec, config)
+        self.carry_size = carry_size(self.encoder)
         outputs = 2 * spec.action.size
         self.head = feed_forward(self.encoder.size, config.hidden, outputs, config)
 
@@ -40,6 +42,7 @@ class ActorNetwork(nn.Module):
     def forward(
         self, observation: Observation, noise: Noise | None, carry: Tensor
     ) -> tuple[Tensor, Tensor]:
+        observation, carry = remember(self.encoder, observation, carry)
         return self.distribution(self.encoder(observation)).sample(noise).tanh(), carry
 
 
@@ -57,32 +60,30 @@ class SAC(ActorAndCritics):
         self.config = config
         self.target_entropy = config.target_entropy * spec.action.size
         self.actor = ActorNetwork(config, spec)
-        inputs = self.actor.encoder.size + spec.action.size
-        hidden = config.critic_hidden or config.hidden
-        self.critics = Critics(config.critics, inputs, hidden, config)
-        self.target_critics = frozen_copy(self.critics)
+        self.add_critics(config, spec)
         self.temperature = Temperature(config.temperature)
-        lr, decay = config.lr, config.weight_decay
-        # Only the critics train the encoder: the actor's gradient would blur its features.
-        self.critic_optimizer = Adam(self.critics, self.actor.encoder, lr=lr, weight_decay=decay)
-        self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
-        self.temperature_optimizer = Adam(self.temperature, lr=lr)
+        self.temperature_optimizer = Adam(self.temperature, lr=config.lr)
 
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         temperature = self.temperature.log_value.detach().exp()
         lr_scale = self.config.lr_scale(progress)
-        features = self.actor.encoder(batch.observation)
+        batch = with_memory(batch, self)
+        actor_features, features = self.features_of_groups(batch.observation)
 
         values = self.critics(features, batch.action)
         target = self.target(batch, temperature, noise)
         critic_loss = self.critic_loss(batch, values, target)
-        self.critic_optimizer.step(critic_loss, lr_scale)
+        cost_losses = self.limit_losses(batch, features)
+        self.critic_optimizer.step(sum(cost_losses.values(), critic_loss), lr_scale)
 
         features = features.detach()
-        action, log_prob = self.actor.distribution(features).squashed_sample(noise)
-        actor_loss = self.actor_loss(
-            batch, action, log_prob, self.critics(features, action).amin(0)
-        )
+        action, log_prob = self.actor.distribution(actor_features).squashed_sample(noise)
+        value = self.critics(features, action).amin(0)
+        if self.limit_critic:
+            value = lagrangian(
+                value, self.limit_critic(features, action), batch.columns[MULTIPLIER]
+            )
+        actor_loss = self.actor_loss(batch, action, log_prob, value)
         self.actor_optimizer.step(actor_loss, lr_scale)
 
         entropy = -log_prob.detach().mean()
@@ -90,7 +91,9 @@ class SAC(ActorAndCritics):
             self.temperature_optimizer.step(self.temperature_loss(entropy))
 
         polyak_update(self.target_critics, self.critics, self.config.tau)
-        return {
+        if self.limit_critic:
+            self.limit_critic.follow(self.config.tau)
+        return cost_losses | {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "value": values.mean(),
@@ -112,7 +115,10 @@ class SAC(ActorAndCritics):
 
     @torch.no_grad()
     def target(self, batch: Batch, temperature: Tensor, noise: Noise) -> Tensor:
-        features = self.actor.encoder(batch.next_observation)
-        action, log_prob = self.actor.distribution(features).squashed_sample(noise)
+        actor_features, features = self.features_of_groups(batch.next_observation)
+        action, log_prob = self.actor.distribution(actor_features).squashed_sample(noise)
         soft_value = self.target_critics(features, action).amin(0) - temperature * log_prob
         return batch.reward + batch.discount * soft_value
+
+    def likeliest_action(self, features: Tensor) -> Tensor:
+        return self.actor.distribution(features).mean.tanh()

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.base import ActorAndCritics, CriticsConfig
+from rlrun.algos.costs import lagrangian
 from rlrun.config.fields import Role, setting
 from rlrun.data.batches import Batch, Observation
-from rlrun.data.spec import Spec
-from rlrun.nets.encoders import Encoder
-from rlrun.nets.layers import Critics, feed_forward, frozen_copy, polyak_update
+from rlrun.data.spec import MULTIPLIER, Spec
+from rlrun.nets.layers import feed_forward, frozen_copy, polyak_update
 from rlrun.nets.noise import Noise
-from rlrun.nets.optimizer import Adam
+from rlrun.nets.recurrent_encoder import carry_size, encoder_for, remember, with_memory
 
 
 @dataclass(frozen=True)
@@ -35,24 +35,29 @@ class ActorNetwork(nn.Module):
 
     def __init__(self, config: TD3Config, spec: Spec) -> None:
         super().__init__()
-        self.encoder = Encoder(spec, config)
+        self.encoder = encoder_for(spec, config)
         layers = feed_forward(self.encoder.size, config.hidden, spec.action.size, config)
         self.head = layers.append(nn.Tanh())
         self.register_buffer("noise_std", torch.tensor(config.noise_std))
-        # Ornstein-Uhlenbeck noise remembers its last value, which is the carry.
-        self.carry_size = spec.action.size if config.noise == "ou" else 0
+        # Ornstein-Uhlenbeck noise remembers its last value, which follows the memory in the carry.
+        self.carry_parts = carry_size(self.encoder), spec.action.size * (config.noise == "ou")
+        self.carry_size = sum(self.carry_parts)
         self.persistence = 1 - config.ou_theta
 
     def forward(
         self, observation: Observation, noise: Noise | None, carry: Tensor
     ) -> tuple[Tensor, Tensor]:
+        has_both = carry is not None and all(self.carry_parts)
+        memory, offset = carry.split(self.carry_parts, dim=1) if has_both else (carry, carry)
+        observation, memory = remember(self.encoder, observation, memory)
         action = self.head(self.encoder(observation))
-        if noise is None:
-            return action, carry
-        offset = self.noise_std * noise.normal(action.shape)
-        if self.carry_size:
-            carry = offset = self.persistence * carry + offset
-        return (action + offset).clamp(-1, 1), carry
+        if noise is not None:
+            drawn = self.noise_std * noise.normal(action.shape)
+            offset = self.persistence * offset + drawn if self.carry_parts[1] else drawn
+            action = (action + offset).clamp(-1, 1)
+        if has_both:
+            return action, torch.cat([memory, offset], dim=1)
+        return action, offset if self.carry_parts[1] else memory
 
 
 class TD3(ActorAndCritics):
@@ -63,15 +68,9 @@ class TD3(ActorAndCritics):
         super().__init__()
         self.config = config
         self.actor = ActorNetwork(config, spec)
-        inputs = self.actor.encoder.size + spec.action.size
-        hidden = config.critic_hidden or config.hidden
-        self.critics = Critics(config.critics, inputs, hidden, config)
+        self.add_critics(config, spec)
         if self.has_target_actor:
             self.target_head = frozen_copy(self.actor.head)
-        self.target_critics = frozen_copy(self.critics)
-        lr, decay = config.lr, config.weight_decay
-        self.critic_optimizer = Adam(self.critics, self.actor.encoder, lr=lr, weight_decay=decay)
-        self.actor_optimizer = Adam(self.actor.head, lr=lr, weight_decay=decay)
 
     def inherit(self) -> None:
         if self.has_target_actor:
@@ -80,22 +79,31 @@ class TD3(ActorAndCritics):
     def update(self, batch: Batch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         self.actor.noise_std.fill_(self.exploration(progress))
         lr_scale = self.config.lr_scale(progress)
-        features = self.actor.encoder(batch.observation)
+        batch = with_memory(batch, self)
+        actor_features, features = self.features_of_groups(batch.observation)
 
         values, target = self.critics(features, batch.action), self.target(batch, noise)
         critic_loss = self.critic_loss(batch, values, target)
-        self.critic_optimizer.step(critic_loss, lr_scale)
+        cost_losses = self.limit_losses(batch, features)
+        self.critic_optimizer.step(sum(cost_losses.values(), critic_loss), lr_scale)
 
         # A compiled update cannot skip work, so a delayed step is computed and not applied.
         due = self.critic_optimizer.steps % self.config.policy_delay == 0
-        action = self.actor.head(features := features.detach())
-        actor_loss = self.actor_loss(batch, action, self.policy_value(features, action, noise))
+        features, action = features.detach(), self.actor.head(actor_features)
+        value = self.policy_value(features, action, noise)
+        if self.limit_critic:
+            value = lagrangian(
+                value, self.limit_critic(features, action), batch.columns[MULTIPLIER]
+            )
+        actor_loss = self.actor_loss(batch, action, value)
         self.actor_optimizer.step(actor_loss, lr_scale, when=due)
 
         polyak_update(self.target_critics, self.critics, due * self.config.tau)
         if self.has_target_actor:
             polyak_update(self.target_head, self.actor.head, due * self.config.tau)
-        return {
+        if self.limit_critic:
+            self.limit_critic.follow(due * self.config.tau)
+        return cost_losses | {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "value": values.mean(),
@@ -111,9 +119,12 @@ class TD3(ActorAndCritics):
 
     @torch.no_grad()
     def target(self, batch: Batch, noise: Noise) -> Tensor:
-        features = self.actor.encoder(batch.next_observation)
-        value = self.target_critics(features, self.target_action(features, noise)).amin(0)
+        actor_features, features = self.features_of_groups(batch.next_observation)
+        value = self.target_critics(features, self.target_action(actor_features, noise)).amin(0)
         return batch.reward + batch.discount * value
+
+    def likeliest_action(self, features: Tensor) -> Tensor:
+        return self.actor.head(features)
 
     def exploration(self, progress: Tensor) -> Tensor | float:
         return self.config.noise_std

@@ -12,6 +12,7 @@ from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
 from rlrun.config.schema import Config
 from rlrun.data.actions import ActionSpec
+from rlrun.data.columns import ACTOR, CRITIC
 from rlrun.data.spec import Spec
 from rlrun.envs.checks import diagnosis
 from rlrun.envs.checks.cautions import SEVERAL
@@ -45,7 +46,9 @@ def _report(plan: Plan, notices: list[str]) -> None:
     if plan.is_vector:
         _show("Batched", f"{plan.config.actors.envs:,} environments in each actor (actors.envs)")
     for leaf in spec.leaves:
-        _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}")
+        seen_by = " and the ".join(name for name in (ACTOR, CRITIC) if name in leaf.groups)
+        only = "" if {ACTOR, CRITIC} <= {*leaf.groups} else f", for the {seen_by or 'replay'} alone"
+        _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}{only}")
     _show("Actions", _describe(spec.action))
     _show("Reward", "a number" if spec.reward_size == 1 else f"a vector of {spec.reward_size}")
     _show("Algorithms", ", ".join(name for name in algos.BUILT_IN if _fits(name, spec)))

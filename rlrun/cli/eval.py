@@ -10,7 +10,7 @@ from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.data.spec import Arrays
+from rlrun.data.spec import COST, Arrays
 from rlrun.envs.batch import join
 from rlrun.envs.task import Task
 from rlrun.errors import InputError
@@ -40,15 +40,21 @@ def run(arguments: list[str]) -> None:
         raise InputError("format=minari needs a folder for the data set. Add save=DIR.")
     # Now, since an environment may change the working folder.
     target = options.save and Path(options.save).expanduser().absolute()
-    with playing(path, options, options.episodes, options.envs) as (evaluator, task, (_, weights)):
-        save = _saver(target, options, task, evaluator) if target else None
+    opened = playing(path, options, options.episodes, options.envs, records=bool(target))
+    with opened as (evaluator, task, (_, weights)):
+        save = (
+            _saver(target, options, Task(task.config, evaluator.reads), evaluator)
+            if target
+            else None
+        )
         evaluator.rows = [] if save else None
         scores = evaluator.evaluate(weights, options.seed, task.config.eval.sample)
     report_cuts(scores, task.config.eval)
     if save and evaluator.rows:
         save(join(evaluator.rows)[1])
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {target}")
-    print(json.dumps(scores.summary(task.config.log.info)))
+    logged = [*task.config.log.info, *([COST] if evaluator.reads.has_cost else [])]
+    print(json.dumps(scores.summary(logged)))
 
 
 def _saver(

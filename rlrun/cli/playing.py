@@ -9,7 +9,7 @@ from typing import Any
 
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
-from rlrun.config.schema import EvalConfig
+from rlrun.config.schema import CostConfig, EvalConfig
 from rlrun.envs.checks.probe import probe
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError, RunError, suggest
@@ -36,8 +36,14 @@ class PlayOptions:
 
 @contextmanager
 def playing(
-    run: str, options: PlayOptions, episodes: int, envs: int | None = None, render: bool = False
+    run: str,
+    options: PlayOptions,
+    episodes: int,
+    envs: int | None = None,
+    render: bool = False,
+    records: bool = False,
 ) -> Iterator[tuple[Evaluator, Task, SavedWeights]]:
+    """Open an evaluator. One that `records` reads every key, and the run's columns too."""
     policy = read_policy(policy_file(run, options.policy))
     weights = to_arrays(policy.network)
     if options.variant and options.variant not in (variants := policy.config.eval.variants):
@@ -50,6 +56,7 @@ def playing(
         env_folder=None if options.env else config.env_folder,
         env_package=None if options.env else config.env_package,
         env_seed_arg=None if options.env else config.env_seed_arg,
+        cost=CostConfig() if options.env else config.cost,  # It may have no costs.
         env_args=config.env_args | options.env_args,
         eval=dataclasses.replace(
             config.eval,
@@ -58,14 +65,17 @@ def playing(
             max_steps=options.max_steps or config.eval.max_steps,
         ),
     )
-    found = probe(config, render, policy.spec).spec.at_any_precision()
-    if differences := policy.spec.at_any_precision().differences(found):
+    spec = policy.spec
+    found = probe(config, render, spec, spec.of_kind("label") + spec.outcomes if records else ())
+    if differences := spec.at_any_precision().acting_differences(found.spec.at_any_precision()):
         raise InputError(f"The environment does not fit this policy: {differences}.")
-    task = Task(config, policy.spec)
+    task = Task(dataclasses.replace(config, env_gives_cost=found.gives_cost), spec)
     with (
         machine.one_thread(),
         preserved(),
-        closing(Evaluator(None, task, episodes, render)) as evaluator,
+        closing(
+            Evaluator(None, task, episodes, render, reads=found.spec if records else None)
+        ) as evaluator,
     ):
         try:
             yield evaluator, task, (policy.step, weights)

@@ -1,5 +1,6 @@
 """Trying an update on a copy of the algorithm, to learn what it takes, gives and changes."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 
 from rlrun.compile.recording import Transcript
 from rlrun.errors import InputError, summarize
-from rlrun.nets.features import Features
+from rlrun.nets.features import BatchFeatures
 from rlrun.nets.noise import DrawnNoise, Noise, RehearsalNoise
 from rlrun.seeds import global_generators, seeded_globals
 from rlrun.state.module_state import state_of
@@ -25,7 +26,7 @@ class UpdateModule(nn.Module):
     """An algorithm's update. With `features`, its batches hold raw observations."""
 
     def __init__(
-        self, algorithm: Any, features: Features | None, keeps_bytes: bool = False
+        self, algorithm: Any, features: BatchFeatures | None, keeps_bytes: bool = False
     ) -> None:
         super().__init__()
         self.algorithm, self.features, self._keeps_bytes = algorithm, features, keeps_bytes
@@ -33,10 +34,15 @@ class UpdateModule(nn.Module):
     def forward(self, batch: Any, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
         """Make the update. Return the mean of each metric, and the priorities if it gives any."""
         if self.features:
-            batch = batch._replace(
-                observation=self.features(batch.observation, self._keeps_bytes),
-                next_observation=self.features(batch.next_observation, self._keeps_bytes),
+            see, history = (
+                functools.partial(self.features, keeps_bytes=self._keeps_bytes),
+                batch.history,
             )
+            batch = batch._replace(
+                observation=see(batch.observation), next_observation=see(batch.next_observation)
+            )
+            if history and history.burn_in:
+                batch = batch._replace(history=history._replace(burn_in=see(history.burn_in)))
         reported = {}
         for name, value in (self.algorithm.update(batch, noise, progress) or {}).items():
             values = torch.as_tensor(value, device=progress.device).detach()
@@ -63,6 +69,7 @@ class Rehearsal:
         self.module, self._make_batch, self.noise = module, make_batch, RehearsalNoise()
         self.reported: dict[str, Tensor] = {}
         self.obstacle: str | None = None
+        self.has_failed = False
         self.snapshot = Snapshot(module)
         with self.trying():
             try:
@@ -70,6 +77,7 @@ class Rehearsal:
             except InputError:
                 raise
             except Exception as error:  # Real data will show whether the fault is the update's.
+                self.has_failed = True
                 self.obstacle = f"it fails on made-up data. {summarize(error)}"
             state_of(module.algorithm).read()  # It refuses state that could not be saved.
 

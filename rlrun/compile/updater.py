@@ -51,12 +51,20 @@ class Updater:
         self._native: NativeFunction | Graph | None = None
         self._await_earlier_block: Callable[[], None] = lambda: None
 
-    def compare_with_cpu(self) -> str | None:
-        """Say how updates on the GPU differ from the CPU's, if they do. A failure is raised."""
+    def compare_with_cpu(self, prepare: Callable[[], object]) -> str | None:
+        """Say how updates on the GPU differ from the CPU's, if they do. A failure is raised.
+
+        `prepare` tries whatever else the algorithm runs there.
+        """
         rehearsal = self._rehearsal
-        if rehearsal.obstacle:  # Its state is more than the tensors that could be compared.
+        if rehearsal.has_failed:  # It fails on the CPU too, perhaps only on made-up data.
             return None
         with rehearsal.trying(), undone(self._module):
+            prepare()
+        with rehearsal.trying(), undone(self._module):
+            if rehearsal.obstacle:  # Its state is more than the tensors that could be compared.
+                self._on_gpu().update(rehearsal.first_inputs())
+                return None
             on_cpu = Way(rehearsal.update, rehearsal.snapshot.tensors)
             problem = difference(on_cpu, self._on_gpu(), rehearsal.batches(), self._seed)
         # The two generators give other numbers, as for dropout.

@@ -202,6 +202,7 @@ def _layers(
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if _text(composed, "preset") == "auto":
         files += _presets(env, algo)
+    files += [f"algo/defaults/{name}-sequences" for name in built_in if has_memory]
     files += ["algo/defaults/exclusive"] * _is_on(composed, "env_exclusive")
     files += ["algo/defaults/offline"] * _is_on(composed, "offline")
     for name, key in (("indexed", "env_index_arg"), ("encoder", "algo.encoder")):

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from rlrun.config.schema import ActorsConfig, Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.config.schema import ActorsConfig, Config, OffPolicyConfig
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,12 @@ class Schedule:
         if isinstance(algo, OffPolicyConfig):
             rows = math.ceil(config.replay.capacity / (actors.count * actors.envs))
             return cls(actors, config.steps, max(0, algo.warmup_steps - loaded_steps), rows)
-        assert isinstance(algo, OnPolicyConfig)
-        return cls(actors, config.steps, 0, max(config.obs.frame_stack or 1, algo.prev_actions) + 1)
+        return cls(actors, config.steps, 0, cls.depth_of(config) + 1)
+
+    @staticmethod
+    def depth_of(config: Config) -> int:
+        """Return how many of the latest rows make up what a policy sees."""
+        return max(config.obs.frame_stack or 1, config.algo.actions_seen)
 
     @property
     def envs(self) -> int:

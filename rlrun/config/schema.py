@@ -35,6 +35,11 @@ class AlgoConfig:
         return False
 
     @property
+    def actions_seen(self) -> int:
+        """How many of its last actions the policy is given."""
+        return 0
+
+    @property
     def has_users_code(self) -> bool:
         return usercode.is_code(self.name) or bool(self.encoder)
 
@@ -65,6 +70,10 @@ class OnPolicyConfig(AlgoConfig):
         0, "How many of its last actions the policy sees", at_least=0, at_most=4096
     )
 
+    @property
+    def actions_seen(self) -> int:
+        return self.prev_actions
+
 
 @dataclass(frozen=True)
 class ActorsConfig:
@@ -91,6 +100,20 @@ class ReplayConfig:
     n_step: int = setting(
         1, "Rewards summed before bootstrapping", Role.OFF_POLICY, at_least=1, at_most=10_000
     )
+    sequence: int | None = setting(
+        None,
+        "Steps in a sampled sequence, for an algorithm with memory; 16 by default",
+        Role.OFF_POLICY,
+        at_least=1,
+        at_most=1024,
+    )
+    burn_in: int | None = setting(
+        None,
+        "Steps before a sequence that only warm the memory; 8 by default",
+        Role.OFF_POLICY,
+        at_least=0,
+        at_most=1024,
+    )
     prioritized: bool = setting(False, "Sample steps in proportion to their error", Role.OFF_POLICY)
     alpha: float = setting(0.6, "Exponent of the priorities", at_least=0)
     beta: float = setting(0.4, "Importance exponent at the start; it ends at 1", at_least=0)
@@ -116,6 +139,14 @@ class ReplayConfig:
 
 @dataclass(frozen=True)
 class ObsConfig:
+    actor: Literal["auto", "all"] | tuple[str, ...] = setting(
+        "auto",
+        "The keys that the policy sees; auto: all but privileged, privileged_state and critic",
+        Role.SHAPING,
+    )
+    critic: Literal["all"] | tuple[str, ...] = setting(
+        "all", "The keys that critics see", Role.SHAPING
+    )
     normalize: bool = setting(
         True, "Normalize continuous parts by their running statistics", Role.SHAPING
     )
@@ -140,6 +171,19 @@ class ObsConfig:
     atari: bool = setting(
         False, "Atari preprocessing: no-ops, 4-frame skip, grey, resized", Role.TASK
     )
+
+
+@dataclass(frozen=True)
+class CostConfig:
+    limit: float | None = setting(
+        None, "The most that an episode's costs may sum to, on average", at_least=0
+    )
+    key: str = setting("cost", "The number in info that is a step's cost", Role.TEXT)
+    rate: float = setting(15.0, "How fast the Lagrange multiplier adapts", Role.RESUMABLE, above=0)
+
+    def is_kept_by(self, cost: float | None) -> bool:
+        """Whether episodes with this mean cost keep the limit. Any do, if there is none."""
+        return self.limit is None or (cost is not None and cost <= self.limit)
 
 
 @dataclass(frozen=True)
@@ -238,6 +282,11 @@ class Config:
         "An argument that gets each environment's own seed; auto: seed, if reset ignores its own",
         Role.TEXT | Role.PLAYING,
     )
+    env_gives_cost: bool = setting(
+        False,
+        "Its step returns six values, with a cost third; rlrun finds that out itself",
+        Role.PLAYING | Role.INCIDENTAL,
+    )
     env_exclusive: bool = setting(
         False, "Only one instance of the environment may live", Role.PLAYING
     )
@@ -287,6 +336,7 @@ class Config:
     actors: ActorsConfig = section(ActorsConfig)
     replay: ReplayConfig = section(ReplayConfig)
     obs: ObsConfig = section(ObsConfig, Role.PLAYING)
+    cost: CostConfig = section(CostConfig, _TASK)
     eval: EvalConfig = section(EvalConfig, _HOW_RUN)
     checkpoint: CheckpointConfig = section(CheckpointConfig, _HOW_RUN)
     gif: GifConfig = section(GifConfig, _HOW_RUN)
@@ -311,9 +361,14 @@ class Config:
         return self.offline or self.replay.demo_fraction > 0
 
     @property
-    def demo_rows(self) -> int:
-        """The number of rows in each batch that come from the loaded data set."""
-        return round(self.algo.batch_size * (self.offline or self.replay.demo_fraction))
+    def batch_draws(self) -> int:
+        """The number of steps, or else of whole sequences, that are drawn for each batch."""
+        return -(-self.algo.batch_size // (self.replay.sequence or 1))
+
+    @property
+    def demo_draws(self) -> int:
+        """How many of those come from the loaded data set."""
+        return round(self.batch_draws * (self.offline or self.replay.demo_fraction))
 
     @property
     def has_scarce_env(self) -> bool:

@@ -21,6 +21,7 @@ from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 T = TypeVar("T")
 _DATA_SET_ID = re.compile(r"\w[-\w/]*-v\d+")
+_LISTS = {"trackers": "[csv]", "obs.actor": "[sensors]", "obs.critic": "[sensors,state]"}
 _LIMITS = {
     "at_least": operator.ge,
     "above": operator.gt,
@@ -119,7 +120,5 @@ def _convert(key: str, value: Any, hint: Any) -> Any:
                 return _adapter(hint).validate_python(float(value))
     wanted = dict.fromkeys(text.removeprefix("Input should be ") for text in reasons)
     expected = " or ".join(text.partition(", unable")[0] for text in wanted)
-    expected = expected.replace(
-        "a valid tuple", f"a list such as {'[csv]' if key == 'trackers' else '[64,64]'}"
-    )
+    expected = expected.replace("a valid tuple", f"a list such as {_LISTS.get(key, '[64,64]')}")
     raise InputError(f"{key}={value} is not valid: it should be {expected}.")

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from torch.utils._pytree import key_get, tree_leaves_with_path, tree_map
 
-from rlrun.data.values import as_array, thaw
+from rlrun.data.values import as_array, is_by_env, thaw
 from rlrun.trees import tupled
 
 # A range this wide stands for "no limit", as dm_control's ±1e10 does.
@@ -33,6 +33,9 @@ class ActionSpec:
     parts: tuple["ActionSpec", ...] = ()
     layout: str = ""  # JSON, of `freeze`.
     name: str = "action"
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It never changes, and a checkpoint can save only a copy that shares it.
 
     @property
     def pieces(self) -> tuple["ActionSpec", ...]:
@@ -143,6 +146,8 @@ class ActionSpec:
         options = sum(self.counts)
         if mask is None:
             return np.ones((*batch, options), bool)
+        if batch and is_by_env(mask):
+            return np.array([self.read_mask(each) for each in mask]).reshape(*batch, options)
         if self.parts and isinstance(mask, Mapping):
             mask = tuple(self.unnested(mask))
         parts = mask if isinstance(mask, tuple) else (mask,)

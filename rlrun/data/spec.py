@@ -1,159 +1,117 @@
-"""An environment's observations and actions, as plain data that a policy file can hold."""
+"""An environment's columns and actions, as plain data that a policy file can hold."""
 
-import math
-import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlrun.data.actions import ActionSpec
-from rlrun.data.values import as_array
+from rlrun.data.batches import RAW_PREFIX, Observation
+from rlrun.data.columns import ACTOR, CRITIC, PERCEIVED, Field, Leaf
+from rlrun.errors import InputError
 from rlrun.trees import differences, to_tree, tupled
 
 Arrays = dict[str, np.ndarray]
 MASK = "action_mask"
 MASK_KEYS = (MASK, "action_masks")  # Under which environments give it.
 PIXELS = "pixels"
+COST, MULTIPLIER = "cost", "multiplier"
 # Among a module's weights, the bytes of JSON that hold its state beyond parameters and buffers.
 PYTHON_STATE = "(python)"
 ACHIEVED_GOAL = "observation/achieved_goal"
 DESIRED_GOAL = "observation/desired_goal"
-
-
-def first_false(flags: np.ndarray) -> int:
-    """Return the flat index of the first false flag, or -1. It is ten times as quick as `all`."""
-    return flags.tobytes().find(0)
-
-
-class Field(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
-
-
-@dataclass(frozen=True)
-class Leaf:
-    """One array of an observation. It keeps the environment's shape and dtype until sampled."""
-
-    name: str
-    kind: Literal["continuous", "categorical", "binary", "image", "mask", "recorded"]
-    shape: tuple[int, ...]
-    dtype: str
-    path: tuple[str | int, ...] | None = None  # None: it comes beside the observation, by name.
-    counts: tuple[int, ...] = ()  # Of a categorical leaf: how many values each element has,
-    starts: tuple[int, ...] = ()  # and the first of them.
-    brightest: float = 255.0  # Of an image.
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def channels_last(self) -> bool:
-        return len(self.shape) >= 3 and self.shape[-1] <= self.shape[-3]
-
-    @property
-    def image_shape(self) -> tuple[int, int, int]:
-        """Channels, height and width. Frames that the environment has stacked count as channels."""
-        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
-        return self.size // (height * width), height, width
-
-    @cached_property
-    def is_float(self) -> bool:
-        return self.dtype.startswith("float")
-
-    def read(
-        self, observation: Any, beside: dict[str, Any], batch: tuple[int, ...] = ()
-    ) -> np.ndarray:
-        """Read this leaf as [*batch, *shape]. The caller must copy it into the leaf's dtype."""
-        shape = batch + self.shape
-        try:
-            value = (
-                beside[self.name]
-                if self.path is None or self.kind == "mask"
-                else self.find(observation)
-            )
-            if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
-                return value
-            given = np.asarray(as_array(value))
-            if given.dtype.kind not in "biuf":
-                given = np.array([*map(operator.pos, given.ravel().tolist())], float).reshape(
-                    given.shape
-                )
-        except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{self.name} is missing, or is not an array of numbers") from error
-        array = given.astype(self.dtype, copy=False) if self.is_float else self._exact(given)
-        if array.shape == shape:
-            return array
-        if array.squeeze().shape != tuple(side for side in shape if side != 1):
-            wanted = f"{batch[0]} rows of {self.shape}" if batch else self.shape
-            raise ValueError(f"{self.name} has shape {array.shape}; its space says {wanted}")
-        return array.reshape(shape)
-
-    def find(self, observation: Any) -> Any:
-        return reduce(operator.getitem, self.path or (), observation)
-
-    def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
-        """Return the first row that no network could take, and what is wrong with it."""
-        if self.is_float:
-            if (place := first_false(np.isfinite(column))) >= 0:
-                return place // self.size, f"gave NaN or infinity in its {self.name}"
-        elif self.counts:
-            values, (starts, lasts) = column.reshape(-1, self.size), self._choices
-            if (place := first_false((values >= starts) & (values <= lasts))) >= 0:
-                row, place = divmod(place, self.size)
-                allowed = f"its space says {starts[place]} to {lasts[place]}"
-                return row, f"{self.name} holds {values[row, place]}; {allowed}"
-        return None
-
-    @cached_property
-    def _dtype(self) -> np.dtype:
-        return np.dtype(self.dtype)
-
-    @cached_property
-    def _choices(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.starts), np.add(self.starts, self.counts) - 1
-
-    def _exact(self, array: np.ndarray) -> np.ndarray:
-        """Cast whole numbers to the leaf's dtype, and raise if that would change any."""
-        if array.dtype != self.dtype:
-            with np.errstate(invalid="ignore"):
-                given, array = array, array.astype(self.dtype)
-            if len(lost := given[array != given]):
-                raise ValueError(f"{self.name} holds {lost[0]}; its space says {self.dtype}")
-        return array
+_CRITICS_VECTOR = "critic/vector"
 
 
 @dataclass(frozen=True)
 class Spec:
-    """All that a network must know of its task."""
+    """All that a network must know of its task.
+
+    It lists every column, but its sizes and shapes are those of one `group`, which is the actor's
+    unless this is the spec that `critic` gives.
+    """
 
     leaves: tuple[Leaf, ...]
     action: ActionSpec
     reward_size: int = 1
     frame_stack: int = 1
     prev_actions: int = 0
+    outcomes: tuple[Leaf, ...] = ()  # What a step gives beside its reward. Their paths are in info.
+    group: str = ACTOR
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # It never changes, and a checkpoint can save only a copy that shares it.
 
     def of_kind(self, *kinds: str) -> tuple[Leaf, ...]:
         return tuple(leaf for leaf in self.leaves if leaf.kind in kinds)
+
+    def seen(self, *kinds: str) -> tuple[Leaf, ...]:
+        """Return the group's leaves of these kinds, or else all that it perceives."""
+        return tuple(
+            leaf for leaf in self.of_kind(*kinds or PERCEIVED) if self.group in leaf.groups
+        )
+
+    @cached_property
+    def has_own_critic(self) -> bool:
+        """Whether critics see other keys than the actor does."""
+        return replace(self, group=CRITIC).seen() not in ((), replace(self, group=ACTOR).seen())
+
+    @property
+    def critic(self) -> "Spec":
+        """The spec to build a critic from."""
+        if not (critic := replace(self, group=CRITIC)).seen():
+            raise InputError("To use spec.critic, declare a view with critic=True.")
+        return critic if self.has_own_critic else self
+
+    @cached_property
+    def has_cost(self) -> bool:
+        """Whether the run has a cost limit."""
+        return any(leaf.name == COST and CRITIC in leaf.groups for leaf in self.outcomes)
 
     @cached_property
     def mask(self) -> Leaf | None:
         """The leaf of the action mask. With no path, it comes from `info` or from a method."""
         return next(iter(self.of_kind("mask")), None)
 
+    def read(
+        self, leaf: Leaf, observation: Any, beside: Mapping[Any, Any], batch: tuple[int, ...] = ()
+    ) -> np.ndarray:
+        """Read a leaf from an observation, or from what came beside it, such as its `info`."""
+        if leaf.kind != "mask":
+            return leaf.read(observation, beside, batch)
+        given = next((beside[key] for key in MASK_KEYS if key in beside), None)
+        try:
+            return self.action.read_mask(leaf.find(observation) if leaf.path else given, batch)
+        except (LookupError, TypeError) as error:
+            raise ValueError("action mask is missing, or is not an array of flags") from error
+
+    @property
+    def vector_name(self) -> str:
+        """The name of the group's vector in a batch's observations."""
+        return _CRITICS_VECTOR if self.group == CRITIC else "vector"
+
+    def select(self, observation: Observation) -> Observation:
+        """Return the group's share of an observation, with its own vector as "vector"."""
+        if not self._foreign.intersection(observation):
+            return observation
+        own = {name: part for name, part in observation.items() if name not in self._foreign}
+        return own | ({"vector": observation[self.vector_name]} if self.vector_size else {})
+
+    @cached_property
+    def _foreign(self) -> set[str]:
+        names = {leaf.name for leaf in self.leaves if self.group not in leaf.groups}
+        names |= {RAW_PREFIX + name for name in self.fields} | {_CRITICS_VECTOR}
+        return names | ({"vector"} if self.group == CRITIC else set())
+
     @property
     def vector_size(self) -> int:
         """The length of the "vector" that networks are given."""
-        frame = sum(leaf.size for leaf in self.of_kind("continuous", "binary"))
-        frame += sum(sum(leaf.counts) for leaf in self.of_kind("categorical"))
+        frame = sum(leaf.size for leaf in self.seen("continuous", "binary"))
+        frame += sum(sum(leaf.counts) for leaf in self.seen("categorical"))
         action = self.action.floats + sum(self.action.counts)
         return frame * self.frame_stack + action * self.prev_actions
 
@@ -165,46 +123,62 @@ class Spec:
             for name, part in self.parts({"vector": torch.zeros(1, self.vector_size)}).items()
         }
 
-    def parts(self, observation: dict[str, Tensor]) -> dict[str, Tensor]:
+    def parts(self, observation: dict[str, Any]) -> dict[str, Tensor]:
         """Split the "vector" into [batch, size] for each key of a Dict, such as "arm/angles"."""
-        continuous, others = (
-            self.of_kind("continuous"),
-            self.of_kind("categorical") + self.of_kind("binary"),
-        )
+        continuous, others = self.seen("continuous"), self.seen("categorical") + self.seen("binary")
+        # An encoder is given its own group alone, but a loss may be given every group.
+        vector: Any = observation.get(self.vector_name, observation.get("vector"))
         found, start = {}, 0
         # Continuous leaves are stacked together, and any other by itself.
         for group in filter(None, [continuous, *zip(others)]):
             sizes = [sum(leaf.counts) or leaf.size for leaf in group]
             end = start + sum(sizes) * self.frame_stack
-            frames, start = (
-                observation["vector"][:, start:end].unflatten(1, (self.frame_stack, -1)),
-                end,
-            )
+            frames, start = vector[:, start:end].unflatten(1, (self.frame_stack, -1)), end
             for leaf, part in zip(group, frames.split(sizes, dim=2), strict=True):
-                found[leaf.name.removeprefix("observation/")] = part.flatten(1)
+                found[leaf.key] = part.flatten(1)
         return found
 
     @property
     def image_shapes(self) -> dict[str, tuple[int, int, int]]:
         """Channels, height and width of each image that networks are given."""
-        shapes = {leaf.name: leaf.image_shape for leaf in self.of_kind("image")}
+        shapes = {leaf.name: leaf.image_shape for leaf in self.seen("image")}
         return {name: (c * self.frame_stack, h, w) for name, (c, h, w) in shapes.items()}
 
     @property
     def depths(self) -> dict[str, int]:
-        """The row fields that a policy sees, and how many of the latest values of each."""
-        stacked = self.of_kind("continuous", "categorical", "binary", "image")
-        depths = {leaf.name: self.frame_stack for leaf in stacked}
-        depths |= {leaf.name: 1 for leaf in self.of_kind("mask")}
+        """The columns that the group sees, and how many of the latest values of each."""
+        return self._depths((*self.seen(), *self.seen("mask")))
+
+    @property
+    def sampled_depths(self) -> dict[str, int]:
+        """The same for all the columns that a batch's observations are made from."""
+        in_use = (leaf for leaf in self.of_kind(*PERCEIVED) if leaf.groups)
+        return self._depths((*in_use, *self.of_kind("mask", "label")))
+
+    def _depths(self, leaves: tuple[Leaf, ...]) -> dict[str, int]:
+        depths = {leaf.name: self.frame_stack if leaf.kind in PERCEIVED else 1 for leaf in leaves}
         return depths | ({"action": self.prev_actions} if self.prev_actions else {})
 
     @property
     def fields(self) -> dict[str, Field]:
         """What a row holds besides the replay's own bookkeeping."""
-        return {leaf.name: Field(leaf.shape, leaf.dtype) for leaf in self.leaves} | {
+        return {
+            leaf.name: Field(leaf.shape, leaf.dtype) for leaf in self.leaves + self.outcomes
+        } | {
             "action": Field((self.action.size,), self.action.blank.dtype.name),
             "reward": Field((self.reward_size,), "float32"),
         }
+
+    def for_acting(self) -> "Spec":
+        """Return the spec of an environment that gives only what the actor needs."""
+        own = (replace(x, groups=(ACTOR, CRITIC)) for x in self.leaves if ACTOR in x.groups)
+        return replace(self, leaves=tuple(own), outcomes=())
+
+    def acting_differences(self, found: "Spec") -> str:
+        """Describe why the actor cannot play in another environment. It ignores further keys."""
+        ours = self.for_acting()
+        needed = tuple(leaf for leaf in found.leaves if leaf.name in ours.fields)
+        return ours.differences(replace(found, leaves=needed or found.leaves).for_acting())
 
     def at_any_precision(self) -> "Spec":
         """Return this spec with all float types made equal, for comparing it with another."""
@@ -228,6 +202,9 @@ class Spec:
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Spec":
-        leaves = tuple(Leaf(**tupled(leaf)) for leaf in tree["leaves"])
-        parts: dict[str, Any] = {"leaves": leaves, "action": ActionSpec.from_tree(tree["action"])}
+        parts: dict[str, Any] = {
+            key: tuple(Leaf(**tupled(leaf)) for leaf in tree.get(key, ()))
+            for key in ("leaves", "outcomes")
+        }
+        parts["action"] = ActionSpec.from_tree(tree["action"])
         return cls(**tree | parts)

@@ -57,3 +57,8 @@ def thaw(frozen: Any) -> Any:
         case [kind, items, _]:
             return _SEQUENCES[kind](map(thaw, items))
     return frozen
+
+
+def is_by_env(value: Any) -> bool:
+    """Whether it holds an object for each environment, as gymnasium's own final_obs does."""
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")

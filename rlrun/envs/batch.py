@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlrun.data.spec import MASK, MASK_KEYS, Arrays, first_false
+from rlrun.data.columns import first_false
+from rlrun.data.spec import COST, MASK, MASK_KEYS, Arrays
 from rlrun.envs import simulators
-from rlrun.envs.info import Reductions
+from rlrun.envs.info import Outcomes, Reductions
 from rlrun.envs.layers import LastingState, call_method, mask_method, reset
 from rlrun.envs.task import Task
 from rlrun.errors import RunError
@@ -92,9 +93,11 @@ class EnvBatch(ABC):
         self._returns = np.zeros((count, spec.reward_size))
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
         self._reductions = Reductions(config.log.info, count)
-        self._masked = bool(spec.mask)
-        self._mask_methods = [mask_method(member) for member in members if spec.mask]
-        self._checked = [leaf for leaf in spec.leaves if leaf.is_float or leaf.counts]
+        self._outcomes, self._costs = Outcomes(spec.outcomes, count), np.zeros(count)
+        self._mask_methods = [spec.mask and mask_method(member) for member in members]
+        self._checked = [
+            leaf for leaf in spec.leaves + spec.outcomes if leaf.is_float or leaf.counts
+        ]
         self._never = np.zeros(count, bool)  # Shared by all rows that end no episode.
         self._opening = {
             "action": np.tile(spec.action.blank, (count, 1)),
@@ -102,6 +105,7 @@ class EnvBatch(ABC):
             "t": np.zeros(count, "int32"),
             "last": self._never,
             "terminal": self._never,
+            **self._outcomes.take(self._all),
         }
 
     @abstractmethod
@@ -140,6 +144,8 @@ class EnvBatch(ABC):
         reported = self._reductions.over(self._numbers(env_id), env_id)
         if "is_success" in reported:
             reported["success"] = reported.pop("is_success")
+        if self._spec.has_cost:
+            reported[COST] = float(self._costs[env_id])
         return reported | {
             "return": float(self._returns[env_id].dot(self._weights)),
             "length": int(self._t[env_id]),
@@ -159,7 +165,7 @@ class EnvBatch(ABC):
 
     def random_actions(self, rng: np.random.Generator, *latest: Rows) -> np.ndarray:
         """Draw an action for each environment, among those that its row in `latest` allows."""
-        mask = self._spec.action.read_mask(None, (self.count,)) if self._masked else None
+        mask = np.ones((self.count, leaf.size), bool) if (leaf := self._spec.mask) else None
         if mask is not None:
             for rows in latest:
                 mask[rows.env_ids] = rows.columns[MASK]
@@ -172,24 +178,19 @@ class EnvBatch(ABC):
         self._fresh.discard(member)
         return observation, as_info(info)
 
-    def _given_mask(self, member: int, observation: Any, info: Any) -> Any:
-        assert self._spec.mask is not None
-        if self._spec.mask.path:
-            return self._spec.mask.find(observation)
-        if key := next(filter(info.__contains__, MASK_KEYS), None):
-            return info[key]
-        return (method := self._mask_methods[member]) and method()
+    def _beside(self, member: int, info: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        """Return `info`, with the action mask in it if only a method gives one."""
+        if (method := self._mask_methods[member]) and not any(key in info for key in MASK_KEYS):
+            return {**info, MASK: method()}
+        return info
 
     def _opened(self, env_ids: np.ndarray, leaves: Arrays) -> Rows:
-        self._t[env_ids], self._returns[env_ids], self._started[env_ids] = (
-            0,
-            0,
-            (now := time.time()),
-        )
+        self._t[env_ids] = self._returns[env_ids] = self._costs[env_ids] = 0
+        self._started[env_ids] = now = time.time()
         self._reductions.clear(env_ids)
-        self._check(env_ids, leaves)
-        blanks = {name: values[: len(env_ids)] for name, values in self._opening.items()}
-        return Rows(env_ids, leaves | blanks, True, now)
+        columns = leaves | {name: values[: len(env_ids)] for name, values in self._opening.items()}
+        self._check(env_ids, columns)
+        return Rows(env_ids, columns, True, now)
 
     def _stepped(self, env_ids: np.ndarray, columns: Arrays) -> Rows:
         """Check and count a step. Add "t" to `columns`, and apply the time limit to "last"."""
@@ -201,6 +202,9 @@ class EnvBatch(ABC):
         else:
             columns["t"] = self._t[env_ids] = self._t[env_ids] + _ONE
             self._returns[env_ids] += reward
+        if self._outcomes.leaves:
+            columns |= self._outcomes.take(env_ids)
+            self._costs[env_ids] += columns[COST] if self._spec.has_cost else 0
         self._check(env_ids, columns)
         if (place := first_false(np.isfinite(reward))) >= 0:
             raise self._fault(

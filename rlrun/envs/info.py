@@ -1,12 +1,15 @@
-"""The numbers in `info`, and their reduction over an episode."""
+"""The numbers in `info`: their sums over a step, and their reduction over an episode."""
 
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import Arrays
 from rlrun.data.values import as_array
 
 _DEEPEST = 5
@@ -40,6 +43,40 @@ class Reductions:
             if count := self._counts[name][env_id]:
                 found[name] = float(self._values[name][env_id] / (count if rule == "mean" else 1))
         return found
+
+
+class Outcomes:
+    """Holds what the step under way has given of the columns that are summed as rewards are."""
+
+    def __init__(self, leaves: tuple[Leaf, ...], num_envs: int) -> None:
+        self.leaves = [replace(leaf, dtype="float64") for leaf in leaves]  # As rewards are.
+        self.held = {leaf.name: np.zeros((num_envs, *leaf.shape)) for leaf in leaves}
+
+    def add(self, info: Mapping[Any, Any], env_id: int) -> None:
+        """Add what one environment's `info` has of them."""
+        for leaf in self.leaves:
+            if is_reported(leaf, info):
+                self.held[leaf.name][env_id] += leaf.read(info, {})
+
+    def take(self, env_ids: np.ndarray) -> Arrays:
+        """Return the values of these environments, and begin the next step from zero."""
+        taken = {name: values[env_ids] for name, values in self.held.items()}
+        for values in self.held.values():
+            values[...] = 0
+        return taken
+
+
+def is_reported(leaf: Leaf, info: Mapping[Any, Any]) -> bool:
+    try:
+        leaf.find(info)
+    except (LookupError, TypeError):
+        return False
+    return True
+
+
+def info_name(leaf: Leaf) -> str:
+    """Return the name that `entries` gives to an outcome."""
+    return "/".join(map(str, leaf.path or ()))
 
 
 def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:

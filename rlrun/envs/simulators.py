@@ -21,6 +21,7 @@ from rlrun.envs import registry, wrapping
 from rlrun.envs.adapters import atari, envpool
 from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.adapters.minatar import ForgetLastAction
+from rlrun.envs.adapters.safety import with_cost_in_info
 from rlrun.envs.rendering import gl
 from rlrun.errors import InputError, summarize
 from rlrun.system import usercode
@@ -48,9 +49,9 @@ def build(
         render = render or bool(config.obs.pixels)
         try:
             simulator = _construct(config, render, num_envs)
-        except TypeError as error:  # Settings have only lists, and some constructors need tuples.
+        except TypeError:  # Settings have only lists, and some constructors need tuples.
             tupled = dataclasses.replace(config, env_args=with_tuples(config.env_args))
-            if "list" not in str(error) or tupled.env_args == config.env_args:
+            if tupled.env_args == config.env_args:
                 raise
             simulator = _construct(tupled, render, num_envs)
     if hasattr(simulator, "step_wait") and not is_vector(simulator):
@@ -63,6 +64,8 @@ def build(
     for part in (*own, "reset", "step"):
         if getattr(simulator, part, None) is None:
             raise InputError(f"{config.env} is not a gymnasium environment: it has no {part}.")
+    if config.env_gives_cost:
+        simulator = with_cost_in_info(simulator, isinstance(locate(config), EnvSpec))
     try:
         return wrapping.wrap(simulator, config)
     except InputError:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.data.spec import MASK, PIXELS, Arrays
+from rlrun.data.spec import PIXELS, Arrays
 from rlrun.data.values import as_array
 from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
@@ -84,18 +84,23 @@ class Singles(EnvBatch):
         total: Any = 0.0
         is_lazy = type(member := self.members[env_id]) is ControlTask
         step = member.step_unseen if is_lazy else member.step
-        for _ in range(self._config.action_repeat):
+        for repeats_left in reversed(range(self._config.action_repeat)):
             seen, reward, terminated, truncated, info = step(action)
             self._watch.beat()
             total = total + (reward if isinstance(reward, float) else self._parts(env_id, reward))
-            self._note(env_id, as_info(info))
-            if terminated or truncated:
+            if terminated or truncated or not repeats_left:
                 break
+            self._note(env_id, as_info(info))
         seen = member.observe() if is_lazy else seen
-        return seen, total, terminated, truncated, {}  # Masks rule out repeats.
+        return seen, total, terminated, truncated, info
 
     def _note(self, env_id: int, info: Mapping[Any, Any]) -> None:
         self._infos[env_id].update(info)
+        if self._outcomes.leaves:
+            try:
+                self._outcomes.add(info, env_id)
+            except ValueError as error:
+                raise self._fault(env_id, str(error), 1) from None
         for name, value, _ in entries(info) if self._reductions.rules else ():
             if name in self._reductions.rules and math.isfinite(number := as_number(value)):
                 self._reductions.add(name, env_id, number)
@@ -120,16 +125,12 @@ class Singles(EnvBatch):
         self, leaves: Arrays, place: int, env_id: int, observation: Any, info: Any, ahead: int
     ) -> None:
         """Copy an observation into the leaves at once, as environments may reuse their arrays."""
-        beside = {}
+        beside = self._beside(env_id, info)
         if self._cameras:
-            beside[PIXELS] = self._cameras[env_id].frame()
+            beside = {**beside, PIXELS: self._cameras[env_id].frame()}
             observation = beside[PIXELS] if self._config.obs.pixels is True else observation
         try:
-            if self._masked:
-                beside[MASK] = self._spec.action.read_mask(
-                    self._given_mask(env_id, observation, info)
-                )
             for leaf in self._spec.leaves:
-                leaves[leaf.name][place] = leaf.read(observation, beside)
+                leaves[leaf.name][place] = self._spec.read(leaf, observation, beside)
         except ValueError as error:
             raise self._fault(env_id, str(error), ahead) from None

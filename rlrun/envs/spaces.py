@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rlrun.data.actions import ActionSpec
-from rlrun.data.spec import Leaf
+from rlrun.data.columns import Leaf
 from rlrun.data.values import freeze
 from rlrun.errors import InputError
 

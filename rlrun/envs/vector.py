@@ -10,11 +10,12 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rlrun.data.spec import MASK, Arrays
-from rlrun.data.values import as_array
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import Arrays
+from rlrun.data.values import as_array, is_by_env
 from rlrun.envs import simulators
 from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
-from rlrun.envs.info import entries
+from rlrun.envs.info import entries, info_name
 from rlrun.envs.task import Task
 from rlrun.errors import RunError
 from rlrun.system.heartbeat import Heartbeat
@@ -42,6 +43,7 @@ class Vector(EnvBatch):
         self._mode, self._is_declared = declared or AutoresetMode.NEXT_STEP, bool(declared)
         if self._mode is not AutoresetMode.DISABLED:
             self._limit = None  # It was built with the limit, or refused.
+        self._outcome_names = {info_name(leaf): leaf for leaf in self._outcomes.leaves}
         self._given_at_reset = set[str]()  # The names in a reset's `info`.
         self._ended = np.zeros(self.count, bool)  # In the call before.
         self._info: Arrays = {}  # NaN where this episode has given no such number.
@@ -138,7 +140,7 @@ class Vector(EnvBatch):
         with self._watch:
             observation, info = self.simulator.reset(options=options)
         leaves = self._read(observation, info := as_info(info))
-        observed = (name for name in leaves if name != MASK)
+        observed = (leaf.name for leaf in self._spec.leaves if leaf.path is not None)
         if all((leaves[name][~ended] != before[name][~ended]).any() for name in observed):
             raise RunError(
                 'The environment\'s reset changed members that options["reset_mask"] left out. '
@@ -154,43 +156,20 @@ class Vector(EnvBatch):
         return self._opened(env_ids, _select(leaves, env_ids))
 
     def _read(self, observation: Any, info: Any, env_ids: np.ndarray | None = None) -> Arrays:
-        """Copy the leaves out of an observation, for all environments or for `env_ids`."""
-        spec, batch = self._spec, (self.count,)
-        wanted = self._all if env_ids is None else env_ids
+        """Copy the leaves out of an observation, or out of the final one of `env_ids`."""
+        spec, leaves, wanted = self._spec, {}, self._all if env_ids is None else env_ids
+        # After an automatic reset, a method would answer for the next episode.
+        beside = self._beside(0, info) if env_ids is None else info
         try:
-            if env_ids is not None and _is_by_env(observation):
-                masks = self._read_masks(info.get(MASK)) if self._masked else None
-                each = [
-                    (observation[i], self._final_mask(observation[i], masks, i)) for i in wanted
-                ]
-                return {
-                    leaf.name: np.array([leaf.read(*one) for one in each], leaf.dtype)
-                    for leaf in spec.leaves
-                }
-            beside = {}
-            if spec.mask:  # A method would give that of the next episode, for a final observation.
-                has_own = env_ids is None or spec.mask.path
-                given = self._given_mask(0, observation, info) if has_own else info.get(MASK)
-                beside[MASK] = self._read_masks(given)
-            return {
-                leaf.name: leaf.read(observation, beside, batch)
-                .take(wanted, 0)
-                .astype(leaf.dtype, copy=False)
-                for leaf in spec.leaves
-            }
+            for leaf in spec.leaves:
+                if env_ids is not None and leaf.path is not None and is_by_env(observation):
+                    values = np.array([spec.read(leaf, observation[i], {}) for i in wanted])
+                else:
+                    values = spec.read(leaf, observation, beside, (self.count,)).take(wanted, 0)
+                leaves[leaf.name] = values.astype(leaf.dtype, copy=False)
         except ValueError as error:
             raise RunError(f"The environment's {error}.") from None
-
-    def _final_mask(self, observation: Any, masks: np.ndarray | None, env_id: Any) -> Arrays:
-        if (leaf := self._spec.mask) and leaf.path:
-            return {MASK: self._spec.action.read_mask(leaf.find(observation))}
-        return {} if masks is None else {MASK: masks[env_id]}
-
-    def _read_masks(self, masks: Any) -> np.ndarray:
-        action = self._spec.action
-        if _is_by_env(masks):
-            return np.array([action.read_mask(mask) for mask in masks])
-        return action.read_mask(masks, (self.count,))  # Where it is missing, it is all zeros.
+        return leaves
 
     def _column(self, name: str, value: Any, dtype: type, *shape: int) -> np.ndarray:
         array: np.ndarray = np.array(as_array(value), dtype)
@@ -207,6 +186,10 @@ class Vector(EnvBatch):
         The key "_NAME" says which have NAME.
         """
         for name, value, has_it in entries(info):
+            if is_step and name in self._outcome_names and only(name):
+                self._note_outcome(
+                    self._outcome_names[name], info, np.logical_and(env_ids, as_array(has_it))
+                )
             value, is_ours = as_array(value), name.startswith(_NOT_LOGGED) or "/_" in name
             is_column = isinstance(value, np.ndarray) and value.shape == (self.count,)
             if is_column and value.dtype.kind in "biuf" and not is_ours and only(name):
@@ -218,14 +201,17 @@ class Vector(EnvBatch):
                     counted = np.flatnonzero(given & np.isfinite(value))
                     self._reductions.add(name, counted, value[counted])
 
+    def _note_outcome(self, leaf: Leaf, info: Any, given: Any) -> None:
+        try:
+            values = leaf.read(info, {}, (self.count,))
+        except ValueError as error:
+            raise RunError(f"The environment's {error}.") from None
+        env_ids = np.flatnonzero(np.broadcast_to(given, self.count))
+        self._outcomes.held[leaf.name][env_ids] = values[env_ids]
+
     def _numbers(self, env_id: int) -> Episode:
         numbers = ((str(name), float(values[env_id])) for name, values in self._info.items())
         return {name: number for name, number in numbers if math.isfinite(number)}
-
-
-def _is_by_env(value: Any) -> bool:
-    """Whether it holds an object for each environment, as gymnasium's own final_obs does."""
-    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype.kind == "O")
 
 
 def _select(columns: Arrays, env_ids: Any) -> Arrays:

@@ -111,8 +111,13 @@ def _settings_of_7(settings: Tree) -> Tree:
     added: Tree = {
         "eval": {"task": {}, "sample": False, "metric": "eval/return", "minimize": False}
     }
-    added |= {"obs": {"normalize_flags": True}, "replay": {"other_env": False}}
+    added |= {"obs": {"normalize_flags": True, "actor": "all", "critic": "all"}}
+    added |= {"replay": {"other_env": False, "sequence": None, "burn_in": None}}
+    added |= {"cost": {"limit": None, "key": "cost", "rate": 15.0}, "env_gives_cost": False}
     algo = dict(settings["algo"])
+    if {"residual", "weight_decay"} <= algo.keys() and _SCHEDULE_KEYS & algo.keys():
+        memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}
+        algo = memory | algo
     if any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS) and _SCHEDULE_KEYS & algo.keys():
         implied = _lr_schedule_of(algo, algo.pop("anneal_lr", False))
         algo["lr_schedule"] = algo.get("lr_schedule") or implied
@@ -134,7 +139,7 @@ def upgrade_value(key: str, value: Any, settings: Tree) -> tuple[str, Any]:
 
 
 def _defaults_of_7(settings: Tree) -> list[str]:
-    return ["obs.normalize_flags", "env_seed_arg"]
+    return ["obs.normalize_flags", "obs.actor", "env_seed_arg"]
 
 
 def _weights_of_7(arrays: Arrays) -> Arrays:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rlrun.config.schema import AlgoConfig
 from rlrun.data.batches import Observation
-from rlrun.data.spec import MASK, Spec
+from rlrun.data.spec import Spec
 from rlrun.nets.features import scaled
 from rlrun.nets.grids import Grids, is_grid
 from rlrun.nets.modes import evaluating
@@ -20,21 +20,26 @@ _IMAGES_IN_A_PIECE, IMAGES_IN_A_GPUS_PIECE = 32, 1024
 class Encoder(nn.Module):
     """Turns an observation into features: its vector, and convolutions of its images and grids.
 
+    It sees the group of its spec alone.
     With `algo.encoder`, the user's module does it instead. `size` is the number of features.
     """
 
     def __init__(self, spec: Spec, config: AlgoConfig) -> None:
         super().__init__()
+        self._spec = spec
         self.custom = usercode.load(config.encoder)(spec) if config.encoder else None
         self._images = {} if config.encoder else spec.image_shapes
-        self._brightest = {leaf.name: leaf.brightest for leaf in spec.of_kind("image")}
+        self._brightest = {leaf.name: leaf.brightest for leaf in spec.seen("image")}
         is_small, shapes = getattr(config, "small_kernels", False), self._images.values()
         self.convolutions = nn.ModuleList(_convolutional(*each, is_small) for each in shapes)
-        has_grids = getattr(config, "grids", False) and any(map(is_grid, spec.leaves))
+        has_grids = getattr(config, "grids", False) and any(map(is_grid, spec.seen()))
         self.grids = Grids(spec) if has_grids and not config.encoder else None
         self.size = self._measure(spec)
 
     def forward(self, observation: Observation) -> Tensor:
+        return self._encode(self._spec.select(observation))
+
+    def _encode(self, observation: Observation) -> Tensor:
         if self.custom is not None:
             return self.custom(observation)
         pairs = zip(self._images, self.convolutions, strict=True)
@@ -56,13 +61,14 @@ class Encoder(nn.Module):
         """Count the features that a blank observation gives, and undo what that did to them."""
         given = {**spec.image_shapes, "vector": (spec.vector_size,)}
         blank = {name: torch.zeros(2, *shape) for name, shape in given.items() if all(shape)}
-        if spec.mask:
-            blank[MASK] = torch.ones(2, spec.mask.size, dtype=torch.bool)
+        blank |= {
+            leaf.name: torch.ones(2, leaf.size, dtype=torch.bool) for leaf in spec.seen("mask")
+        }
         if self.custom is None:
-            return self(blank).shape[1]
+            return self._encode(blank).shape[1]
         before, weights = Snapshot(self.custom), _count_weights(self)
         with evaluating(self):
-            size: int = self(blank).shape[1]
+            size: int = self._encode(blank).shape[1]
         if _count_weights(self) == weights:  # Or else it makes its layers at its first call.
             before.revert()
         return size

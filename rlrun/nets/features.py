@@ -1,14 +1,15 @@
 """From an observation's raw arrays to the plain tensors that networks take."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import ObsConfig
-from rlrun.data.batches import Observation
-from rlrun.data.spec import MASK, Arrays, Spec
+from rlrun.data.batches import RAW_PREFIX, Observation
+from rlrun.data.columns import RAW
+from rlrun.data.spec import Arrays, Spec
 from rlrun.nets.normalizer import Normalizer, ObservationNormalizer, PixelNormalizer
 
 
@@ -33,13 +34,13 @@ class OneHot(nn.Module):
 
 
 class Features(nn.Module):
-    """Normalizes continuous leaves, one-hots discrete ones, and scales images."""
+    """Normalizes a group's continuous leaves, one-hots its discrete ones, and scales its images."""
 
     def __init__(self, spec: Spec, config: ObsConfig, for_users_encoder: bool = False) -> None:
         super().__init__()
-        self._continuous = spec.of_kind("continuous")
-        self._categorical = spec.of_kind("categorical")
-        self._binary, self._images = spec.of_kind("binary"), spec.of_kind("image")
+        self._continuous, self._categorical = spec.seen("continuous"), spec.seen("categorical")
+        self._binary, self._images = spec.seen("binary"), spec.seen("image")
+        self._masks, self._vector_name = spec.seen("mask"), spec.vector_name
         is_whole = [for_users_encoder and not leaf.is_float for leaf in self._continuous]
         whole = np.repeat(is_whole, [leaf.size for leaf in self._continuous]) if is_whole else None
         self.normalizer: Normalizer | None = None
@@ -54,6 +55,7 @@ class Features(nn.Module):
             PixelNormalizer(leaf.shape, config.clip) for leaf in normalized
         )
         self.categories = nn.ModuleList(OneHot(x.counts, x.starts) for x in self._categorical)
+        self._sees_actions = spec.prev_actions > 0
         self._floats, has_choices = spec.action.floats, spec.prev_actions and spec.action.counts
         self.past_choices = OneHot(spec.action.counts) if has_choices else None
 
@@ -71,7 +73,7 @@ class Features(nn.Module):
             pairs = zip(self._categorical, self.categories, strict=True)
             parts += [one_hot(_rows(raw[leaf.name])) for leaf, one_hot in pairs]
         parts += [_rows(raw[leaf.name]).float() for leaf in self._binary]
-        if "action" in raw and self._floats:
+        if self._floats and self._sees_actions:
             parts.append(raw["action"][..., : self._floats].clamp(-1, 1))
         if self.past_choices:
             parts.append(self.past_choices(raw["action"][..., self._floats :]))
@@ -82,10 +84,8 @@ class Features(nn.Module):
             is_ready = self.pixels or (keeps_bytes and image.dtype == torch.uint8)
             observation[leaf.name] = image if is_ready else scaled(image, leaf.brightest)
         if parts:
-            observation["vector"] = _join([part.flatten(1) for part in parts])
-        if MASK in raw:
-            observation[MASK] = raw[MASK][:, 0]
-        return observation
+            observation[self._vector_name] = _join([part.flatten(1) for part in parts])
+        return observation | {leaf.name: raw[leaf.name][:, 0] for leaf in self._masks}
 
     def observe(self, rows: Arrays) -> None:
         """Update the statistics from rows [count, *shape]."""
@@ -94,6 +94,44 @@ class Features(nn.Module):
             self.normalizer.update(np.concatenate(columns, axis=1, dtype="float64"))
         for leaf, normalizer in zip(self._images, self.pixels, strict=False):
             normalizer.update(rows[leaf.name])
+
+
+class BatchFeatures(nn.Module):
+    """Makes the observations of a batch: the `actor`'s features, and all else in the view."""
+
+    def __init__(
+        self, spec: Spec, config: ObsConfig, for_users_encoder: bool, actor: Features | None = None
+    ) -> None:
+        super().__init__()
+        self.actor = actor or Features(spec, config, for_users_encoder)
+        self.critic = (
+            Features(spec.critic, config, for_users_encoder) if spec.has_own_critic else None
+        )
+        self.device = torch.device("cpu")
+        self.has_pixels = any(each.pixels for each in self.by_prefix().values())
+        self._labels = [leaf.name for leaf in spec.of_kind("label")]
+        self._raw = [leaf.name for leaf in spec.leaves if RAW in leaf.groups]
+        self._raw += ["action"] if self._raw and spec.prev_actions else []
+
+    def on(self, device: torch.device) -> Self:
+        self.device = device
+        return self.to(device)
+
+    def forward(self, raw: dict[str, Tensor], keeps_bytes: bool = False) -> Observation:
+        return self.beyond_actor(raw, keeps_bytes) | self.actor(raw, keeps_bytes)
+
+    def beyond_actor(self, raw: dict[str, Tensor], keeps_bytes: bool) -> Observation:
+        observation = self.critic(raw, keeps_bytes) if self.critic else {}
+        observation |= {name: raw[name][:, 0] for name in self._labels if name in raw}
+        return observation | {RAW_PREFIX + name: raw[name] for name in self._raw}
+
+    def observe(self, rows: Arrays) -> None:
+        for features in filter(None, (self.actor, self.critic)):
+            features.observe(rows)
+
+    def by_prefix(self) -> dict[str, Features]:
+        """Return each group's features, under the prefix of its statistics in a checkpoint."""
+        return {"features": self.actor} | ({"critic_features": self.critic} if self.critic else {})
 
 
 def _rows(values: Tensor) -> Tensor:

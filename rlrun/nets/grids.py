@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.data.batches import Observation
-from rlrun.data.spec import Leaf, Spec
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import Spec
 
 _SHORTEST_SIDE, _LARGEST_MAP, _FILTERS = 5, 10, 16
 
@@ -20,8 +21,8 @@ class Grids(nn.Module):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self._spec, grids = spec, [leaf for leaf in spec.leaves if is_grid(leaf)]
-        self._grids = {leaf.name.removeprefix("observation/"): leaf for leaf in grids}
+        self._spec, grids = spec, [leaf for leaf in spec.seen() if is_grid(leaf)]
+        self._grids = {leaf.key: leaf for leaf in grids}
         self.convolutions = nn.ModuleList(_convolutional(leaf, spec.frame_stack) for leaf in grids)
 
     def forward(self, observation: Observation) -> Tensor:

@@ -10,6 +10,12 @@ from rlrun.errors import InputError
 _TINY = 1e-12
 
 
+class Slowed(nn.Module):
+    """A module whose parameters `Adam` moves at only this share of its learning rate."""
+
+    lr_share = 1.0
+
+
 class Adam(nn.Module):
     """Optimizes the parameters of `modules`. Its moments are one flat buffer each."""
 
@@ -74,10 +80,19 @@ class Adam(nn.Module):
             change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
             kept = 1 - lr * self.weight_decay
             parts = change.split([parameter.numel() for parameter in parameters])
+            shares = self._shares()
             for parameter, part in itertools.compress(
                 zip(parameters, parts, strict=True), is_first
             ):
-                parameter.mul_(kept).sub_(part.view_as(parameter))
+                if (share := shares.get(id(parameter))) is None:
+                    parameter.mul_(kept).sub_(part.view_as(parameter))
+                else:
+                    parameter.mul_(1 - share * (1 - kept)).sub_(share * part.view_as(parameter))
+
+    def _shares(self) -> dict[int, float]:
+        modules = (part for module in self._optimized for part in module.modules())
+        slowed = (part for part in modules if isinstance(part, Slowed) and part.lr_share != 1)
+        return {id(each): part.lr_share for part in slowed for each in part.parameters()}
 
     def _trainable(self) -> list[nn.Parameter]:
         return [p for module in self._optimized for p in module.parameters() if p.requires_grad]

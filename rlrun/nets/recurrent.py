@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rlrun.nets.optimizer import Slowed
 
-class Memory(nn.Module):
+
+class Memory(Slowed):
     """A GRU or LSTM whose output stands beside its input. With no `kind`, it passes inputs on."""
 
     def __init__(self, kind: Literal["gru", "lstm"] | None, inputs: int, width: int) -> None:

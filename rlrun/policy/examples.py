@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Leaf, Spec
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import Arrays, Spec
 from rlrun.nets.normalizer import Normalizer
 
 _MOST_ROWS, _FEWEST_ROWS, _MOST_BYTES = 32, 2, 50_000
@@ -45,12 +46,12 @@ def _at_random(
     spec: Spec, normalizer: Normalizer | None, batch: tuple[int, int], rng: np.random.Generator
 ) -> Arrays:
     """Draw values that are spread as those that the policy was trained on."""
-    continuous = spec.of_kind("continuous")
+    continuous = spec.seen("continuous")
     vectors = rng.standard_normal((*batch, sum(leaf.size for leaf in continuous)))
     vectors = normalizer.inverse(vectors) if normalizer else vectors
     parts = np.split(vectors, np.cumsum([leaf.size for leaf in continuous]), axis=-1)
     drawn: Arrays = {leaf.name: part for leaf, part in zip(continuous, parts, strict=False)}
-    for leaf in spec.of_kind("categorical", "image", "binary", "mask"):
+    for leaf in spec.seen("categorical", "image", "binary", "mask"):
         shares = rng.random((*batch, leaf.size))
         if leaf.kind == "categorical":
             drawn[leaf.name] = np.floor(shares * leaf.counts) + leaf.starts

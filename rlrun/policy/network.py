@@ -34,7 +34,11 @@ class PolicyNetwork(nn.Module):
         self.spec, self.features = spec, Features(spec, config.obs, bool(config.algo.encoder))
         self.has_users_code = config.algo.has_users_code
         if actor is None:
-            actor = algos.build(config.algo, spec, config.seed).actor.eval().requires_grad_(False)
+            actor = (
+                algos.build(config.algo, spec, config.seed, device)
+                .actor.eval()
+                .requires_grad_(False)
+            )
         self.actor = actor
         self.carry_size: int = getattr(self.actor, "carry_size", 0)
         follow(self.to(device) if device else self, self.has_users_code, only_acts=True)

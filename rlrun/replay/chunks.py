@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 from rlrun.errors import InputError
 from rlrun.formats.storage import Header
 from rlrun.replay.frames import is_packed, unpack

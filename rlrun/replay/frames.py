@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 
-from rlrun.data.spec import Field
+from rlrun.data.columns import Field
 from rlrun.system.shared_memory import SharedArrays
 
 _PAGE = mmap.PAGESIZE

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from rlrun.config.schema import Strategy
-from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL
 from rlrun.envs.layers import layers
 from rlrun.errors import InputError, RunError
 from rlrun.replay.rings import Rings, Window

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 from rlrun.errors import InputError, suggest
 from rlrun.replay.rings import BOOKKEEPING
 from rlrun.trees import flatten

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 from rlrun.replay.rings import Rings, Window
 from rlrun.system.shared_memory import SharedArrays
 
@@ -100,3 +101,9 @@ class Priorities:
 def importance_weights(priorities: np.ndarray, beta: float) -> np.ndarray:
     """Return weights [..., batch] that undo the bias of selection, scaled to at most 1."""
     return np.asarray((priorities.min(axis=-1, keepdims=True) / priorities) ** beta, "float32")
+
+
+def sequence_errors(errors: np.ndarray) -> np.ndarray:
+    """Reduce the errors [..., steps] of sequences as R2D2 does (Kapturowski et al., 2019)."""
+    sizes = np.abs(errors)
+    return np.asarray(0.9 * sizes.max(axis=-1) + 0.1 * sizes.mean(axis=-1))

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 from rlrun.replay.frames import PackedColumn, unpack
 from rlrun.system.shared_memory import SharedArrays, SharedLock
 

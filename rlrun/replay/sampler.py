@@ -1,8 +1,10 @@
 """Everything that is derived from rows, in one order, so that any features compose:
 
-select (uniform or prioritized) → window → relabel goals → fold n steps → stack frames → decode
+select (uniform or prioritized) → extend to sequences → window → relabel goals → fold n steps
+→ stack frames → decode
 """
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -22,6 +24,8 @@ class Steps(NamedTuple):
     terminal: np.ndarray
     slots: np.ndarray  # Of the rows that hold each step's action,
     end_slots: np.ndarray  # and its next observation.
+    outcomes: Arrays
+    summed: np.ndarray  # How many steps each reward covers.
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Sampler:
     gamma: float = 1.0
     n_step: int = 1
     hindsight: Hindsight | None = None
+    outcomes: tuple[str, ...] = ()  # Further columns that are summed as rewards are.
 
     def steps_in(self, rows: Window) -> Window:
         """Narrow `rows` to those whose whole step and frame stack lie within it."""
@@ -73,14 +78,44 @@ class Sampler:
                 return ring.take(kept), index.take(kept)
             draws *= 2  # Too many of them opened episodes.
 
+    def sequences(
+        self, steps: Window, ring: np.ndarray, index: np.ndarray, burn_in: int, length: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Extend steps to sequences that begin with them, after `burn_in` earlier steps.
+
+        Return the indices [count, burn_in + length], and flags for the steps that do not continue
+        the one before. A sequence runs on into the next episode, and from a ring's newest step
+        round to its oldest. So none needs padding, and each step is in equally many.
+        """
+        tails, held = steps.tails[ring], (steps.heads - steps.tails)[ring]
+
+        def neighbours(index: np.ndarray, direction: int) -> np.ndarray:
+            is_moving = np.ones(len(index), bool)
+            while is_moving.any():  # Past the rows that open episodes, which are no steps.
+                index = tails + (index + direction * is_moving - tails) % held
+                is_moving = self.rings.take("t", self.rings.slots(ring, index)) == 0
+            return index
+
+        columns = deque([index])
+        for _ in range(burn_in):
+            columns.appendleft(neighbours(columns[0], -1))
+        for _ in range(length - 1):
+            columns.append(neighbours(columns[-1], 1))
+        indices = np.stack(columns, axis=1)
+        return indices, np.diff(indices, prepend=indices[:, :1]) != 1
+
     def gather(
         self,
         rows: Window,
         ring: np.ndarray,
         index: np.ndarray,
         rng: np.random.Generator | None = None,
+        most_summed: np.ndarray | None = None,
     ) -> Steps:
-        """Gather these steps in full. Nothing outside `rows` has any effect on them."""
+        """Gather these steps in full. Nothing outside `rows` has any effect on them.
+
+        `most_summed` limits each one's n steps, as the end of its sequence does.
+        """
         rings, ahead = self.rings, np.arange(self.n_step)
         slots = rings.slots(ring, index)
         span = slots[:, None]
@@ -93,27 +128,41 @@ class Sampler:
         if self.hindsight and rng:
             relabelled, goals = self.hindsight.choose(rings, rows, ring, index, rng)
             if len(relabelled):
-                outcomes = self.hindsight.outcomes(rings, span[relabelled], goals)
-                rewards[relabelled], terminals[relabelled] = outcomes
+                redone = self.hindsight.outcomes(rings, span[relabelled], goals)
+                rewards[relabelled], terminals[relabelled] = redone
 
         reward, terminal, discount = rewards[:, 0], terminals[:, 0], self.gamma
         end, end_slots = index, slots
+        outcomes, length = {name: rings.take(name, slots) for name in self.outcomes}, np.array(1)
         if self.n_step > 1:
             t = rings.take("t", span)
             counted = t == t[:, :1] + ahead  # Neither in the next episode nor past the head.
             counted[:, 1:] &= ~np.logical_or.accumulate(terminals[:, :-1], axis=1)
+            if most_summed is not None:
+                counted &= ahead < most_summed[:, None]
             weights = counted * self.gamma**ahead
-            reward = np.einsum("bn,bn...->b...", weights, rewards).astype(rewards.dtype)
+            reward = _weighted_sum(weights, rewards)
+            outcomes = {name: _weighted_sum(weights, rings.take(name, span)) for name in outcomes}
             terminal, length = (terminals & counted).any(axis=1), counted.sum(axis=1)
             end, discount = index + length - 1, self.gamma**length
             end_slots = rings.slots(ring, end)
 
         observation, next_observation = self.observe(ring, index - 1), self.observe(ring, end)
-        if relabelled is not None:
+        if relabelled is not None and DESIRED_GOAL in observation:
             for stacks in (observation, next_observation):
                 stacks[DESIRED_GOAL][relabelled] = goals[:, None]
         discounts = np.multiply(~terminal, discount, dtype="float32")
-        return Steps(observation, next_observation, reward, discounts, terminal, slots, end_slots)
+        return Steps(
+            observation,
+            next_observation,
+            reward,
+            discounts,
+            terminal,
+            slots,
+            end_slots,
+            outcomes,
+            length,
+        )
 
     def observe(self, ring: np.ndarray, index: np.ndarray) -> Arrays:
         """Return what a policy saw at these rows.
@@ -127,3 +176,12 @@ class Sampler:
         return {
             name: self.rings.take(name, slots[:, -depth:]) for name, depth in self.depths.items()
         }
+
+
+def _weighted_sum(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.einsum("bn,bn...->b...", weights, values).astype(values.dtype)
+
+
+def steps_left(count: int, length: int) -> np.ndarray:
+    """Count the steps from each step to the end of its sequence, for `count` sequences."""
+    return np.tile(np.arange(length, 0, -1), count)

@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.utils._pytree import tree_map
 
 from rlrun.config.fields import setting
 from rlrun.config.schema import ReplayConfig, Strategy
 from rlrun.config.validation import parse
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import unpack
 from rlrun.replay.hindsight import Hindsight, check_goals
 from rlrun.replay.layout import NEXT, Layout, to_columns
-from rlrun.replay.priorities import Priorities, importance_weights
+from rlrun.replay.priorities import Priorities, importance_weights, sequence_errors
 from rlrun.replay.rings import BOOKKEEPING, Rings, Window
-from rlrun.replay.sampler import Sampler
+from rlrun.replay.sampler import Sampler, steps_left
 from rlrun.system.shared_memory import SharedArrays
 from rlrun.trees import Tree, nest, to_tree
 
@@ -60,11 +62,17 @@ class Replay:
         goal_env: Any = None,
         compress: bool = False,
         seed: int | None = None,
+        sequence: int | None = None,
+        burn_in: int | None = None,
     ) -> None:
         given: Tree = {"capacity": capacity, "writers": writers, "n_step": n_step, "gamma": gamma}
         given |= {"frame_stack": frame_stack, "prioritized": prioritized, "alpha": alpha}
         given |= {"her": her, "her_goals": her_goals, "compress": compress}
-        self._options = parse(_Options, given)
+        self._options = parse(_Options, given | {"sequence": sequence, "burn_in": burn_in})
+        if burn_in and not sequence:
+            raise InputError("burn_in is for sequences. Give their length as `sequence`.")
+        if her and sequence:
+            raise InputError("her relabels single steps, so it cannot be used with `sequence`.")
         if self._options.capacity // writers <= frame_stack:
             raise InputError(f"capacity={capacity} leaves a writer no room for a step. Raise it.")
         self._hindsight = Hindsight(her, her_goals, goal_env) if her else None
@@ -87,7 +95,12 @@ class Replay:
     def sample(
         self, batch_size: int, *, replace: bool = True, beta: float = 0.4, seed: int | None = None
     ) -> Sample:
-        """Draw random steps, with their `discount` and `id` and, if prioritized, their `weight`."""
+        """Draw random steps, with their `discount` and `id` and, if prioritized, their `weight`.
+
+        With `sequence`, each draw is a run of steps, as [batch_size, burn_in + sequence, ...].
+        `first` flags the steps before which memory must be cleared. A sequence has one `id` and one
+        `weight`.
+        """
         rng = self._rng if seed is None else np.random.default_rng(seed)
         with self._reading() as steps:
             held, priorities = int(self._sampler.counts(steps).sum()), self._priorities
@@ -105,16 +118,26 @@ class Replay:
                 ring, index, _ = priorities.draw(batch_size, rng)
             else:
                 ring, index = self._sampler.uniform(steps, batch_size, rng)
-            batch = self._gather(self._sampler, ring, index, rng)
+            if self._options.sequence:
+                batch = self._gather_sequences(steps, ring, index)
+            else:
+                batch = self._gather(self._sampler, ring, index, rng)
             if priorities:
                 batch["weight"] = importance_weights(priorities.of(ring, index), beta)
             return batch
 
     def update_priorities(self, ids: Any, errors: Any) -> None:
-        """Set the priorities of sampled steps. Steps that were since overwritten are ignored."""
+        """Set the priorities of sampled steps. Steps that were since overwritten are ignored.
+
+        A sequence takes one error, or one for each of its steps after the burn-in.
+        """
         ids, errors = to_columns({"ids": ids, "errors": errors}).values()
+        if errors.shape == (ids.size, self._options.sequence):
+            errors = sequence_errors(errors)
         if ids.size != errors.size or not np.isfinite(errors).all():
-            raise InputError(f"Give one finite error for each of the {ids.size} ids.")
+            length = self._options.sequence
+            other = f", or {length} for each, without the burn-in" if length else ""
+            raise InputError(f"Give one finite error for each of the {ids.size} ids{other}.")
         with self._reading():
             if not self._priorities:
                 raise InputError("This replay has no priorities. Create it with prioritized=True.")
@@ -242,6 +265,10 @@ class Replay:
         options = self._options
         if os.getpid() != self._creator:
             raise InputError("Declare the replay's fields, or add a step, before sharing it.")
+        if options.sequence and "first" in layout.fields:
+            raise InputError(
+                "With sequences, the replay uses the name first itself. Choose another."
+            )
         if self._hindsight:
             check_goals(layout.fields)
         pictures = [name for name in layout.observed if len(layout.fields[name].shape) > 1]
@@ -284,6 +311,14 @@ class Replay:
                 self._priorities.follow(steps)
             yield steps
 
+    def _gather_sequences(self, steps: Window, ring: np.ndarray, index: np.ndarray) -> Sample:
+        burn_in, length = self._options.burn_in or 0, self._options.sequence or 1
+        indices, first = self._sampler.sequences(steps, ring, index, burn_in, length)
+        each, left = ring.repeat(burn_in + length), steps_left(*first.shape)
+        flat = self._gather(self._sampler, each, indices.ravel(), most_summed=left)
+        batch = tree_map(lambda values: values.reshape(*first.shape, *values.shape[1:]), flat)
+        return {**batch, "first": first, "id": batch["id"][:, burn_in]}
+
     def _gather(
         self,
         sampler: Sampler,
@@ -291,9 +326,10 @@ class Replay:
         index: np.ndarray,
         rng: np.random.Generator | None = None,
         single: bool = False,
+        most_summed: np.ndarray | None = None,
     ) -> Sample:
         rings, stacked = self._rings, self._options.frame_stack > 1
-        steps = sampler.gather(rings.window, ring, index, rng)
+        steps = sampler.gather(rings.window, ring, index, rng, most_summed)
         batch = {name: rings.take(name, steps.slots) for name in self._extras}
         sides = (("", steps.observation), (NEXT, steps.next_observation))
         for (prefix, stacks), name in itertools.product(sides, sampler.depths):

@@ -64,6 +64,10 @@ class Encoder:
         return _storage_of(memory.data) in self._homes
 
     @functools.cached_property
+    def _uses_gpu(self) -> bool:
+        return any(tensor.is_cuda for tensor in self._snapshot.tensors.values())
+
+    @functools.cached_property
     def _homes(self) -> dict[Any, str]:
         snapshot = self._snapshot
         return {
@@ -131,7 +135,7 @@ class Encoder:
             raise Unsavable(where, value)
         if MEMORY in held and not self.shares_memory(held[MEMORY]):
             del held[MEMORY]
-        arguments = self._value(_arguments(value, held), where)
+        arguments = self._value(_arguments(value, held, self._uses_gpu), where)
         self._made[id(value)] = (len(self._made), value)
         parts = {
             k: self._value(v, where if k[0] == "(" else f"{where}.{k}") for k, v in held.items()
@@ -146,7 +150,7 @@ class Encoder:
 
 
 class Decoder:
-    """Reads what an `Encoder` wrote. A new tensor that was on a GPU goes to `device`."""
+    """Reads what an `Encoder` wrote. New tensors go to `device`, unless kept off a GPU."""
 
     def __init__(self, snapshot: Snapshot, device: torch.device) -> None:
         self._snapshot, self._device, self._made = snapshot, device, list[Any]()
@@ -197,10 +201,10 @@ def _storage_of(tensor: Tensor) -> tuple[int, torch.dtype]:
     return tensor.untyped_storage().data_ptr(), tensor.dtype
 
 
-def _arguments(value: Any, held: dict[str, Any]) -> tuple[Any, ...]:
+def _arguments(value: Any, held: dict[str, Any], uses_gpu: bool) -> tuple[Any, ...]:
     """Return what an object must be given when it is made, and take that out of `held`."""
     if isinstance(value, Tensor):
-        return held.pop(VALUES), value.is_cpu
+        return held.pop(VALUES), value.is_cpu and uses_gpu  # Then it is on the CPU on purpose.
     if isinstance(value, np.ndarray):
         return (held.pop(VALUES, value.shape),)
     if isinstance(value, np.random.Generator):

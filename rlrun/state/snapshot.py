@@ -45,7 +45,7 @@ _STATELESS = (
     *(logging.Logger, re.Pattern, weakref.ref, threading.Condition, type(threading.Lock())),
     *(type(threading.RLock()), operator.itemgetter, operator.attrgetter, types.GenericAlias),
 )
-_OUR_CONSTANTS = ("rlrun.config.", "rlrun.data.spec", "rlrun.data.actions")
+_OUR_CONSTANTS = ("rlrun.config.", "rlrun.data.")
 _ALWAYS_OPENED = (
     *(nn.Module, Tensor, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, np.ndarray),
     *(np.random.Generator, queue.Queue, types.CellType, Globals),
@@ -252,6 +252,20 @@ def undone(root: Any) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.revert()
+
+
+def move_tensors(root: Any, device: torch.device) -> None:
+    """Move every tensor of `root`'s own, in place. `Module.to` knows only the registered ones."""
+    snapshot, moved = Snapshot(root), dict[int, torch.UntypedStorage]()
+    tensors = [x for name, x in snapshot.tensors.items() if name not in snapshot.shared]
+    # Whole storages move, so that a view still shows its base. All are held meanwhile.
+    for tensor, storage in [(x, x.untyped_storage()) for x in tensors if x.device != device]:
+        if (address := storage.data_ptr()) not in moved:
+            moved[address] = storage.to(device=device)
+        blank = torch.empty(0, dtype=tensor.dtype, device=device)
+        tensor.data = blank.set_(
+            moved[address], tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
 
 
 def _is_users(value: Any) -> bool:

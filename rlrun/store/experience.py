@@ -6,7 +6,8 @@ import numpy as np
 
 from rlrun.config.fields import keys
 from rlrun.config.schema import OffPolicyConfig
-from rlrun.data.spec import Arrays, Field, Spec
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays, Spec
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk

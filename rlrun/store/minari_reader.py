@@ -13,10 +13,11 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rlrun.config.schema import Config
-from rlrun.data.actions import ActionSpec
-from rlrun.data.spec import MASK, MASK_KEYS, Arrays, Leaf, Spec
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import MASK, MASK_KEYS, Arrays, Spec
 from rlrun.envs import spaces
 from rlrun.envs.checks.probe import with_mask
+from rlrun.envs.info import info_name, is_reported
 from rlrun.errors import InputError, summarize
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import BOOKKEEPING
@@ -84,7 +85,8 @@ class DataSet:
         action = spaces.action_spec(played, config.action_bounds)
         if not action.continuous:
             leaves = with_mask(leaves, action, None, first.infos or {}, None)
-        self.spec = Spec(leaves, action, np.size(first.rewards[0]), config.obs.frame_stack or 1)
+        depths = (config.obs.frame_stack or 1, config.algo.actions_seen)
+        self.spec = Spec(leaves, action, np.size(first.rewards[0]), *depths)
 
     def check_fits(self, spec: Spec) -> None:
         """Refuse a data set whose spaces differ from the environment's."""
@@ -123,7 +125,11 @@ class DataSet:
 def _rows(episode: Any, spec: Spec) -> Arrays:
     """Return an episode's rows, in the environment's terms."""
     t, action = np.arange(len(episode.rewards) + 1, dtype="int32"), spec.action
-    rows = {leaf.name: _observed(leaf, episode, action, len(t)) for leaf in spec.leaves}
+    infos = episode.infos or {}
+    if spec.mask and not spec.mask.path and not infos.keys() & MASK_KEYS:
+        raise ValueError(f"its infos lack the {MASK}. Record with record_infos=True")
+    rows = {x.name: spec.read(x, episode.observations, infos, t.shape) for x in spec.leaves}
+    rows |= {leaf.name: _outcome(leaf, infos, len(t)) for leaf in spec.outcomes}
     parts = action.unnested(episode.actions) if action.parts else [episode.actions]
     steps = {piece.name: part for piece, part in zip(action.pieces, parts, strict=True)}
     steps |= {"reward": episode.rewards, "terminal": np.asarray(episode.terminations, bool)}
@@ -149,18 +155,12 @@ def _as_declared(space: Any, stored: Any) -> Any:
     return space
 
 
-def _observed(leaf: Leaf, episode: Any, action: ActionSpec, count: int) -> np.ndarray:
-    infos = episode.infos or {}
-    if leaf.kind == "mask":
-        given = leaf.find(episode.observations) if leaf.path else _mask_in(infos)
-        return action.read_mask(given, (count,))
-    return leaf.read(episode.observations, infos, (count,))
-
-
-def _mask_in(infos: dict[str, Any]) -> Any:
-    if (key := next(filter(infos.__contains__, MASK_KEYS), None)) is None:
-        raise ValueError(f"its infos lack the {MASK}. Record with record_infos=True")
-    return infos[key]
+def _outcome(leaf: Leaf, infos: dict[str, Any], count: int) -> np.ndarray:
+    """Read a column of the steps, whose values may or may not begin with one for the reset."""
+    if not is_reported(leaf, infos):
+        raise ValueError(f"its infos lack {info_name(leaf)}. Record with record_infos=True")
+    values = leaf.read(infos, {}, (count - (len(leaf.find(infos)) != count),))
+    return np.concatenate([np.zeros_like(values[:1]), values[1 - count :]])
 
 
 def _facts(spec: Spec) -> dict[str, str]:

@@ -13,9 +13,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from rlrun.data.spec import Arrays
 from rlrun.envs import simulators
+from rlrun.envs.info import info_name
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, summarize
 from rlrun.store.minari_reader import import_minari
+from rlrun.trees import nest
 
 
 class DataSetWriter:
@@ -66,6 +68,7 @@ class DataSetWriter:
         truncations = np.zeros_like(terminations)
         truncations[-1] = not terminations[-1]
         beside = {leaf.name: rows[leaf.name] for leaf in self._spec.leaves if leaf.path is None}
+        beside |= nest({info_name(leaf): rows[leaf.name] for leaf in self._spec.outcomes}, "/")
         return import_minari("minari.data_collector").EpisodeBuffer(
             observations=self._nested(self._observation_space, (), rows),
             actions=action.to_array(rows["action"][1:]),

@@ -25,12 +25,15 @@ def origin_of(settings: Tree) -> Tree:
     """Return those of a run's settings that say what its steps mean, for a file to keep."""
     wrappers = [each | {TARGET: short_name(each[TARGET])} for each in settings["wrappers"]]
     own = {key: settings[key] for key in ("env_args", "action_repeat")}
+    own["cost_key"] = settings["cost"]["key"]
     return to_tree({"env": short_name(settings["env"]), **own, "wrappers": wrappers})
 
 
 def check_origin(source: str, theirs: Tree, ours: Tree) -> None:
     """Refuse the steps of a run, or of a file that `eval` saved, from another environment."""
-    if found := differences(theirs | {"action_repeat": ours["action_repeat"]}, ours):
+    if found := differences(
+        theirs | {key: ours[key] for key in ("action_repeat", "cost_key")}, ours
+    ):
         raise _refusal(source, found, "")
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rlrun.data.spec import Arrays, Leaf, Spec
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import Arrays, Spec
 from rlrun.errors import InputError
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import is_packed
@@ -53,7 +54,9 @@ class RowChecks:
         actions = rows["action"] if is_encoded else self._actions(rows)
         if is_encoded and self._spec.action.continuous and self._spec.action.bounded:
             actions = actions.clip(-1, 1)  # As they were played.
-        leaves = {leaf.name: _observed(leaf, rows) for leaf in self._spec.leaves}
+        if self._spec.prev_actions:  # A policy that acts sees no action before an episode's first.
+            actions = np.where(rows["t"][:, None] > 0, actions, self._spec.action.blank)
+        leaves = {x.name: _observed(x, rows) for x in self._spec.leaves + self._spec.outcomes}
         return rows | leaves | {"action": actions, "reward": reward.astype("float32")}
 
     def _actions(self, rows: Arrays) -> np.ndarray:

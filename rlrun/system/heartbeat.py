@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rlrun.data.spec import Field
+from rlrun.data.columns import Field
 from rlrun.system.shared_memory import SharedArrays
 
 

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlrun.data.spec import Arrays, Field
+from rlrun.data.columns import Field
+from rlrun.data.spec import Arrays
 
 _ALIGNMENT = 64
 

@@ -67,6 +67,11 @@ class Setup:
             self._kept = migrations.old_defaults(stored.settings, stored.format_version, STUDY)
             self.config = self.compose(reference).config
         self._kept["steps"] = self.config.steps  # Or a range could bring in another preset's.
+        if self.config.cost.limit is not None and not options.metric:
+            raise InputError(
+                "A study ranks trials by one number, so it would prefer those that break "
+                "cost.limit. Name one that accounts for the cost with metric=, or use a sweep."
+            )
         if not options.metric:
             minimize = options.minimize or self.config.eval.minimize
             options = replace(options, metric=self.config.eval.metric, minimize=minimize)

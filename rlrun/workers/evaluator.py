@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from rlrun.data.spec import MASK, Arrays
+from rlrun.data.spec import COST, MASK, Arrays, Spec
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.checks.cautions import SEVERAL, is_blank
 from rlrun.envs.checks.diagnosis import envs_interfere
@@ -61,7 +61,10 @@ SavedWeights = tuple[int, Arrays]  # A step of training, and its weights.
 
 
 class Evaluator:
-    """Plays `episodes` for each policy that it is given, up to `eval.envs` of them at once."""
+    """Plays `episodes` for each policy that it is given, up to `eval.envs` of them at once.
+
+    It reads only the actor's keys and any cost, unless it is told what it `reads`.
+    """
 
     def __init__(
         self,
@@ -70,8 +73,12 @@ class Evaluator:
         episodes: int,
         render: bool = False,
         first_index: int = 0,
+        reads: Spec | None = None,
     ) -> None:
         self._task, self._episodes = task, episodes
+        costs = tuple(leaf for leaf in task.spec.outcomes if leaf.name == COST)
+        costs = () if task.config.cost.limit is None else costs
+        self.reads = reads or dataclasses.replace(task.spec.for_acting(), outcomes=costs)
         self._heartbeat = heartbeat or Heartbeat.unwatched()
         self._notices: tuple[str, ...] = ()
         count = 1 if render else min(episodes, task.config.eval.envs)
@@ -164,7 +171,7 @@ class Evaluator:
 
         try:
             own = (self._heartbeat, self._render, self._first_index, is_alone)
-            envs = open_batch(self._task, seeds, *own)
+            envs = open_batch(Task(config, self.reads), seeds, *own)
             initial = [lasting.read() for lasting in envs.lasting]
             if envs.is_vector or envs.count == 1 or config.env_seed_arg or not envs_interfere(envs):
                 return envs, initial

@@ -4,7 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
-from rlrun.data.spec import PYTHON_STATE, Arrays, Field, Spec
+from rlrun.data.columns import Field
+from rlrun.data.spec import PYTHON_STATE, Arrays, Spec
 from rlrun.errors import RunError
 from rlrun.policy.examples import rows_to_keep
 from rlrun.replay.rings import Rings, Window

@@ -1,16 +1,25 @@
-"""A feed turns rows into the batches of an update: sampled from the replay, or as a rollout."""
+"""A feed turns rows into the batches of an update, in the view that its algorithm declares."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 from torch.utils._pytree import tree_map
 
 from rlrun.algos.base import Algorithm
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
-from rlrun.data.spec import Arrays, Spec
+from rlrun.config.schedule import Schedule
+from rlrun.data.spec import COST, MULTIPLIER, Arrays, Spec
+from rlrun.envs.task import Task
+from rlrun.nets.features import BatchFeatures
+from rlrun.policy.network import load_arrays, to_arrays
 from rlrun.replay.rings import Window
+from rlrun.store.actor_state import EnvCall
+from rlrun.workers.exchange import Exchange
+from rlrun.workers.multiplier import Multiplier
 
 # Yields blocks [updates, batch, ...], and is sent the priorities that each one earned.
 Blocks = Generator[Any, np.ndarray | None, None]
@@ -19,20 +28,64 @@ BLOCK_BYTES = 4_000_000
 _FRAMES = 7  # Different images in a made-up batch.
 
 
-class Feed(Protocol):
+class Feed(ABC):
+    """Makes the batches of one view. Its state is that of its `parts`, under their prefixes."""
+
     update: UpdateModule  # What the batches are for.
 
+    def __init__(self, task: Task, schedule: Schedule, exchange: Exchange) -> None:
+        self._config, self._spec, self._schedule = task.config, task.spec, schedule
+        self._exchange, self._rings = exchange, exchange.rings
+        self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
+        self._parts: dict[str, nn.Module] = {}
+        self.multiplier: Multiplier | None = None
+        if task.spec.has_cost:
+            self.multiplier = self._parts["multiplier/"] = Multiplier(
+                task.config.cost, schedule.envs
+            )
+
+    @abstractmethod
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         """Try the update of this second algorithm, on made-up batches of the right shapes."""
 
+    @abstractmethod
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
         """Yield the batches that a round earns. `new` are its rows, and `carry` its first state."""
 
-    def state(self) -> Arrays: ...
+    def try_preparing(self) -> None:  # noqa: B027
+        """Run any of the algorithm's code that precedes its update, on made-up data."""
 
-    def restore(self, state: Arrays) -> None: ...
+    def call_env(self, env_calls: list[EnvCall]) -> None:  # noqa: B027
+        """Pass on callbacks' calls to any environment of the feed's own."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close any such environment."""
+
+    def state(self) -> Arrays:
+        parts = self._parts.items()
+        return {
+            prefix + k: values for prefix, part in parts for k, values in to_arrays(part).items()
+        }
+
+    def restore(self, state: Arrays) -> None:
+        for prefix, part in self._parts.items() if state else ():
+            load_arrays(part, {name: state[prefix + name] for name in to_arrays(part)})
+
+    def _with_multiplier(self, columns: Arrays) -> Arrays:
+        if not self.multiplier:
+            return columns
+        return columns | {MULTIPLIER: np.full_like(columns[COST], self.multiplier.value)}
+
+    def _made_up_columns(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
+        outcomes = self._spec.outcomes
+        return self._with_multiplier(
+            {x.name: rng.random(shape + x.shape, "float32") for x in outcomes}
+        )
+
+    def _twins_features(self) -> BatchFeatures:
+        return BatchFeatures(self._spec, self._config.obs, bool(self._config.algo.encoder))
 
 
 def to_tensors(arrays: Any, device: torch.device | str = "cpu") -> Any:
@@ -45,7 +98,7 @@ def made_up_observations(spec: Spec, count: int, rng: np.random.Generator) -> Ar
     Numbers lie near 1, where a network can take a logarithm or look up an id.
     """
     leaves, made = {leaf.name: leaf for leaf in spec.leaves}, {}
-    for name, depth in spec.depths.items():
+    for name, depth in spec.sampled_depths.items():
         (own, dtype), leaf = spec.fields[name], leaves.get(name)
         shape = (count, depth, *own)
         if leaf is None:

@@ -16,14 +16,13 @@ from rlrun.compile.gpu import Gpu
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import OnPolicyConfig, Strategy
-from rlrun.data.spec import ACHIEVED_GOAL, DESIRED_GOAL, Arrays, Spec
+from rlrun.data.spec import MULTIPLIER, Arrays
+from rlrun.data.views import Rollouts
 from rlrun.envs.task import Task
 from rlrun.errors import RunError, summarize
 from rlrun.formats.storage import under_prefix, with_prefix
-from rlrun.nets.features import Features
-from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
-from rlrun.replay.rings import Rings, Window
+from rlrun.policy.network import PolicyNetwork, to_arrays
+from rlrun.replay.rings import Window
 from rlrun.seeds import Stream, generator, seeded_globals
 from rlrun.state.module_state import state_of
 from rlrun.store.actor_state import EnvCall
@@ -34,10 +33,10 @@ from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
 from rlrun.workers.rollout_feed import RolloutFeed
+from rlrun.workers.statistics import batch_features, learner_state, load_statistics, observe
 
 Result = TypeVar("Result")
 _ALTERATION = "alteration"
-_IMAGES_OBSERVED = 32  # Of each round, for `obs.normalize_images`.
 
 
 class StepResult(NamedTuple):
@@ -71,8 +70,7 @@ class Learner:
         If the update was compiled and no longer can be, return the reason.
         """
         state, env_calls, stages = self.state(round_), self._env_calls, self._stages
-        if isinstance(self._feed, ReplayFeed) and self._feed.goal_env:
-            self._feed.goal_env.close()
+        self._feed.close()
         with torch_defaults():
             self._build(replace(self._task, config=self._config.retuned(values)), state)
         self.call_env(env_calls)
@@ -80,10 +78,14 @@ class Learner:
         return next((outcome for outcome in outcomes if isinstance(outcome, str)), None)
 
     def compare_with_cpu(self) -> tuple[str, str | None]:
-        """Return the GPU's name, and how an update there differs, if it does."""
+        """Return the GPU's name, and what is wrong with an update there, if anything."""
         assert self._gpu is not None
         with self._computing():
-            return self._gpu.name(), self._updater.compare_with_cpu()
+            try:
+                difference = self._updater.compare_with_cpu(self._feed.try_preparing)
+            except Exception as error:
+                return self._gpu.name(), f"fails. {summarize(error)}"
+            return self._gpu.name(), difference and f"{difference}, against the CPU's"
 
     def begin_compiling(self) -> bool | str:
         """Begin to compile. Return whether a new library is being built, or why none can be."""
@@ -98,19 +100,20 @@ class Learner:
 
     def call_env(self, env_calls: list[EnvCall]) -> None:
         self._env_calls += env_calls
-        if isinstance(self._feed, ReplayFeed):
-            self._feed.call_env(env_calls)
+        self._feed.call_env(env_calls)
 
     def step(self, round_: int, new: Window, carry: np.ndarray) -> StepResult:
         """Make the updates that the rows `new` earn, and publish the next weights."""
         started, updating = time.perf_counter(), 0.0
         rng = generator(self._config.seed, Stream.LEARNER, 0, round_)
         progress = self._schedule.progress(round_)
-        reported, priorities = list[Results](), None
+        reported, priorities, multiplier = list[Results](), None, self._feed.multiplier
         with self._computing(), self._seeded(int(rng.integers(1 << 62))), self._state.in_use():
             if not self._config.offline:
-                features, her = self._network.features, self._config.replay.her
-                observe(features, self._exchange.rings, new, self._task.spec, her)
+                rings, her = self._exchange.rings, self._config.replay.her
+                observe(self._features, rings, new, self._task.spec, her)
+                if multiplier:
+                    multiplier.observe(rings, new, 1 / self._schedule.rounds)
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
@@ -129,6 +132,11 @@ class Learner:
                 self._network.actor = self._algorithm.actor
             weights = to_arrays(self._network)
         self._check_finite(round_, weights)
+        if multiplier and reported:
+            if "cost_loss" not in metrics:  # As when a subclass has replaced the whole update.
+                name = self._config.algo.name
+                raise RunError(f'cost.limit needs the update of {name} to return a "cost_loss".')
+            metrics[MULTIPLIER] = np.array([multiplier.value])
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
         totals = {name: float(values.sum(dtype="float64")) for name, values in metrics.items()}
@@ -141,7 +149,7 @@ class Learner:
         with self._state.in_use():
             algorithm = self._state.read()
         self._check_finite(round_ - 1, algorithm)
-        state = learner_state(algorithm, self._network.features)
+        state = learner_state(algorithm, self._features)
         if self._alteration:  # It may not show in a new process, which must run uncompiled too.
             state[_ALTERATION] = np.frombuffer(self._alteration.encode(), "uint8")
         return state | with_prefix("feed", self._feed.state())
@@ -155,21 +163,20 @@ class Learner:
         with gpu.in_use() if gpu else nullcontext():
             self._algorithm = algos.build(algo, task.spec, config.seed, place)
             self._network = PolicyNetwork(config, task.spec, self._algorithm.actor, place)
-            self._state, features = state_of(self._algorithm), self._network.features
+            self._state = state_of(self._algorithm)
+            self._features = features = batch_features(task, self._network).on(place)
             first = to_arrays(self._network) | self._state.read()
             self._unchecked = {name for name in first if not np.isfinite(first[name]).all()}
-            self._feed: Feed = (
-                RolloutFeed(task, self._schedule, exchange, self._algorithm, place)
-                if isinstance(algo, OnPolicyConfig)
-                else ReplayFeed(task, self._schedule, exchange, self._algorithm, features)
-            )
+            feed = RolloutFeed if isinstance(algos.view_of(algo), Rollouts) else ReplayFeed
+            self._feed: Feed = feed(task, self._schedule, exchange, self._algorithm, features)
             # A built-in update is the same for every seed, and so is the verdict on its library.
             twin = algos.build(algo, task.spec, config.seed if algo.has_users_code else 0)
-            about = (algo, config.obs, task.spec, self._schedule.actors, config.threads)
+            lengths = (config.replay.sequence, config.replay.burn_in)
+            about = (algo, config.obs, task.spec, self._schedule.actors, config.threads, lengths)
             settings = None if algo.has_users_code else repr(about)
             self._updater = Updater(self._feed.update, self._feed.rehearsal(twin), gpu, settings)
             self._state.load(under_prefix("algorithm", state))
-            load_arrays(features, under_prefix("features", state))
+            load_statistics(features, state)
             self._feed.restore(under_prefix("feed", state))
         state_of(self._network).keep(map(exchange.weights, range(config.actors.lag + 1)))
         self._alteration = state[_ALTERATION].tobytes().decode() if _ALTERATION in state else None
@@ -231,25 +238,6 @@ class Learner:
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(1)
-
-
-def learner_state(algorithm: Arrays, features: Features) -> Arrays:
-    return with_prefix("algorithm", algorithm) | with_prefix("features", to_arrays(features))
-
-
-def observe(
-    features: Features, rings: Rings, window: Window, spec: Spec, her: Strategy | None
-) -> None:
-    """Update the normalizer from these rows."""
-    slots = rings.slots(*window.indices())
-    rows = {leaf.name: rings.take(leaf.name, slots) for leaf in spec.of_kind("continuous")}
-    few = slots[:: -(-len(slots) // _IMAGES_OBSERVED)]
-    images = spec.of_kind("image") if features.pixels else ()
-    rows |= {leaf.name: rings.take(leaf.name, few) for leaf in images}
-    features.observe(rows)
-    if her and DESIRED_GOAL in rows:
-        # Achieved goals will stand in for desired ones, which may hardly vary themselves.
-        features.observe(rows | {DESIRED_GOAL: rings.take(ACHIEVED_GOAL, slots)})
 
 
 def _next(blocks: Blocks, priorities: np.ndarray | None) -> Any:

@@ -1,8 +1,6 @@
-"""Batches for an off-policy algorithm."""
+"""Batches of transitions or of sequences, for an off-policy algorithm."""
 
 import functools
-import math
-from typing import Any
 
 import numpy as np
 from numpy.random import default_rng
@@ -13,110 +11,78 @@ from rlrun.algos.base import Algorithm, QLearningConfig
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
-from rlrun.data.batches import Batch
-from rlrun.data.spec import Arrays
+from rlrun.data.batches import Batch, History
+from rlrun.data.spec import COST, Arrays
 from rlrun.data.values import thaw
 from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
-from rlrun.formats.storage import under_prefix, with_prefix
-from rlrun.nets.features import Features
-from rlrun.policy.network import load_arrays, to_arrays
+from rlrun.errors import RunError
+from rlrun.nets.features import BatchFeatures
 from rlrun.replay.hindsight import Hindsight
-from rlrun.replay.priorities import Priorities, importance_weights
-from rlrun.replay.rings import Rings, Window
-from rlrun.replay.sampler import Sampler
+from rlrun.replay.priorities import sequence_errors
+from rlrun.replay.rings import Window
 from rlrun.seeds import Stream, derive
 from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, Feed, made_up_observations, to_tensors
+from rlrun.workers.replay_source import Source
 from rlrun.workers.return_scale import ReplayScale
 
 _DATASET = "kept/"
 
 
-class _Source:
-    """Rings that give `share` steps of each batch."""
-
-    def __init__(self, task: Task, rings: Rings, share: int, hindsight: Hindsight | None) -> None:
-        self._rings, self._share, replay = rings, share, task.config.replay
-        gamma = task.config.algo.gamma
-        self._sampler = Sampler(rings, task.spec.depths, gamma, replay.n_step, hindsight)
-        self.priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
-
-    def open(self, rows: Window) -> None:
-        self._rows, self._steps = rows, self._sampler.steps_in(rows)
-        if self.priorities:
-            self.priorities.follow(self._steps)
-
-    def draw(self, batches: int, beta: float, rng: np.random.Generator) -> Any:
-        """Draw the fields of a `Batch`, as arrays [batches, share, ...]."""
-        count = math.prod(shape := (batches, self._share))
-        if self.priorities:
-            ring, index, priorities = self.priorities.draw(count, rng)
-            weights = importance_weights(priorities.reshape(shape), beta).ravel()
-        else:
-            ring, index = self._sampler.uniform(self._steps, count, rng)
-            weights = np.ones(count, "float32")
-        self._drawn, drawn = (ring, index), self._sampler.gather(self._rows, ring, index, rng)
-        action = self._rings.take("action", drawn.slots)
-        flat = drawn.observation, action, drawn.reward, drawn.discount, drawn.next_observation
-        return tree_map(lambda array: array.reshape(*shape, *array.shape[1:]), (*flat, weights))
-
-    def give_back(self, errors: np.ndarray) -> np.ndarray:
-        """Update the priorities from the first columns of `errors`, and return the others."""
-        if self.priorities:
-            self.priorities.update(*self._drawn, errors[:, : self._share].ravel())
-        return errors[:, self._share :]
-
-
-class ReplayFeed:
+class ReplayFeed(Feed):
     def __init__(
         self,
         task: Task,
         schedule: Schedule,
         exchange: Exchange,
         algorithm: Algorithm,
-        features: Features,
+        features: BatchFeatures,
     ) -> None:
+        super().__init__(task, schedule, exchange)
         assert isinstance(task.config.algo, OffPolicyConfig)
-        self._config, self._spec, self._schedule = task.config, task.spec, schedule
-        self._algo, self._dataset, replay = task.config.algo, exchange.dataset, task.config.replay
-        self._rings = exchange.rings
+        self._algo, self._dataset, config = task.config.algo, exchange.dataset, task.config
         self.update = UpdateModule(algorithm, features, takes_bytes(self._algo))
-        hindsight, self.goal_env = None, None
-        if replay.her:
-            seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")
+        hindsight, self._goal_env = None, None
+        if config.replay.her:
+            seed, index = derive(config.seed, Stream.PROBE), index_of(config, "hindsight")
             with preserved():
-                self.goal_env = goal_env = open_batch(task, [seed], first_index=index)
+                self._goal_env = goal_env = open_batch(task, [seed], first_index=index)
                 goal_env.reset({0: seed})  # Its goal functions may use what `reset` sets up.
-            hindsight = Hindsight(replay.her, replay.her_goals, goal_env.simulator)
+            hindsight = Hindsight(config.replay.her, config.replay.her_goals, goal_env.simulator)
         self._checked_hindsight = hindsight
-        self._sources: dict[str, _Source] = {}  # By the prefix of their priorities in a checkpoint.
-        if share := self._algo.batch_size - task.config.demo_rows:
-            self._sources[""] = _Source(task, exchange.rings, share, hindsight)
+        self._sources: dict[str, Source] = {}  # By the prefix of their priorities in a checkpoint.
+        if draws := config.batch_draws - config.demo_draws:
+            self._sources[""] = Source(task, exchange.rings, draws, hindsight)
         if dataset := exchange.dataset:
-            self._sources[_DATASET] = _Source(task, dataset, task.config.demo_rows, hindsight)
+            self._sources[_DATASET] = Source(task, dataset, config.demo_draws, hindsight)
             self._sources[_DATASET].open(dataset.window)
-        self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
-        self._scale = None
+        self._scales: dict[str, ReplayScale] = {}  # By column.
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
-            self._scale = ReplayScale(exchange.rings, self._algo.gamma, self._reward_weights)
-        row_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
-        self._block_size = max(1, BLOCK_BYTES // (row_bytes * self._algo.batch_size))
+            scale = functools.partial(ReplayScale, exchange.rings, self._algo.gamma)
+            self._scales["reward"] = self._parts["scale/"] = scale(self._reward_weights)
+            if self.multiplier:
+                self._scales[COST] = self._parts["cost_scale/"] = scale(np.ones(1), COST)
+        draw_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
+        self._block_size = max(1, BLOCK_BYTES // (draw_bytes * config.batch_draws))
 
     def call_env(self, env_calls: list[EnvCall]) -> None:
         """Pass callbacks' calls to hindsight's environment, which must reward as the actors' do."""
-        if self.goal_env and env_calls:
+        if self._goal_env and env_calls:
             self._checked_hindsight = None  # Episodes under way keep their earlier rewards.
             with preserved():
                 for call in env_calls:
-                    self.goal_env.call(0, call.method, *thaw(call.arguments))
+                    self._goal_env.call(0, call.method, *thaw(call.arguments))
+
+    def close(self) -> None:
+        if self._goal_env:
+            self._goal_env.close()
 
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
-        features = Features(self._spec, self._config.obs, bool(self._algo.encoder))
-        module = UpdateModule(twin, features, takes_bytes(self._algo))
-        return Rehearsal(module, functools.partial(self._made_up, self._algo.batch_size))
+        module = UpdateModule(twin, self._twins_features(), takes_bytes(self._algo))
+        return Rehearsal(module, functools.partial(self._made_up, self._config.batch_draws))
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
@@ -126,49 +92,69 @@ class ReplayFeed:
             collected.open(rows)
             if self._checked_hindsight:
                 self._checked_hindsight.check_rewards(self._rings, new)
-        reward_weights = self._reward_weights
-        if self._scale:
+        for scale in self._scales.values():
             if self._dataset and not round_:
-                self._scale.observe_all(self._dataset)
-            self._scale.observe(new if round_ else rows)  # With any that were loaded.
-            reward_weights = reward_weights / float(self._scale.unit)
+                scale.observe_all(self._dataset)
+            scale.observe(new if round_ else rows)  # With any that were loaded.
+        units = {name: float(scale.unit) for name, scale in self._scales.items()}
+        reward_weights = self._reward_weights / units.pop("reward", 1)
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
         beta = self._config.replay.beta
         beta += (1 - beta) * self._schedule.progress(round_)
         for done in range(0, owed, self._block_size):
             batches = min(self._block_size, owed - done)
             parts = [source.draw(batches, beta, rng) for source in self._sources.values()]
-            observation, action, rewards, *rest = tree_map(_side_by_side, *parts)
-            errors = yield self._batch(observation, action, rewards * reward_weights, *rest)
-            for source in self._sources.values():
-                errors = None if errors is None else source.give_back(errors)
+            drawn = tree_map(_side_by_side, *parts)
+            columns = drawn.columns | {name: drawn.columns[name] / units[name] for name in units}
+            block = drawn._replace(
+                rewards=drawn.rewards * reward_weights, columns=self._with_multiplier(columns)
+            )
+            if (errors := (yield to_tensors(block))) is not None:
+                self._give_back(errors)
 
     def state(self) -> Arrays:
-        state = with_prefix("scale", to_arrays(self._scale)) if self._scale else {}
+        state = super().state()
         for prefix, source in self._sources.items():
             if source.priorities:
                 state |= {prefix + k: values for k, values in source.priorities.state().items()}
         return state
 
     def restore(self, state: Arrays) -> None:
+        super().restore(state)
         for prefix, source in self._sources.items():
             if source.priorities and state:
                 own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
                 source.priorities.restore(own)
-        if self._scale and state:
-            load_arrays(self._scale, under_prefix("scale", state))
 
-    def _made_up(self, count: int, rng: np.random.Generator) -> Batch:
-        spec = self._spec
+    def _give_back(self, errors: np.ndarray) -> None:
+        """Pass each update's priorities, one for each step or sequence, to their sources."""
+        draws, length = self._config.batch_draws, self._config.replay.sequence or 1
+        if errors.shape[1] not in (draws, draws * length):
+            raise RunError(
+                f'The "priority" of {self._algo.name} has {errors.shape[1]} values, and its '
+                f"batch has {draws * length} steps."
+            )
+        errors = errors.reshape(len(errors), draws, -1)
+        errors = sequence_errors(errors) if errors.shape[2] > 1 else errors[..., 0]
+        for source in self._sources.values():
+            errors = source.give_back(errors)
+
+    def _made_up(self, draws: int, rng: np.random.Generator) -> Batch:
+        spec, length = self._spec, self._config.replay.sequence
+        count = draws * (length or 1)
         before, after = (made_up_observations(spec, count, rng) for _ in range(2))
         rewards = rng.standard_normal((count, spec.reward_size), "float32")
         discount = (self._algo.gamma * (np.arange(count) % 8 < 7)).astype("float32")
         weight = 1 - rng.random(count, "float32") / 2
-        action = spec.action.sample(rng, count, None)
-        return self._batch(before, action, rewards, discount, after, weight)
-
-    def _batch(self, *arrays: Any) -> Batch:
-        return Batch(*to_tensors(arrays))
+        action, columns = spec.action.sample(rng, count, None), self._made_up_columns((count,), rng)
+        batch = Batch(*to_tensors((before, action, rewards, discount, after, weight, columns)))
+        if not length:
+            return batch
+        burn_in = self._config.replay.burn_in or 0
+        earlier = made_up_observations(spec, draws * burn_in, rng) if burn_in else {}
+        first = rng.random((draws, burn_in + length)) < 0.1
+        reach = np.minimum(np.arange(length) + rng.integers(2, size=(draws, length)), length - 1)
+        return batch._replace(history=History(*to_tensors((earlier, first, reach))))
 
 
 def _side_by_side(*parts: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Putting a run's rewards on the scale that networks and the entropy's weight suit."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -52,36 +54,50 @@ class ReplayScale(_RunningReturns):
     largest: Tensor
     unit: Tensor
 
-    def __init__(self, rings: Rings, gamma: float, reward_weights: np.ndarray) -> None:
+    def __init__(
+        self, rings: Rings, gamma: float, weights: np.ndarray, column: str = "reward"
+    ) -> None:
         super().__init__(rings.count, gamma)
-        self._rings, self._weights = rings, reward_weights
+        self._rings, self._weights, self._column = rings, weights, column
         self.register_buffer("largest", torch.zeros((), dtype=torch.float64))
         self.register_buffer("unit", torch.ones((), dtype=torch.float64))
 
     def observe(self, rows: Window) -> None:
         """Take in the rows that follow those it has seen."""
-        self._update(self._returns_so_far(self._rings, rows, self.running.numpy()))
+        self._update(self._rings, rows, self.running.numpy())
 
     def observe_all(self, other: Rings) -> None:
         running = np.zeros(other.count)
         for rows in other.in_pieces():
-            self._update(self._returns_so_far(other, rows, running))
+            self._update(other, rows, running)
 
-    def _update(self, returns: np.ndarray) -> None:
+    def _update(self, rings: Rings, rows: Window, running: np.ndarray) -> None:
+        slots = rings.slots(*rows.indices())
+        parts = rings.take(self._column, slots).reshape(
+            len(slots), math.prod(rings.fields[self._column].shape)
+        )
+        rewards = (parts * self._weights).sum(-1, "float64")
+        returns = sums_so_far(rings, rows, rewards, self._gamma, running)[
+            rings.take("t", slots) > 0
+        ]
         self.returns.update(returns)
         self.largest.clamp_(min=np.abs(returns).max(initial=0))
         if largest := float(self.largest):
             self.unit.fill_(max(float(self.returns.variance) ** 0.5, largest / _VALUE_LIMIT))
 
-    def _returns_so_far(self, rings: Rings, rows: Window, running: np.ndarray) -> np.ndarray:
-        """Return, for each step, the discounted sum of its episode's rewards up to it."""
-        ring, index = rows.indices()
-        slots = rings.slots(ring, index)
-        is_step = rings.take("t", slots) > 0
-        rewards = (rings.take("reward", slots) * self._weights).sum(-1, "float64")
-        rewards, kept = rewards * is_step, self._gamma * is_step
-        first, last = index == rows.tails[ring], index == rows.heads[ring] - 1
-        rewards[first] += kept[first] * running[ring[first]]
-        returns = discounted_sums(rewards, kept * ~first)
-        running[ring[last]] = returns[last]
-        return returns[is_step]
+
+def sums_so_far(
+    rings: Rings, rows: Window, values: np.ndarray, decay: float, running: np.ndarray
+) -> np.ndarray:
+    """Return, for each of the rows, the discounted sum of its episode's `values` up to it.
+
+    `running` holds each ring's sum before these rows, and is brought up to date.
+    """
+    ring, index = rows.indices()
+    is_step = rings.take("t", rings.slots(ring, index)) > 0
+    values, kept = values * is_step, decay * is_step
+    first, last = index == rows.tails[ring], index == rows.heads[ring] - 1
+    values[first] += kept[first] * running[ring[first]]
+    sums = discounted_sums(values, kept * ~first)
+    running[ring[last]] = sums[last]
+    return sums

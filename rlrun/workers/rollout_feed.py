@@ -14,67 +14,63 @@ from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
-from rlrun.data.spec import Arrays
+from rlrun.data.spec import COST
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
-from rlrun.nets.features import Features
-from rlrun.policy.network import PolicyNetwork, load_arrays, to_arrays
+from rlrun.nets.features import BatchFeatures, Features
+from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, made_up_observations, to_tensors
+from rlrun.workers.feeds import BLOCK_BYTES, Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.return_scale import RolloutScale
 
 _ROWS_IN_A_PIECE = 16
 
 
-class RolloutFeed:
+class RolloutFeed(Feed):
     def __init__(
         self,
         task: Task,
         schedule: Schedule,
         exchange: Exchange,
         algorithm: Algorithm,
-        device: torch.device,
+        features: BatchFeatures,
     ) -> None:
+        super().__init__(task, schedule, exchange)
         assert isinstance(task.config.algo, OnPolicyConfig)
-        self._algo, self._spec, self._device = task.config.algo, task.spec, device
-        self._schedule, self._exchange, self._algorithm = schedule, exchange, algorithm
+        self._algo, self._algorithm, self._features = task.config.algo, algorithm, features
         self._shape = (schedule.envs, schedule.actors.steps)
         self.update = UpdateModule(algorithm, None)
-        self._sampler = Sampler(exchange.rings, task.spec.depths)
-        self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
-        self._scaler = RolloutScale(schedule.envs, self._algo.gamma)
+        self._sampler = Sampler(exchange.rings, task.spec.sampled_depths)
+        self._scaler = self._parts[""] = RolloutScale(schedule.envs, self._algo.gamma)
+        if self.multiplier:
+            self._cost_scaler = self._parts["cost_scale/"] = RolloutScale(
+                schedule.envs, self._algo.gamma
+            )
         # The actor and the statistics that collected a round, however far learning has got since.
-        self._behaviour = PolicyNetwork(task.config, task.spec, device=device)
-        self._config, self._normalized = task.config, Observation()
+        self._device = features.device
+        self._behaviour = PolicyNetwork(task.config, task.spec, device=self._device)
+        self._normalized = Observation()
 
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         def made_up(rng: np.random.Generator) -> Any:
-            (envs, steps), spec = self._shape, self._spec
-            never = np.zeros(self._shape, bool)
             actor = None if self._algo.has_users_code else twin.actor  # Which saves building one.
-            data = self._prepare(
-                twin,
-                PolicyNetwork(self._config, spec, actor),
-                observation=made_up_observations(spec, never.size, rng),
-                action=spec.action.sample(rng, never.size, None).reshape(envs, steps, -1),
-                reward=rng.standard_normal(self._shape, "float32"),
-                first=never | (np.arange(steps) == 0),
-                terminal=never.copy(),
-                cut=never | (np.arange(steps) == steps - 1),
-                cut_observation=made_up_observations(spec, envs, rng),
-                carry=np.zeros((envs, self._behaviour.carry_size), "float32"),
-            )
+            behaviour = PolicyNetwork(self._config, self._spec, actor)
+            data = self._prepare(twin, behaviour, self._twins_features(), **self._made_up(rng))
             return tree_map(lambda block: block[0], next(self._epoch(data, rng)))
 
         return Rehearsal(UpdateModule(twin, None), made_up)
+
+    def try_preparing(self) -> None:
+        arrays = self._made_up(np.random.default_rng(0))
+        self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
 
     def blocks(
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
         load_arrays(self._behaviour, self._exchange.weights(self._schedule.version(round_)))
-        rings, (ring, index) = self._exchange.rings, new.indices()
+        rings, (ring, index) = self._rings, new.indices()
         steps = np.flatnonzero(rings.take("t", rings.slots(ring, index)))
         # In a vector that resets in the next step, some may have taken more than their share.
         firsts = ring[steps].searchsorted(np.arange(self._shape[0]))
@@ -84,9 +80,13 @@ class RolloutFeed:
         first, cut = rings.take("t", slots) == 1, rings.take("last", slots)
         cut[:, -1] = True
         reward = (rings.take("reward", slots) * self._reward_weights).sum(axis=-1)
+        columns = {leaf.name: rings.take(leaf.name, slots) for leaf in self._spec.outcomes}
+        if self.multiplier and self._algo.scale_rewards:
+            columns[COST] = self._cost_scaler(columns[COST], first)
         data = self._prepare(
             self._algorithm,
             self._behaviour,
+            self._features,
             observation=self._sampler.observe(ring, index - 1),
             action=rings.take("action", slots),
             reward=self._scaler(reward, first) if self._algo.scale_rewards else reward,
@@ -95,26 +95,40 @@ class RolloutFeed:
             cut=cut,
             cut_observation=self._sampler.observe(ring[cut.ravel()], index[cut.ravel()]),
             carry=carry,
+            columns=self._with_multiplier(columns),
         )
         for _ in range(self._algo.epochs):
             yield from self._epoch(data, rng)
 
-    def state(self) -> Arrays:
-        return to_arrays(self._scaler)
+    def _made_up(self, rng: np.random.Generator) -> dict[str, Any]:
+        (envs, steps), spec, never = self._shape, self._spec, np.zeros(self._shape, bool)
+        return {
+            "observation": made_up_observations(spec, never.size, rng),
+            "action": spec.action.sample(rng, never.size, None).reshape(envs, steps, -1),
+            "reward": rng.standard_normal(self._shape, "float32"),
+            "first": never | (np.arange(steps) == 0),
+            "terminal": never.copy(),
+            "cut": never | (np.arange(steps) == steps - 1),
+            "cut_observation": made_up_observations(spec, envs, rng),
+            "carry": np.zeros((envs, self._behaviour.carry_size), "float32"),
+            "columns": self._made_up_columns(self._shape, rng),
+        }
 
-    def restore(self, state: Arrays) -> None:
-        if state:
-            load_arrays(self._scaler, state)
-
-    def _prepare(self, algorithm: Algorithm, behaviour: PolicyNetwork, **arrays: Any) -> Any:
+    def _prepare(
+        self, algorithm: Algorithm, behaviour: PolicyNetwork, features: BatchFeatures, **arrays: Any
+    ) -> Any:
         """Call the algorithm's `prepare` on the fields of a `Rollout`, which are raw and flat."""
-        device = self._device if behaviour is self._behaviour else torch.device("cpu")
-        raw, features = Rollout(**to_tensors(arrays, device)), behaviour.features
+        raw, own = Rollout(**to_tensors(arrays, features.device)), behaviour.features
+        keeps_bytes = takes_bytes(self._algo)
         with torch.no_grad():
-            see = functools.partial(features, keeps_bytes=takes_bytes(self._algo))
-            seen = self._normalize_images(features, raw.observation) if features.pixels else None
-            seen = tree_map(lambda x: x.unflatten(0, self._shape), seen or see(raw.observation))
-            rollout = raw._replace(observation=seen, cut_observation=see(raw.cut_observation))
+            seen = self._normalize_images(own, raw.observation) if own.pixels else None
+            seen = seen or own(raw.observation, keeps_bytes)
+            seen = features.beyond_actor(raw.observation, keeps_bytes) | seen
+            at_cuts = features.beyond_actor(raw.cut_observation, keeps_bytes)
+            rollout = raw._replace(
+                observation=tree_map(lambda x: x.unflatten(0, self._shape), seen),
+                cut_observation=at_cuts | own(raw.cut_observation, keeps_bytes),
+            )
             return algorithm.prepare(rollout, behaviour.actor)
 
     def _normalize_images(self, features: Features, raw: Observation) -> Observation:

@@ -12,8 +12,9 @@ from rlrun import algos
 from rlrun.algos.drq import random_shift
 from rlrun.algos.ppo import clipped_surrogate
 from rlrun.data.batches import Batch, Rollout
+from rlrun.data.columns import Leaf
 from rlrun.data.discounting import sums_ahead
-from rlrun.data.spec import Leaf, Spec
+from rlrun.data.spec import Spec
 from rlrun.envs.spaces import action_spec
 from rlrun.nets.distributions import Choices, Gaussian
 from rlrun.nets.noise import DrawnNoise, RehearsalNoise

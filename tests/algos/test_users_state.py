@@ -38,6 +38,7 @@ CASES = {
     "SomeNoise": (algorithm("SomeNoise"), "it changes self.drawn"),
     "LooseTensor": (algorithm("LooseTensor"), None),
     "ScaledValues": (algorithm("ScaledValues", "ppo"), None),
+    "AnchorsPPO": (algorithm("AnchorsPPO", "ppo"), "self.anchor"),
     "LateRescale": (algorithm("LateRescale", "ppo"), "self."),
     "FloatInPrepare": (algorithm("FloatInPrepare", "ppo"), "it changes self.factor"),
     "Gained": (encoder("Gained"), "it changes self.actor.encoder.custom"),

@@ -80,6 +80,16 @@ def test_every_runtime_gives_the_same_bits_and_resumes_them(placed):
     assert policy_bytes(rlrun.resume(run.path / "checkpoints" / "80")) == expected
 
 
+def test_groups_memory_and_a_cost_limit_survive_a_kill_in_every_runtime(placed):
+    file = ENVS.with_name("viewed_envs.py")
+    settings = {"env": f"{file}:Tank", "callbacks": [f"{file}:KillsOnce"], "checkpoint__every": 80}
+    settings |= {"algo__recurrent": "gru", "replay__sequence": 4, "cost__limit": 3}
+    with background("train", *overrides(tiny(**settings, **placed, run_dir="run"))) as process:
+        assert process.wait(120) == -signal.SIGKILL, process.stdout.read()
+    assert last_checkpoint("run").progress.step == 80
+    assert policy_bytes(rlrun.resume("run")) == policy_bytes(train(**settings, runtime="inline"))
+
+
 def test_an_error_in_the_environment_comes_back_with_its_traceback(placed):
     with pytest.raises(rlrun.RunError, match=r'(?s)envs\.py", line.*the reactor is too hot'):
         train(env=f"{ENVS}:Faulty", env_args={"fault": "raise"}, run_dir="run", **placed)

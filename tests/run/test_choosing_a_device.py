@@ -185,3 +185,30 @@ def test_the_deterministic_flags_are_set_and_put_back(monkeypatch, request):
     with repeatable_arithmetic():
         assert flags() == (True, True, {"ieee"}) and os.environ["CUBLAS_WORKSPACE_CONFIG"]
     assert flags() == (False, False, {"tf32"})
+
+
+@pytest.mark.parametrize("method", ["update", "prepare"])
+def test_uncompiled_code_that_fails_on_the_gpu_is_refused_before_the_run(use, method):
+    with pytest.raises(rlrun.InputError, match=f"an update fails.*{method} needs the CPU"):
+        train("ppo", algo__name=needing_the_cpu(method), device="cuda", runtime="inline")
+
+
+def needing_the_cpu(method):
+    class Picky(rlrun.algos.PPO):
+        def to(self, device):  # Only the learner's own instance is moved.
+            self.is_moved = True
+            return self
+
+        def check(self, name):
+            self.calls = getattr(self, "calls", 0) + 1
+            assert name != method or not hasattr(self, "is_moved"), f"{name} needs the CPU"
+
+        def prepare(self, *arguments):
+            self.check("prepare")
+            return super().prepare(*arguments)
+
+        def update(self, *arguments):
+            self.check("update")
+            return super().update(*arguments)
+
+    return Picky

@@ -48,6 +48,9 @@ RUNS = {
     | {"env": "Pendulum-v1", "algo": "td3", "algo.activation": "elu", "algo.lr_schedule": "cosine"}
     | {"wrappers": ["gymnasium.wrappers.TimeAwareObservation"], "reset_options.x_init": 1.0}
     | {"eval.variants": {"heavy": {"g": 15.0}}},
+    "td3-memory": OFF_POLICY
+    | {"env": "Pendulum-v1", "algo": "td3", "algo.recurrent": "gru", "algo.memory_size": 2}
+    | {"algo.batch_size": 8, "replay.sequence": 4, "replay.burn_in": 1},
     "sac-demos": OFF_POLICY | RECORDED | {"algo": "sac", "replay.demo_fraction": 0.5},
     "iql": TINY | RECORDED | {"algo": "iql", "offline": True},
     "bc": TINY | RECORDED | {"algo": "bc", "offline": True},

@@ -24,11 +24,15 @@ OFF_POLICY = "algo.warmup_steps=200 algo.updates_per_step=0.25 replay.capacity=3
 VECTOR = f"env={TASKS.with_name('batched.py')}:Docking actors.count=1 actors.envs=256 steps=1e5"
 VECTOR += " actors.reset_every=70 checkpoint.every=1500 eval.every=5000 eval.episodes=10"
 VECTOR_REPLAY = "actors.steps=1 algo.updates_per_step=0.01 replay.capacity=3e4"
+TANK = Path(__file__).resolve().parents[1] / "viewed_envs.py"
+VIEWS = f"env={TANK}:Tank env_args.length=13 algo.recurrent=gru cost.limit=50 steps=4000"
 CASES = {
     "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY}",
     "dqn": f"env=rlrun/BitFlip-v0 algo=dqn replay.her=future replay.prioritized=true {OFF_POLICY}",
     "ppo": f"env={TASKS}:blind_cartpole algo=ppo algo.recurrent=lstm algo.epochs=2 actors.lag=1",
     "dmc": f"env=dmc/walker-walk algo=td3 action_repeat=2 {OFF_POLICY}",
+    "views-sac": f"{VIEWS} algo=sac replay.sequence=4 replay.prioritized=true {OFF_POLICY}",
+    "views-ppo": f"{VIEWS} algo=ppo algo.epochs=2",
     "vector-ppo": f"{VECTOR} algo=ppo actors.steps=4 algo.epochs=1 algo.batch_size=256",
     "vector-sac": f"{VECTOR} algo=sac {VECTOR_REPLAY}",
     "vector-dqn": f"{VECTOR} algo=dqn env_args.discrete=true {VECTOR_REPLAY}",

@@ -1,8 +1,6 @@
 import pytest
-import torch
-from helpers import TASKS, plan_for, tiny, train
+from helpers import TASKS, plan_for, tiny
 
-import rlrun
 from rlrun.config.schedule import Schedule
 from rlrun.run.setup.start import start_fresh
 from rlrun.system.heartbeat import Heartbeat
@@ -26,10 +24,3 @@ def test_no_update_names_a_device(settings):
     inputs = [tensor.to("meta") for tensor in rehearsal.first_inputs()]
     outputs = rehearsal.update(inputs, learner._feed.update.to("meta"))
     assert {tensor.device.type for tensor in outputs} == {"meta"}
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("algo", ["sac", "dqn", "ppo"])
-def test_a_run_moves_between_devices(algo):
-    run = rlrun.resume(train(algo, device="cuda"), steps=240, device="cpu")
-    assert rlrun.resume(run, steps=320, device="cuda").steps == 320

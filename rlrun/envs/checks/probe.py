@@ -1,7 +1,7 @@
 """Trying an environment once, before any worker starts, to learn its spec or refuse it."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,15 +10,17 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 
-from rlrun.config.schema import Config, ObsConfig, OnPolicyConfig
+from rlrun.config.schema import Config, ObsConfig
 from rlrun.data.actions import ActionSpec
-from rlrun.data.spec import MASK, MASK_KEYS, PIXELS, Arrays, Leaf, Spec
+from rlrun.data.columns import Leaf
+from rlrun.data.spec import MASK, MASK_KEYS, PIXELS, Arrays, Spec
 from rlrun.data.values import as_array
 from rlrun.envs import registry, simulators, spaces
 from rlrun.envs.adapters import envpool
 from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.batch import as_info
 from rlrun.envs.checks import cautions
+from rlrun.envs.checks.reporting import check_columns
 from rlrun.envs.layers import mask_method, methods_of, reset
 from rlrun.envs.opening import around
 from rlrun.envs.rendering import gl
@@ -43,6 +45,7 @@ class Probe(NamedTuple):
     methods: dict[str, Any] | None  # For callbacks to call; see `methods_of`.
     registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
     ignores_seed: bool = False  # A user's environment gave two starts for one seed.
+    gives_cost: bool = False  # Its `step` returns six values.
 
 
 @contextmanager
@@ -58,8 +61,6 @@ def trying(config: Config, render: bool = False, index: int = 0) -> Iterator[Any
         except RunError as error:
             raise InputError(str(error)) from error
         except (Exception, SystemExit) as error:
-            if "expected 5, got 4" in str(error):  # Raised by a wrapper or by Singles.
-                raise InputError(_OLD_API.format(config.env, "step returns four values")) from error
             advice = f" {gl.ADVICE}" if gl.is_missing() and gl.is_about_opengl(error) else ""
             raise InputError(
                 f"{config.env} failed when tried. {summarize(error)}{advice}"
@@ -83,8 +84,22 @@ def probe_actions(config: Config) -> ActionSpec:
         return spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
 
 
-def probe(config: Config, render: bool = False, known: Spec | None = None) -> Probe:
-    """Try an environment to learn its spec. A stored run keeps to the spec that is `known`."""
+def probe(
+    config: Config, render: bool = False, known: Spec | None = None, columns: Sequence[Leaf] = ()
+) -> Probe:
+    """Try an environment to learn its spec, and check that its `info` has these `columns`.
+
+    A stored run keeps to the spec that is `known`.
+    """
+    return _probe(config, render, known, columns) or probe(
+        replace(config, env_gives_cost=True), render, known, columns
+    )
+
+
+def _probe(
+    config: Config, render: bool, known: Spec | None, columns: Sequence[Leaf]
+) -> Probe | None:
+    """Return None if the environment turns out to need `env_gives_cost`."""
     seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
     sockets = cautions.sockets()
     with trying(config, render) as simulator:
@@ -95,18 +110,22 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         info = _first_reset(config, simulator, seed)
         if not action.continuous and (known is None or known.mask):
             leaves = with_mask(leaves, action, simulator, info, known)
-        prev_actions = config.algo.prev_actions if isinstance(config.algo, OnPolicyConfig) else 0
-        spec = Spec(_as_known(leaves, known), action, 1, config.obs.frame_stack or 1, prev_actions)
+        stack, first_info = config.obs.frame_stack or 1, info
+        spec = Spec(_as_known(leaves, known), action, 1, stack, config.algo.actions_seen)
         envs = around(Task(config, spec), simulator)
         row = envs.reset({0: seed}).columns
         actions = action.sample(rng, envs.count, row.get(MASK))
         native = envs.native(actions) if isinstance(envs, Vector) else action.decode(actions)[0]
-        _, reward, _, _, info = simulator.step(native)
+        if not (result := _first_step(config, simulator, native)):
+            return None
+        _, reward, _, _, info = result
         if not (action.continuous or spec.mask) and (known is None or known.mask):
             spec = replace(
                 spec, leaves=with_mask(spec.leaves, action, simulator, as_info(info), known)
             )
         spec = replace(spec, reward_size=max(1, np.size(as_array(reward)) // envs.count))
+        spec = with_columns(spec, columns)
+        check_columns(Task(config, spec), simulator, first_info, as_info(info))
         envs = around(Task(config, spec), simulator)
         for lasting in envs.lasting:
             lasting.read()  # To refuse now what could not be stored later.
@@ -120,7 +139,13 @@ def probe(config: Config, render: bool = False, known: Spec | None = None) -> Pr
         raise InputError("A repeated action could break the next mask. Set action_repeat=1.")
     check_reward_weights(config, spec)
     num_envs = envs.count if is_vector else None
-    return Probe(spec, row, notices, num_envs, methods, made, ignores_seed)
+    return Probe(spec, row, notices, num_envs, methods, made, ignores_seed, config.env_gives_cost)
+
+
+def with_columns(spec: Spec, columns: Sequence[Leaf]) -> Spec:
+    labels = tuple(leaf for leaf in columns if leaf.kind == "label")
+    outcomes = tuple(leaf for leaf in columns if leaf.kind == "outcome")
+    return replace(spec, leaves=spec.leaves + labels, outcomes=outcomes)
 
 
 def check_reward_weights(config: Config, spec: Spec) -> None:
@@ -210,3 +235,17 @@ def _first_reset(config: Config, simulator: Any, seed: int) -> Mapping[Any, Any]
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], infos)):
         raise InputError(_OLD_API.format(name, "reset does not return two values"))
     return as_info(result[1])
+
+
+def _first_step(config: Config, simulator: Any, action: Any) -> Any:
+    """Return the five values of a step, or None if there are six, with a cost among them."""
+    try:
+        result = simulator.step(action)
+    except ValueError:  # A wrapper may have failed to unpack the environment's own values.
+        if (inner := getattr(simulator, "unwrapped", simulator)) is simulator:
+            raise
+        if len(result := inner.step(action)) == 5 or (len(result) == 6 and config.env_gives_cost):
+            raise
+    if len(result) == 4:
+        raise InputError(_OLD_API.format(config.env, "step returns four values"))
+    return None if len(result) == 6 and not config.env_gives_cost else result

@@ -128,6 +128,7 @@ class Evaluation:
             self._report(f"Step {pending.step:,}: {variant or 'evaluation'}", scores)
         if state.is_ending:
             self._compare_with_training(found[None].summary())
+            self._compare_with_limit(results.get("eval/cost"))
         return results
 
     def _collect(self, pending: PendingEvaluation, interruptible: bool) -> dict[str | None, Scores]:
@@ -150,6 +151,7 @@ class Evaluation:
         score, success = summary["mean_return"], summary.get("success_rate")
         targets = ((score, settings.stop_at), (success, settings.stop_at_success))
         solved = any(got is not None and goal is not None and got >= goal for got, goal in targets)
+        solved &= state.config.cost.is_kept_by(summary.get("mean_cost"))
         if solved and state.is_provisional:
             # The run ends at the evaluation's step, so the workers need not be told.
             spent, seconds = state.progress.spent, self._log.seconds
@@ -160,6 +162,8 @@ class Evaluation:
 
     def _keep_if_best(self, pending: PendingEvaluation, results: Row) -> None:
         state, metric = self._state, self._state.config.eval.metric
+        if not state.config.cost.is_kept_by(results.get("eval/cost")):
+            return
         if metric not in results:
             problem = f"An evaluation gave no {metric}, so it cannot be the best."
             state.console.say_once(f"{problem} {suggest(metric, results)}")
@@ -183,6 +187,21 @@ class Evaluation:
                 "policy may need its randomness. eval.sample=true samples in them too."
             )
 
+    def _compare_with_limit(self, cost: float | None) -> None:
+        settings, console = self._state.config.cost, self._state.console
+        if settings.is_kept_by(cost):
+            return
+        if self._state.progress.best_score is None:
+            console.say(
+                f"No evaluation kept the cost limit of {settings.limit:g}, so "
+                "there is no best policy."
+            )
+        else:
+            console.say(
+                f"The last policy breaks the cost limit of {settings.limit:g}. "
+                "policy=best is one that kept it."
+            )
+
     def _report(self, title: str, scores: Scores) -> None:
         console, summary = self._state.console, scores.summary()
         for notice in scores.notices:
@@ -191,6 +210,8 @@ class Evaluation:
             limit = self._state.config.eval.max_steps
             console.say_once(f"Evaluation cuts episodes at {limit:,} steps (eval.max_steps).")
         text = f"{title} return {summary['mean_return']:.5g} ± {summary['std_return']:.3g}"
+        if self._state.config.cost.limit is not None:
+            text += f", cost {summary['mean_cost']:.4g}"
         success = summary.get("success_rate")
         console.say(text if success is None else f"{text}, success {success:.0%}")
 

@@ -11,7 +11,14 @@ from rlrun.formats.storage import Header
 from rlrun.policy.network import PolicyNetwork, to_arrays
 from rlrun.trees import Tree, flatten
 
-_ALGO_KEYS = ("algo.hidden", "algo.activation", "algo.residual", "algo.grids", "algo.small_kernels")
+_ALGO_KEYS: tuple[str, ...] = (
+    "algo.hidden",
+    "algo.activation",
+    "algo.residual",
+    "algo.grids",
+    "algo.small_kernels",
+)
+_ALGO_KEYS += ("algo.recurrent", "algo.memory_size", "algo.prev_actions")
 
 
 def is_clone(policy: Header) -> bool:
@@ -43,5 +50,8 @@ def adapt_weights(weights: Arrays, network: PolicyNetwork, notices: list[str]) -
         if network.spec.action.floats and network.spec.action.bounded:
             notices.append("PPO clips the actions that the clone squashed, so it begins bolder.")
         fresh = {k: v for k, v in to_arrays(network).items() if k.startswith("actor.value.")}
+        weights = {
+            k.replace("actor.encoder.memory.", "actor.memory."): v for k, v in weights.items()
+        }
         return fresh | {k.replace("actor.head.", "actor.policy."): v for k, v in weights.items()}
     return weights

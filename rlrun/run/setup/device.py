@@ -21,7 +21,8 @@ from rlrun.policy.network import PolicyNetwork, to_arrays
 from rlrun.replay.rings import Rings
 from rlrun.store.folder import RunFolder
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.learner import Learner, learner_state
+from rlrun.workers.learner import Learner
+from rlrun.workers.statistics import batch_features, learner_state
 
 # Parameters × batch size at which a compiled update takes a few milliseconds, and so longer than
 # a GPU should need for its few hundred kernels. It is reasoned, and not measured.
@@ -51,7 +52,7 @@ def unusable(config: Config, reason: str) -> InputError:
     if config.run_dir and RunFolder(Path(config.run_dir)).holds_run:
         command = f"rlrun resume {shlex.quote(config.run_dir)} device=cpu compile=auto threads=auto"
         way_on = f"To go on here, on the CPU: {command}"
-    return InputError(f"device={config.device} cannot be used: {reason.rstrip('.')}. {way_on}")
+    return InputError(f"device={config.device} cannot be used: {reason.rstrip('.!')}. {way_on}")
 
 
 def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, list[str]]:
@@ -75,10 +76,11 @@ def gpus_for(device: str) -> list[int]:
 
 def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> GpuCheck:
     """Try a GPU in a learner of its own, since an unsupported card can end the process."""
-    config = replace(task.config, replay=ReplayConfig(), offline=False)
+    replay = ReplayConfig(sequence=task.config.replay.sequence, burn_in=task.config.replay.burn_in)
+    config = replace(task.config, replay=replay, offline=False)
     network, schedule = PolicyNetwork(config, task.spec, algorithm.actor), Schedule.of(config)
     exchange = Exchange(Rings(task.spec.fields, schedule.envs, 1), to_arrays(network), 0)
-    state = learner_state(to_arrays(algorithm), network.features)
+    state = learner_state(to_arrays(algorithm), batch_features(task, network))
     backend: Backend = InlineHandle if config.runtime == "inline" else ProcessHandle
     supervisor, given = (
         Supervisor(config.actors.timeout),
@@ -90,9 +92,9 @@ def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> GpuCheck:
         return supervisor.result(learner.submit(method))
 
     try:
-        name, difference = ask(Learner.compare_with_cpu)
-        if difference:
-            return GpuCheck(f"on the {name}, an update {difference}, against the CPU's")
+        name, problem = ask(Learner.compare_with_cpu)
+        if problem:
+            return GpuCheck(f"on the {name}, an update {problem}")
         try:
             captured = config.compile and ask(Learner.begin_compiling)
         except WorkerLost as loss:

@@ -89,6 +89,9 @@ class Experience:
             chunk, origin = Chunk.from_arrays(arrays, header), header.get("origin")
         if origin:
             self._compare_repeat(origin["action_repeat"])
+            ours = self._task.config.cost.key
+            if self._task.spec.has_cost and (theirs := origin.get("cost_key", ours)) != ours:
+                raise InputError(f"The costs in {self._source} are those of cost.key={theirs}.")
         if origin and self._must_match:
             check_origin(self._source, origin, origin_of(to_tree(self._task.config)))
         return chunk

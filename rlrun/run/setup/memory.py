@@ -22,7 +22,7 @@ def row_bytes(plan: Plan) -> int:
 def actors_rings(plan: Plan) -> Rings:
     config, spec, schedule = plan.config, plan.task.spec, Schedule.of(plan.config)
     # Up to two rows a step are committed at once; the pages of images only as they are written.
-    written = (1 if spec.image_shapes else 2) * config.steps / schedule.envs
+    written = (1 if spec.of_kind("image") else 2) * config.steps / schedule.envs
     key = "actors.steps" if isinstance(config.algo, OnPolicyConfig) else "replay.capacity"
     _check(plan, schedule.envs * _ring_size(config, written), "The replay", f"Lower {key}")
     size = _ring_size(config, 2 * schedule.rounds * (config.actors.steps + 1))
@@ -49,7 +49,7 @@ def _packed(plan: Plan) -> list[str]:
 def _check(plan: Plan, rows: int, subject: str, remedy: str) -> None:
     needed, free = rows * row_bytes(plan), machine.free_memory()
     if needed > free:
-        if plan.task.spec.image_shapes and not plan.config.replay.compress:
+        if plan.task.spec.of_kind("image") and not plan.config.replay.compress:
             remedy += ", or set replay.compress=true"
         raise InputError(
             f"{subject} needs {filesize.decimal(needed)} ({needed} bytes) of memory, "

@@ -1,11 +1,13 @@
 """Settling the settings of a run that learns from loaded rows, with or without an environment."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rlrun import algos
 from rlrun.config.schema import NO_ENV, Config, OffPolicyConfig
-from rlrun.envs.checks.probe import Probe, check_reward_weights
+from rlrun.data.columns import Leaf
+from rlrun.envs.checks.probe import Probe, check_reward_weights, with_columns
 from rlrun.errors import InputError
 from rlrun.store.minari_reader import DataSet, is_data_set
 from rlrun.store.origins import overrides_for
@@ -24,10 +26,11 @@ def check_loading(config: Config) -> None:
         raise InputError("Offline, each batch is all loaded rows. Remove replay.demo_fraction.")
     if config.offline and config.runtime == "ray":
         raise InputError("runtime=ray places actors, and an offline run has none. Remove it.")
-    if replay.demo_fraction and not 0 < config.demo_rows < algo.batch_size:
+    if replay.demo_fraction and not 0 < config.demo_draws < config.batch_draws:
+        unit = "sequences" if replay.sequence else "rows"
         raise InputError(
-            f"replay.demo_fraction={replay.demo_fraction} gives demonstrations {config.demo_rows} "
-            f"rows of a batch of {algo.batch_size}. Change it, or raise algo.batch_size."
+            f"replay.demo_fraction={replay.demo_fraction} gives demonstrations {config.demo_draws} "
+            f"{unit} of a batch of {config.batch_draws}. Change it, or raise algo.batch_size."
         )
 
 
@@ -46,7 +49,7 @@ def without_actors(config: Config) -> tuple[Config, list[str]]:
     return config, notices
 
 
-def probe_data(config: Config) -> Probe:
+def probe_data(config: Config, columns: Sequence[Leaf]) -> Probe:
     """Read from a data set what trying an environment would otherwise tell."""
     source = str(config.replay.load)
     if not is_data_set(source) and not Path(source).exists():
@@ -63,4 +66,5 @@ def probe_data(config: Config) -> Probe:
         if is_set:
             raise InputError(f"{key} needs an environment. {way_on}.")
     check_reward_weights(config, data.spec)
-    return Probe(data.spec, next(data.episodes(data.spec)).rows[0], data.notices, None, {})
+    spec = with_columns(data.spec, columns)
+    return Probe(spec, next(data.episodes(spec)).rows[0], data.notices, None, {})

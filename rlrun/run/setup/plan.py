@@ -22,6 +22,7 @@ from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.data.spec import Arrays, Spec
+from rlrun.data.views import View
 from rlrun.envs.checks.diagnosis import find_seed_argument
 from rlrun.envs.checks.probe import probe, probe_actions, with_registration
 from rlrun.envs.task import Task, for_evaluation
@@ -35,6 +36,7 @@ from rlrun.run.setup.device import check_device, choose_device, gpus_for, try_gp
 from rlrun.run.setup.hindsight import check_hindsight
 from rlrun.run.setup.limits import check_memory
 from rlrun.run.setup.offline import check_loading, probe_data, without_actors
+from rlrun.run.setup.views import columns_of, with_groups, with_view_settled
 from rlrun.store.folder import RunFolder, policy_file, short_name
 from rlrun.system import machine, usercode
 from rlrun.system.process_state import torch_defaults
@@ -114,10 +116,14 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     config = replace(config, obs=replace(config.obs, frame_stack=stack))
     check_device(config)
     _check_combinations(config)
+    config = with_view_settled(config, view := algos.view_of(config.algo))
     check_loading(config)
     config, notices = without_actors(config) if config.offline else (config, [])
-    found = probe(config, known=known) if has_env else probe_data(config)
-    spec, num_envs, notices = found.spec, found.num_envs, notices + found.notices
+    columns = columns_of(config.cost, view)
+    found = probe(config, False, known, columns) if has_env else probe_data(config, columns)
+    config = replace(config, env_gives_cost=config.env_gives_cost or found.gives_cost)
+    num_envs, notices = found.num_envs, notices + found.notices
+    spec = with_groups(found.spec, config.obs, view, notices)
     if config.env_seed_arg == "auto":
         name, said = None, list[str]()
         if has_env and not num_envs:
@@ -185,10 +191,11 @@ def _with_arithmetic_settled(
 ) -> Config:
     weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
     work, threads, compiles = weights * config.algo.batch_size, config.threads, config.compile
-    device, said = choose_device(config, work, bool(spec.image_shapes))
+    has_images = bool(spec.image_shapes or (spec.has_own_critic and spec.critic.image_shapes))
+    device, said = choose_device(config, work, has_images)
     notices += said
     if threads == "auto":
-        is_heavy = device == "cpu" and (work >= _WORK_WORTH_THREADS or spec.image_shapes)
+        is_heavy = device == "cpu" and (work >= _WORK_WORTH_THREADS or has_images)
         threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
     if compiles == "auto":
         compiles = _pays(config)
@@ -214,10 +221,13 @@ def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
         if variant is not None and not re.fullmatch(r"[\w.-]+", variant):
             raise InputError(f"{key} needs a name of letters, digits, dots and dashes.")
         try:
-            found = probe(for_evaluation(config, variant), known=spec).spec
+            found = probe(
+                for_evaluation(config, variant), False, spec, columns_of(config.cost, View())
+            )
         except InputError as error:
             raise InputError(f"{key}: {error}") from error
-        if differences := spec.differences(found):
+        config = replace(config, env_gives_cost=found.gives_cost)
+        if differences := spec.acting_differences(found.spec):
             raise InputError(f"{key} does not fit the training environment: {differences}.")
     return config
 
@@ -263,7 +273,7 @@ def _check_combinations(config: Config) -> None:
         raise InputError(
             f"env_args.{config.env_index_arg} is the first index: make it a whole number."
         )
-    replay, rows = config.replay, config.actors.steps + (config.obs.frame_stack or 1) + 2
+    replay, rows = config.replay, config.actors.steps + Schedule.depth_of(config) + 2
     least = Schedule.of(config).envs * rows
     if isinstance(config.algo, OnPolicyConfig):
         for key, value in select(config, Role.OFF_POLICY).items():

@@ -26,15 +26,16 @@ from rlrun.store.folder import DEMONSTRATIONS, RunFolder, short_name
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree, differences
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.learner import learner_state, observe
+from rlrun.workers.statistics import batch_features, learner_state, observe
 
 
 @torch_defaults()
 def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     config, spec = plan.config, plan.task.spec
     network = PolicyNetwork(config, spec, plan.algorithm.actor)
+    features = batch_features(plan.task, network)
     if config.init_from:
-        take_weights(plan, network, config.init_from)
+        take_weights(plan, network, features, config.init_from)
     source = config.replay.load
     experience = Experience(plan.task, source, plan.registration) if source else None
     dataset = _load_dataset(plan, experience) if experience and config.keeps_loaded_rows else None
@@ -46,11 +47,11 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
         progress.loaded_steps = experience.steps
         progress.loaded_hash = digest(dataset) if dataset else None
         for piece in (dataset or rings).in_pieces():
-            observe(network.features, dataset or rings, piece, spec, config.replay.her)
+            observe(features, dataset or rings, piece, spec, config.replay.her)
         plan.notices.extend([f"Loaded {experience.steps:,} steps.", *experience.notices])
     weights, learned = _first_states(plan, network)
     exchange.publish(0, weights)
-    learner, heads = learner_state(learned, network.features), rings.window.heads.reshape(-1, envs)
+    learner, heads = learner_state(learned, features), rings.window.heads.reshape(-1, envs)
     actors = [ActorState.initial(own, network.carry_size) for own in heads]
     policy = encode_policy(config, spec, weights, 0)
     return Checkpoint(progress, spec, learner, exchange.versions, actors, policy), exchange

@@ -7,9 +7,10 @@ from torch import nn
 
 from rlrun import algos
 from rlrun.config.fields import Role, select
-from rlrun.data.spec import MASK, PYTHON_STATE, Arrays, Spec
+from rlrun.data.spec import PYTHON_STATE, Arrays, Spec
 from rlrun.errors import InputError
 from rlrun.formats import storage
+from rlrun.nets.features import BatchFeatures
 from rlrun.nets.optimizer import Adam
 from rlrun.policy.network import PolicyNetwork, check_shapes, load_arrays, to_arrays
 from rlrun.run.setup.cloned_actors import adapt_weights, is_clone
@@ -21,7 +22,7 @@ from rlrun.store.folder import policy_file, short_name
 from rlrun.trees import to_tree
 
 
-def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
+def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, source: str) -> None:
     """Load the source's actor and normalizer, and all its networks if the algorithm is the same."""
     weights, header = storage.read(policy_file(source), "policy")
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
@@ -50,11 +51,12 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     if "features.normalizer.mean" in weights and had_flags == plan.config.obs.normalize_flags:
         had = json.dumps(not had_flags)
         raise InputError(f"init_from={source} was trained with obs.normalize_flags={had}.")
-    _check_order(source, Spec.from_tree(header["spec"]), network.spec)
+    _check_order(source, its_spec := Spec.from_tree(header["spec"]), network.spec)
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Adam's moments start afresh, and so do single numbers, such as exploration rates.
         fresh = tuple(f"{k}." for k, part in module.named_modules() if isinstance(part, Adam))
+        fresh += () if its_spec.has_cost else ("limit_critic.",)
         buffers = {k for k, buffer in module.named_buffers() if not buffer.ndim}
         own = {
             name: values
@@ -69,8 +71,13 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
     take(network, adapt_weights(weights, network, plan.notices) if is_clone(header) else weights)
     if saved and "scale_rewards" in differing:
         plan.notices.append("init_from gives the actor alone: algo.scale_rewards differs there.")
+    elif saved and _critics_keys(its_spec) != _critics_keys(network.spec):
+        saved = None
+        plan.notices.append("init_from gives the actor alone: its critics saw other keys.")
     elif saved:
         take(plan.algorithm, storage.under_prefix("algorithm", saved.learner))
+        if features.critic:
+            load_arrays(features.critic, storage.under_prefix("critic_features", saved.learner))
     else:
         why = (
             "it has no checkpoint of that step"
@@ -79,7 +86,9 @@ def take_weights(plan: Plan, network: PolicyNetwork, source: str) -> None:
         )
         plan.notices.append(f"init_from gives the actor alone: {why}.")
     if plan.config.algo.has_users_code:
-        twin = algos.build(plan.config.algo, network.spec, header["config"]["seed"])
+        twin = algos.build(
+            plan.config.algo, its_spec if saved else network.spec, header["config"]["seed"]
+        )
         if saved:
             load_arrays(twin, storage.under_prefix("algorithm", saved.learner))
         elif is_same:
@@ -104,11 +113,17 @@ def _take_unregistered(ours: nn.Module, theirs: nn.Module) -> None:
     )
 
 
+def _critics_keys(spec: Spec) -> list[str]:
+    return [leaf.name for leaf in spec.critic.seen()] if spec.has_own_critic else []
+
+
 def _check_order(source: str, *specs: Spec) -> None:
-    """Refuse spaces whose keys are in another order, since networks take parts by place."""
+    """Refuse other keys, or keys in another order, since networks take parts by place."""
+    seen = [[leaf.key for leaf in spec.seen()] for spec in specs]
+    if set(seen[0]) != set(seen[1]) and {leaf.key for leaf in specs[1].leaves}.issuperset(seen[0]):
+        raise InputError(f"init_from={source} was trained with obs.actor=[{','.join(seen[0])}].")
     theirs, ours = (
-        [leaf.name for leaf in spec.leaves if leaf.name != MASK]
-        + [piece.name for piece in spec.action.pieces]
+        [leaf.name for leaf in spec.seen()] + [piece.name for piece in spec.action.pieces]
         for spec in specs
     )
     if theirs != ours and sorted(theirs) == sorted(ours):

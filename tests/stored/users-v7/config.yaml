@@ -7,6 +7,7 @@ env_folder: null
 env_package: null
 env_index_arg: null
 env_seed_arg: null
+env_gives_cost: false
 env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
@@ -39,8 +40,12 @@ algo:
   grids: false
   small_kernels: false
   lr_schedule: constant
+  recurrent: false
+  memory_size: 64
   residual: false
   weight_decay: 0.0
+  memory_lr_share: 0.3
+  prev_actions: 0
   scale_rewards: false
   critic_hidden: null
   critics: 2
@@ -59,6 +64,8 @@ actors:
 replay:
   capacity: 1000000
   n_step: 2
+  sequence: null
+  burn_in: null
   prioritized: false
   alpha: 0.6
   beta: 0.4
@@ -69,6 +76,8 @@ replay:
   other_env: false
   demo_fraction: 0.0
 obs:
+  actor: auto
+  critic: all
   normalize: true
   normalize_images: false
   normalize_flags: false
@@ -81,6 +90,10 @@ obs:
   multisampling: true
   frame_stack: 1
   atari: false
+cost:
+  limit: null
+  key: cost
+  rate: 15.0
 eval:
   enabled: true
   env: null

@@ -7,6 +7,7 @@ env_folder: null
 env_package: null
 env_index_arg: null
 env_seed_arg: null
+env_gives_cost: false
 env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
@@ -40,6 +41,8 @@ algo:
   grids: true
   small_kernels: false
   lr_schedule: linear
+  recurrent: false
+  memory_size: 64
   gae_lambda: 0.95
   clip: 0.2
   entropy_bonus: 0.0
@@ -47,8 +50,6 @@ algo:
   max_grad_norm: 0.5
   normalize_advantages: true
   log_std: -0.5
-  recurrent: false
-  memory_size: 64
 actors:
   count: 1
   envs: 1
@@ -60,6 +61,8 @@ actors:
 replay:
   capacity: 1000000
   n_step: 1
+  sequence: null
+  burn_in: null
   prioritized: false
   alpha: 0.6
   beta: 0.4
@@ -70,6 +73,8 @@ replay:
   other_env: false
   demo_fraction: 0.0
 obs:
+  actor: auto
+  critic: all
   normalize: true
   normalize_images: false
   normalize_flags: false
@@ -82,6 +87,10 @@ obs:
   multisampling: true
   frame_stack: 1
   atari: false
+cost:
+  limit: null
+  key: cost
+  rate: 15.0
 eval:
   enabled: true
   env: null

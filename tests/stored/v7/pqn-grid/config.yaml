@@ -7,6 +7,7 @@ env_folder: null
 env_package: null
 env_index_arg: null
 env_seed_arg: null
+env_gives_cost: false
 env_exclusive: false
 action_repeat: 1
 max_episode_steps: null
@@ -55,6 +56,8 @@ actors:
 replay:
   capacity: 1000000
   n_step: 1
+  sequence: null
+  burn_in: null
   prioritized: false
   alpha: 0.6
   beta: 0.4
@@ -65,6 +68,8 @@ replay:
   other_env: false
   demo_fraction: 0.0
 obs:
+  actor: auto
+  critic: all
   normalize: true
   normalize_images: false
   normalize_flags: false
@@ -77,6 +82,10 @@ obs:
   multisampling: true
   frame_stack: 1
   atari: false
+cost:
+  limit: null
+  key: cost
+  rate: 15.0
 eval:
   enabled: true
   env: null

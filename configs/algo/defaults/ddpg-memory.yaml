@@ -1,0 +1,2 @@
+defaults:
+  - td3-memory@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - bc-memory@_here_

@@ -1,0 +1,2 @@
+defaults:
+  - sac-sequences@_here_
