@@ -104,7 +104,7 @@ class ReplayFeed(Feed):
         for done in range(0, owed, self._block_size):
             batches = min(self._block_size, owed - done)
             parts = [source.draw(batches, beta, rng) for source in self._sources.values()]
-            drawn = tree_map(_side_by_side, *parts)
+            drawn = tree_map(_side_by_side, *parts) if len(parts) > 1 else parts[0]
             columns = drawn.columns | {name: drawn.columns[name] / units[name] for name in units}
             block = drawn._replace(
                 rewards=drawn.rewards * reward_weights, columns=self._with_multiplier(columns)
@@ -158,4 +158,4 @@ class ReplayFeed(Feed):
 
 
 def _side_by_side(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+    return np.concatenate(parts, axis=1)

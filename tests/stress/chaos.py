@@ -25,7 +25,7 @@ VECTOR = f"env={TASKS.with_name('batched.py')}:Docking actors.count=1 actors.env
 VECTOR += " actors.reset_every=70 checkpoint.every=1500 eval.every=5000 eval.episodes=10"
 VECTOR_REPLAY = "actors.steps=1 algo.updates_per_step=0.01 replay.capacity=3e4"
 TANK = Path(__file__).resolve().parents[1] / "viewed_envs.py"
-VIEWS = f"env={TANK}:Tank env_args.length=13 algo.recurrent=gru cost.limit=50 steps=4000"
+VIEWS = f"env={TANK}:Tank env_args.length=13 algo.recurrent=gru cost.limit=100 steps=4000"
 CASES = {
     "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY}",
     "dqn": f"env=rlrun/BitFlip-v0 algo=dqn replay.her=future replay.prioritized=true {OFF_POLICY}",
