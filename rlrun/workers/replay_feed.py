@@ -1,6 +1,7 @@
 """Batches of transitions or of sequences, for an off-policy algorithm."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.random import default_rng
@@ -104,7 +105,7 @@ class ReplayFeed(Feed):
         for done in range(0, owed, self._block_size):
             batches = min(self._block_size, owed - done)
             parts = [source.draw(batches, beta, rng) for source in self._sources.values()]
-            drawn = tree_map(_side_by_side, *parts) if len(parts) > 1 else parts[0]
+            drawn: Any = tree_map(_side_by_side, *parts) if len(parts) > 1 else parts[0]
             columns = drawn.columns | {name: drawn.columns[name] / units[name] for name in units}
             block = drawn._replace(
                 rewards=drawn.rewards * reward_weights, columns=self._with_multiplier(columns)
