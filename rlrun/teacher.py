@@ -10,6 +10,7 @@ from rlrun.data.spec import Spec
 from rlrun.errors import InputError
 from rlrun.policy.policy import read_policy
 from rlrun.store.folder import PathLike, policy_file
+from rlrun.system.usercode import is_code
 
 
 class Teacher(nn.Module):
@@ -21,7 +22,9 @@ class Teacher(nn.Module):
     def __init__(self, run: PathLike, spec: Spec) -> None:
         super().__init__()
         policy = read_policy(policy_file(run))
-        if policy.config.algo.has_memory:
+        algo = policy.config.algo
+        # A user's actor may keep a carry without having declared its memory.
+        if algo.has_memory or (is_code(algo.name) and policy.network.carry_size):
             raise InputError(f"The teacher {run} has memory, which single steps cannot give it.")
         own = policy.spec
         # It may look less far back than its student does.

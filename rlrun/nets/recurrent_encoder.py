@@ -25,7 +25,7 @@ class _Remembered(dict[str, Tensor]):
 
 
 class RecurrentEncoder(Encoder):
-    """Its features are those of the observation, beside what a GRU or an LSTM has kept."""
+    """Encodes an observation, and appends the output of a GRU or LSTM that has seen its past."""
 
     def __init__(self, spec: Spec, config: Any) -> None:
         super().__init__(spec, config)

@@ -105,6 +105,28 @@ def test_a_teacher_acts_on_its_own_keys_and_statistics():
         last_batch(parts.Transitions(raw=True), Asks, env_args={"keys": ["sensors"]})
 
 
+class Counts(Still):
+    carry_size = 1
+
+    def forward(self, observation, noise, carry):
+        return carry.tanh(), carry + 1
+
+
+class RemembersUndeclared(Watches):
+    view = parts.Transitions()
+
+    def __init__(self, config, spec):
+        super().__init__(config, spec)
+        self.actor = Counts()
+
+
+@pytest.mark.parametrize("memory", [{"algo__recurrent": True}, {"algo__name": RemembersUndeclared}])
+def test_a_teacher_with_memory_is_refused(memory):
+    train(env=f"{ENVS}:Tank", run_dir="teacher", steps=20, runtime="inline", **memory)
+    with pytest.raises(rlrun.InputError, match="has memory"):
+        last_batch(parts.Transitions(raw=True), Asks)
+
+
 class WatchesRollouts(Watches):
     @dataclass(frozen=True)
     class Config(parts.OnPolicyConfig):
