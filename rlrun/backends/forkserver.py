@@ -22,6 +22,7 @@ _SERVER, _CONNECT_TO_USUAL = forkserver.ForkServer(), forkserver.connect_to_new_
 _SERVER.set_forkserver_preload([_PRELOAD := "rlrun.workers.preload"])
 # Unless the user has set it. The order of a set of strings would otherwise differ from run to run.
 HASH_SEED = {"PYTHONHASHSEED": "0"}
+_SECONDS_TO_DIE = 5
 # A learner's idle threads would spin for milliseconds, on cores that actors or other runs need.
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "2000"}
 
@@ -85,6 +86,8 @@ def fork_off(*private: Connection) -> None:
 
 def shut_down(spared: list[psutil.Process]) -> None:
     """End the server, which would outlive us while it unloads torch, and all else that is left."""
-    children = [child for child in psutil.Process().children() if child not in spared]
-    descendants.kill_trees(children)
-    psutil.wait_procs(children, 1)
+    descendants.adopt_orphans()  # What a killed child had started is then ours to wait for.
+    while children := [child for child in psutil.Process().children() if child not in spared]:
+        descendants.kill_trees(children)
+        if psutil.wait_procs(children, _SECONDS_TO_DIE)[1]:
+            return  # One is stuck in the kernel, and waiting will not help.
