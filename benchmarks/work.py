@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 class Work(NamedTuple):
     env: str
     algo: str
-    width: int  # Of two hidden layers.
+    width: int  # Of each hidden layer.
     batch: int
     steps: int  # Enough for rlrun to run for some seconds.
     envs: int = 1
     rollout: int = 0
     epochs: int = 0
     warmup: int = 200
+    layers: int = 2
     vectorized: bool = False  # rlrun takes the id's vector entry point, which SB3 and SBX cannot.
 
     @property
@@ -42,7 +43,7 @@ class Work(NamedTuple):
 
     def settings(self) -> dict[str, Any]:
         """For rlrun.train. The lag, and off-policy the round length, stay at their defaults."""
-        algo = {"name": self.algo, "hidden": [self.width] * 2, "batch_size": self.batch}
+        algo = {"name": self.algo, "hidden": [self.width] * self.layers, "batch_size": self.batch}
         algo |= {"epochs": self.epochs} if self.algo == "ppo" else {"warmup_steps": self.warmup}
         rounds = {"count": 2, "envs": self.envs // 2, "steps": self.rollout} if self.rollout else {}
         if self.vectorized:
@@ -68,6 +69,9 @@ WORK = {
     ),
     "ppo-vector": Work(
         "CartPole-v1", "ppo", 64, 512, 2_000_000, envs=256, rollout=32, epochs=4, vectorized=True
+    ),
+    "ppo-wide": Work(
+        "CartPole-v1", "ppo", 128, 8192, 6_000_000, 1024, 64, epochs=1, layers=1, vectorized=True
     ),
     "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 140_000, envs=8, rollout=256, epochs=10),
 }

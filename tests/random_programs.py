@@ -264,7 +264,7 @@ def try_programs(seeds):
             except Exception as reason:  # A run then goes on uncompiled, whatever it was.
                 outcomes.append(Outcome(program.seed, "refused", repr(reason)))
         kernels = [*dict.fromkeys(body for _, native in traced for body in native.kernels)]
-        library = Library(kernels, False).build()
+        library = Library(kernels).build()
         for program, native in traced:
             native.kernels = kernels
             native.link(library)

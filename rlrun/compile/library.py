@@ -18,6 +18,7 @@ _SOURCES = Path(__file__).with_name("native")
 _KERNELS_IN_A_PART = 12
 _FLAGS = [
     *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-fPIC", "-ffp-contract=fast"),
+    "-pthread",
     # These let loops vectorize. Unlike -ffast-math, they change no result.
     *("-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"),
     *(["-march=native", "-mprefer-vector-width=512"] * (platform.machine() == "x86_64")),
@@ -38,21 +39,20 @@ def compiler_version() -> str | None:
 class Library:
     """A compiled C++ library, which exports `run`, `product`, and each kernel as `kernel_N`."""
 
-    def __init__(self, kernels: list[str], threaded: bool) -> None:
+    def __init__(self, kernels: list[str]) -> None:
         functions = [
             f'extern "C" void kernel_{number}(char* const* p) {{\n{body}\n}}\n'
             for number, body in enumerate(kernels)
         ]
         header, *fixed = (
             (_SOURCES / name).read_text("utf-8")
-            for name in ("arithmetic.h", "products.cpp", "runtime.cpp")
+            for name in ("arithmetic.h", "products.cpp", "threads.cpp", "runtime.cpp")
         )
         self._parts = ["\n".join(fixed)] + [
             "\n".join([header, *functions[first : first + _KERNELS_IN_A_PART]])
             for first in range(0, len(functions), _KERNELS_IN_A_PART)
         ]
-        self._flags, self._built = _FLAGS + ["-fopenmp"] * threaded, list[Path]()
-        self._version = compiler_version()
+        self._built, self._version = list[Path](), compiler_version()
         self._entry = self._entry_for(self._parts, ".so")
 
     @property
@@ -93,7 +93,7 @@ class Library:
     def _entry_for(self, sources: list[str], ending: str) -> cache.Entry:
         # It is built for this processor, and a cluster's nodes may share one cache.
         host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())
-        return cache.Entry(repr((sources, self._flags, host)), self._version, ending)
+        return cache.Entry(repr((sources, _FLAGS, host)), self._version, ending)
 
     def _build_part(self, source: str, path: Path) -> None:
         """Compile one part. The first is cached, since it is the slowest and never differs."""
@@ -109,7 +109,7 @@ class Library:
     def _call_compiler(self, *arguments: str | Path, source: str = "") -> None:
         # In g++, this optimization makes branches that keep long loops from vectorizing.
         own = [] if "clang" in str(self._version) else ["-fno-tree-pre"]
-        command = [str(compiler()), *self._flags, *own, *map(str, arguments)]
+        command = [str(compiler()), *_FLAGS, *own, *map(str, arguments)]
         for _ in range(2):  # It may have been killed, which should not change the run.
             # In a group of its own, so that Ctrl-C is for the orchestrator to answer.
             done = subprocess.run(

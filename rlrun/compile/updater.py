@@ -91,7 +91,7 @@ class Updater:
         with rehearsal.trying():
             self._traced = NativeFunction(update, inputs, outputs)
         self._check_regular()
-        self._library = Library(self._traced.kernels, self._traced.threaded)
+        self._library = Library(self._traced.kernels)
         cached, builder = self._library.load(), ThreadPoolExecutor(1)
         self._loaded: Future[ctypes.CDLL] = builder.submit(self._library.build)
         builder.shutdown(wait=False)

@@ -176,7 +176,7 @@ class _Acting:
         with self._trying():
             self._native = NativeFunction(act, [], [])
         if not self._native.left_to_torch:
-            self._native.link(Library(self._native.kernels, False).build())
+            self._native.link(Library(self._native.kernels).build())
             call, arrays = self._native.as_call(), [output.numpy() for output in outputs]
             if self._network.has_users_code:
                 self._compare(natively)

@@ -217,18 +217,18 @@ def logging_compiler(monkeypatch, version):
 def test_those_that_need_one_library_build_it_once(empty_cache, monkeypatch):
     links = logging_compiler(monkeypatch, "one")
     with ThreadPoolExecutor(3) as pool:
-        assert all(pool.map(lambda _: Library(KERNEL, False).build().kernel_0, range(3)))
+        assert all(pool.map(lambda _: Library(KERNEL).build().kernel_0, range(3)))
     assert links() == 1
     logging_compiler(monkeypatch, "two")
-    assert not Library(KERNEL, False).load()
+    assert not Library(KERNEL).load()
     logging_compiler(monkeypatch, "one")
-    assert Library(KERNEL, False).load()
+    assert Library(KERNEL).load()
     monkeypatch.setattr("rlrun.system.machine.instruction_sets", lambda: "sse2")
-    assert not Library(KERNEL, False).load()
+    assert not Library(KERNEL).load()
 
 
 def test_a_damaged_library_is_built_again_and_old_ones_make_room(empty_cache, monkeypatch):
-    Library(KERNEL, False).build()
+    Library(KERNEL).build()
     (library,) = empty_cache.glob("*.so")
     content, old = library.read_bytes(), [f"{'a' * 32}.pt2", f"{'b' * 32}-{'b' * 8}.so", "my.so"]
     library.unlink()
@@ -239,7 +239,7 @@ def test_a_damaged_library_is_built_again_and_old_ones_make_room(empty_cache, mo
     monkeypatch.setattr(
         cache, "MOST_BYTES", 2.5 * len(content) + next(empty_cache.glob("*.o")).stat().st_size
     )
-    assert not Library(KERNEL, False).load() and Library(KERNEL, False).build()
+    assert not Library(KERNEL).load() and Library(KERNEL, False).build()
     assert {path.name for path in empty_cache.glob("*.[sp]*")} == {library.name, *old[1:]}
 
 

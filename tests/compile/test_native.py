@@ -32,7 +32,7 @@ def natively(function, *inputs, threads=1):
     torch.set_num_threads(threads)
     try:
         native = NativeFunction(write_outputs, fixed, list(outputs.values()))
-        native.link(Library(native.kernels, native.threaded).build())
+        native.link(Library(native.kernels).build())
         torch.manual_seed(0)
         results = native.run([each[None] for each in inputs])
     finally:
@@ -273,7 +273,7 @@ def test_tracing_changes_nothing_and_each_row_carries_the_state_on():
     total, step, seen = torch.ones(3), torch.zeros(3), torch.zeros(3)
     native = NativeFunction(lambda: seen.copy_(total.mul_(2).add_(step)), [step], [seen])
     assert total.tolist() == [1, 1, 1]
-    native.link(Library(native.kernels, False).build())
+    native.link(Library(native.kernels).build())
     (rows,) = native.run([torch.tensor([[1.0, 0, 0], [0, 1, 0]])])
     assert np.array_equal(rows, [[3, 2, 2], [6, 5, 4]]) and total.tolist() == [6, 5, 4]
     with pytest.raises(ValueError, match=r"compiled for torch.float32 \[3\]"):

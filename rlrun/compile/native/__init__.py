@@ -1,4 +1,5 @@
 """A compiler for functions of small tensors of fixed shapes.
 
-tracing (with formulas and decompositions) → graph → fusion → layout → source → library → function
+tracing (with formulas and decompositions) → graph → fusion → splitting → layout → source
+→ library → function
 """

@@ -77,9 +77,13 @@ INLINE float moderate_expm1(float x) {
 
 INLINE float expm1_of(float x) { return x > 80 ? exp_of(x) : moderate_expm1(within(x, -80, 80)); }
 
+// A quotient of polynomials, fitted for the least relative error up to 9. Beyond, it exceeds 1.
 INLINE float tanh_of(float x) {
-  const float grown = moderate_expm1(2 * within(x, -10, 10));
-  return grown / (grown + 2);
+  x = within(x, -10, 10);
+  const float t = x * x;
+  const float top = 0.133839803f + t * (3.49899615e-3f + t * (2.06612638e-5f + t * 1.34198236e-8f));
+  const float low = 0.467173018f + t * (2.58902067e-2f + t * (3.2910385e-4f + t * 7.80473009e-7f));
+  return within(x * (1 + t * top) / (1 + t * low), -1, 1);
 }
 
 // With x = 2^n m and m within a factor √2 of 1, ln m = 2 artanh((m - 1) / (m + 1)).

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from rlrun.compile.native import fusion, layout
-from rlrun.compile.native.graph import Buffer, FusedLoop, Product, TorchCall, View, is_view
+from rlrun.compile.native import fusion, layout, splitting
+from rlrun.compile.native.graph import Buffer, FusedLoop, Product, Split, TorchCall, View, is_view
 from rlrun.compile.native.products import describe, oriented
 from rlrun.compile.native.source import write_loop
 from rlrun.compile.native.tracing import trace
@@ -29,14 +29,16 @@ class NativeFunction:
         self, function: Callable[[], object], inputs: list[Tensor], outputs: list[Tensor]
     ) -> None:
         self._inputs, self._outputs = inputs, outputs
-        self._steps = fusion.fuse(layout.transpose_narrow(fusion.prune(trace(function))))
-        unstored = layout.in_registers(self._steps)
+        steps = fusion.fuse(layout.transpose_narrow(fusion.prune(trace(function))))
+        unstored = layout.in_registers(steps)
+        self._steps = splitting.split(steps, unstored)
         self._offsets, size = layout.allocate(self._steps, unstored)
-        self._arena = torch.zeros(size, dtype=torch.uint8)
-        self.threaded = torch.get_num_threads() > 1
+        self._arena, self._threads = torch.zeros(size, dtype=torch.uint8), torch.get_num_threads()
+        parts = (s.parts if isinstance(s, Split) else [[s]] for s in self._steps)
         self._loops = {
-            step: write_loop(step, unstored, self.threaded)
-            for step in self._steps
+            step: write_loop(step, unstored)
+            for part in itertools.chain(*parts)
+            for step in part
             if isinstance(step, FusedLoop)
         }
         self.kernels = [*dict.fromkeys(kernel.body for kernel in self._loops.values())]
@@ -60,7 +62,7 @@ class NativeFunction:
     def link(self, library: ctypes.CDLL) -> None:
         """Look up the functions in the library, where `kernels[n]` is called `kernel_n`."""
         self._run, address, count = library.run, ctypes.c_void_p, ctypes.c_long
-        self._run.argtypes = [address, count, address, count, count, count]
+        self._run.argtypes = [address, count, count, address, count, count, count]
         self._names = {body: f"kernel_{number}" for number, body in enumerate(self.kernels)}
         self._tables: list[np.ndarray] = []  # They must live as long as their addresses do.
         self._stages: list[np.ndarray | Callable[[], None]] = []
@@ -69,13 +71,14 @@ class NativeFunction:
             if is_torch:
                 self._stages += map(self._torch_call, steps)
             else:
-                self._stages.append(np.array([self._call(library, s) for s in steps], "int64"))
+                calls = [call for step in steps for call in self._calls(library, step)]
+                self._stages.append(np.array(calls, "int64"))
 
     def as_call(self) -> Callable[[], object]:
         """Return the cheapest way to call a function that leaves nothing to torch."""
         (calls,) = self._stages
         assert isinstance(calls, np.ndarray)
-        return functools.partial(self._run, calls.ctypes.data, len(calls), None, 0, 0, 1)
+        return functools.partial(self._run, calls.ctypes.data, len(calls), 1, None, 0, 0, 1)
 
     def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
         """Call the function for each row of `columns`, and return the outputs of all the calls."""
@@ -90,9 +93,9 @@ class NativeFunction:
         columns = [column.contiguous() for column in columns]
         if len(self._stages) == 1 and isinstance(calls := self._stages[0], np.ndarray):
             pairs = zip(columns + results, self._inputs + self._outputs, strict=True)
-            table = np.array([(a.data_ptr(), b.data_ptr(), b.nbytes) for a, b in pairs], "int64")
+            table = np.array([(a.data_ptr(), b.data_ptr(), b.nbytes, 1, 0) for a, b in pairs], "int64")
             sizes = (len(columns), len(results), count)
-            self._run(calls.ctypes.data, len(calls), table.ctypes.data, *sizes)
+            self._run(calls.ctypes.data, len(calls), self._threads, table.ctypes.data, *sizes)
             return results
         with torch.no_grad():
             for row in range(count):
@@ -100,15 +103,18 @@ class NativeFunction:
                     fixed.copy_(column[row])
                 for stage in self._stages:
                     if isinstance(stage, np.ndarray):
-                        self._run(stage.ctypes.data, len(stage), None, 0, 0, 1)
+                        self._run(stage.ctypes.data, len(stage), self._threads, None, 0, 0, 1)
                     else:
                         stage()
                 for result, fixed in zip(results, self._outputs, strict=True):
                     result[row] = fixed
         return results
 
-    def _call(self, library: ctypes.CDLL, step: FusedLoop | Product) -> tuple[int | None, int]:
-        """Return the addresses of a function and of its arguments."""
+    def _calls(self, library: ctypes.CDLL, step: FusedLoop | Product | Split) -> list[tuple[Any, ...]]:
+        """Return a step as rows of runtime.cpp's `Call`."""
+        if isinstance(step, Split):
+            calls = (self._calls(library, each) for part in step.parts for each in part)
+            return [(0, 0, len(step.parts), len(step.parts[0])), *itertools.chain(*calls)]
         if isinstance(step, FusedLoop):
             kernel = self._loops[step]
             name, arguments = self._names[kernel.body], [*map(self._address, kernel.views)]
@@ -119,7 +125,8 @@ class NativeFunction:
             addresses = [*map(self._address, product[:3]), *(each.ctypes.data for each in tables)]
             name, arguments = "product", addresses + sizes
         self._tables.append(np.array(arguments, "int64"))
-        return ctypes.cast(library[name], ctypes.c_void_p).value, self._tables[-1].ctypes.data
+        function = ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+        return [(function, self._tables[-1].ctypes.data, 0, 0)]
 
     def _torch_call(self, call: TorchCall) -> Callable[[], None]:
         def placed(value: Any) -> Any:

@@ -141,6 +141,20 @@ class TorchCall(NamedTuple):
         return (*filter(None, self.results), *self.reads)
 
 
+class Split(NamedTuple):
+    """Lists of steps that are independent of each other, so that threads can share them."""
+
+    parts: list[tuple[FusedLoop | Product, ...]]
+
+    @property
+    def reads(self) -> tuple[View, ...]:
+        return tuple(view for part in self.parts for step in part for view in step.reads)
+
+    @property
+    def writes(self) -> tuple[View, ...]:
+        return tuple(view for part in self.parts for step in part for view in step.writes)
+
+
 Statement = Assignment | Product | TorchCall
 Step = FusedLoop | Product | TorchCall
 

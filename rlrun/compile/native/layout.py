@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from rlrun.compile.native.graph import Assignment, Buffer, FusedLoop, Product, Statement, Step, View
+from rlrun.compile.native.graph import Assignment, Buffer, FusedLoop, Product, Split, Statement, Step, View
 
 ALIGNMENT = 64
 _NARROW = 16  # Rows of fewer values than this do not fill a vector register.
@@ -67,7 +67,7 @@ def in_registers(steps: list[Step]) -> set[Buffer]:
     return owners.keys() - stored
 
 
-def allocate(steps: list[Step], unstored: set[Buffer]) -> tuple[dict[Buffer, int], int]:
+def allocate(steps: list[Step | Split], unstored: set[Buffer]) -> tuple[dict[Buffer, int], int]:
     """Return each temporary's offset and the arena's size.
 
     Low gaps go first, being in the cache.

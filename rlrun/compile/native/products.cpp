@@ -1,9 +1,4 @@
 // The matrix product. A tile of sums fills the vector registers, whichever this processor has.
-// The order of each sum's terms is fixed, so no result depends on the threads.
-
-#ifdef _OPENMP
-extern "C" int omp_get_num_threads(), omp_get_thread_num();
-#endif
 
 #if defined(__AVX512F__)
 constexpr int LANES = 16, VECTORS = 4;
@@ -17,7 +12,6 @@ constexpr int LANES = 4, VECTORS = 2;
 constexpr int WIDTH = LANES * VECTORS;
 constexpr long PANEL = LANES == 16 ? 8192 : 4096;  // Values of b, which stay in the first cache,
 constexpr long BAND = 384;                         // while these rows of a stay in the second.
-constexpr long WORK_WORTH_THREADS = 1 << 20;
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int Places __attribute__((vector_size(4 * LANES)));
@@ -29,7 +23,6 @@ struct Arguments {
   const long *c_rows, *c_columns, *a_rows, *a_columns;
   long rows, columns, depth, b_down, b_across;
   long c_is_in_runs;  // Each 16 of its columns lie side by side.
-  long grain;         // So many rows may overlap, and so stay together.
   long adds;
 };
 
@@ -131,40 +124,21 @@ static void tiles(const Arguments p, long first, long end) {
   else if (end > first) tile<2, V>(p, first, end - first);
 }
 
-// Rows `top` to `bottom` of columns `left` to `right`.
-static void multiply(const Arguments& whole, long top, long bottom, long left, long right) {
+extern "C" void product(const Arguments& whole) {
   alignas(64) float packed[PANEL];
   const Matrix b = {whole.b, whole.b_down, whole.b_across};
-  const long terms = PANEL / WIDTH, band = (BAND + whole.grain - 1) / whole.grain * whole.grain;
-  for (long i = top; i < bottom; i += band)
-    for (long j = left; j < right; j += WIDTH)
-      for (long k = 0; k < whole.depth; k += terms) {
+  constexpr long TERMS = PANEL / WIDTH;
+  for (long i = 0; i < whole.rows; i += BAND)
+    for (long j = 0; j < whole.columns; j += WIDTH)
+      for (long k = 0; k < whole.depth; k += TERMS) {
         Arguments p = whole;
-        p.columns = least(WIDTH, right - j), p.depth = least(terms, whole.depth - k);
+        p.columns = least(WIDTH, whole.columns - j), p.depth = least(TERMS, whole.depth - k);
         p.c_columns += j, p.a_columns += k, p.b = &b.at(k, j), p.adds |= k > 0;
-        const long rows = least(band, bottom - i);
+        const long rows = least(BAND, whole.rows - i);
         if (p.columns % LANES || b.across != 1 || (b.down > WIDTH && rows > 12)) {
           p.b = packed, p.b_down = (p.columns + LANES - 1) / LANES * LANES;
           pack({packed, p.b_down, 1}, b.from(k, j), p.depth, p.columns);
         }
         tiles(p, i, i + rows);
       }
-}
-
-extern "C" void product(const Arguments* p) {
-#ifdef _OPENMP
-  if (p->rows * p->columns * p->depth >= WORK_WORTH_THREADS) {
-#pragma omp parallel
-    {
-      const long threads = omp_get_num_threads(), own = omp_get_thread_num();
-      const bool by_rows = p->adds || 2 * p->rows >= p->columns;
-      const long size = by_rows ? p->rows : p->columns, grain = by_rows ? p->grain : WIDTH;
-      const long share = (size + threads * grain - 1) / (threads * grain) * grain;
-      const long first = share * own, end = least(first + share, size);
-      by_rows ? multiply(*p, first, end, 0, p->columns) : multiply(*p, 0, p->rows, first, end);
-    }
-    return;
-  }
-#endif
-  multiply(*p, 0, p->rows, 0, p->columns);
 }

@@ -1,7 +1,6 @@
 """Setting up a call of `product` in products.cpp."""
 
 import functools
-import math
 
 import numpy as np
 
@@ -35,9 +34,8 @@ def describe(product: Product) -> tuple[list[np.ndarray], list[int]]:
     ]
     columns = tables[1]
     in_runs = (np.diff(columns)[np.arange(1, len(columns)) % _LANES > 0] == 1).all()
-    grain = math.prod(target.shape[1:split]) if adds else 1
     sizes = [len(tables[0]), *right.shape[::-1], *right.strides]
-    return tables, [*sizes, int(in_runs), grain, adds]
+    return tables, [*sizes, int(in_runs), adds]
 
 
 def _offsets(view: View, dims: slice) -> np.ndarray:

@@ -21,7 +21,6 @@ TYPES = {
 }
 _IN_REGISTERS = TYPES | {torch.bool: "int"}  # As wide as a float, which suits vectors.
 _SHORT = 8  # A loop over fewer elements is not worth vectorizing.
-_WORK_WORTH_THREADS = 50_000  # Elements × assignments.
 
 
 class Kernel(NamedTuple):
@@ -34,10 +33,9 @@ class _Dimension(NamedTuple):
     strides: dict[View, int]
 
 
-def write_loop(loop: FusedLoop, unstored: set[Buffer], threaded: bool) -> Kernel:
+def write_loop(loop: FusedLoop, unstored: set[Buffer]) -> Kernel:
     views = [v for v in dict.fromkeys((*loop.reads, *loop.writes)) if v.buffer not in unstored]
     dims = _nest(loop.shape, views)
-    reductions = [each for each in loop.assignments if each.reduction]
     inner = len(dims) - 1
     # Lines that stand before and after the loop of each depth. The innermost has the arithmetic.
     opening, closing = defaultdict[int, list[str]](list), defaultdict[int, list[str]](list)
@@ -89,13 +87,9 @@ def write_loop(loop: FusedLoop, unstored: set[Buffer], threaded: bool) -> Kernel
         if view.buffer not in unstored:
             body.append(f"{element(view)} = {names[view]};")
 
-    # Threads share out the outermost loop, unless it is summed over: the order would change.
-    is_shared = threaded and math.prod(loop.shape) * len(loop.assignments) >= _WORK_WORTH_THREADS
-    is_shared &= all(dims[0].strides[each.target] for each in reductions)
     lines = opening[len(dims)]
     for depth in reversed(range(len(dims))):
-        ways = ["parallel for"] * (is_shared and not depth) + ["simd" + clauses] * (depth == inner)
-        header = [f"#pragma omp {' '.join(ways)}"] * bool(ways)
+        header = [f"#pragma omp simd{clauses}"] * (depth == inner)
         header.append(f"for (long i{depth} = 0; i{depth} < {dims[depth].size}; i{depth}++) {{")
         lines = [*opening[depth], *header, *("  " + line for line in lines), "}", *closing[depth]]
     return Kernel("\n".join("  " + line for line in lines), views)
