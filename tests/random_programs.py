@@ -266,8 +266,7 @@ def try_programs(seeds):
         kernels = [*dict.fromkeys(body for _, native in traced for body in native.kernels)]
         library = Library(kernels).build()
         for program, native in traced:
-            native.kernels = kernels
-            native.link(library)
+            native.link(library, kernels)
             problem = _difference(program, native, 1) or _difference(program, native, 2)
             verdict = "wrong" if problem else "partly native" if native.left_to_torch else "native"
             outcomes.append(Outcome(program.seed, verdict, problem or ""))

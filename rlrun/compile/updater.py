@@ -2,20 +2,22 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_flatten
+from torch import Tensor, nn
+from torch.utils._pytree import TreeSpec
 
 from rlrun.compile.agreement import Way, difference
+from rlrun.compile.blocks import Block
 from rlrun.compile.gpu import Gpu, Graph
 from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
+from rlrun.compile.perceptrons import Perceptrons
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.rehearsal import PRIORITY, Rehearsal, UpdateModule, as_outputs
 from rlrun.nets.noise import LiveNoise
@@ -34,7 +36,8 @@ class Updater:
     """Makes the updates of `module`, which must be as it was built when it is compiled.
 
     All that is learned about the update is learned from the `rehearsal`, on a copy. `settings`
-    stand for a built-in update, so that the verdict on its library can be cached.
+    stand for a built-in update, so that the verdict on its library can be cached. The
+    `perceptrons` within the modules `beside` it are compiled into the same library.
     """
 
     def __init__(
@@ -43,7 +46,9 @@ class Updater:
         rehearsal: Rehearsal,
         gpu: Gpu | None = None,
         settings: str | None = None,
+        beside: Sequence[nn.Module] = (),
     ) -> None:
+        self._beside, self.perceptrons = beside, Perceptrons(())
         self._module, self._rehearsal, self._settings = module, rehearsal, settings
         self._gpu, self._place = gpu, gpu.place if gpu else torch.device("cpu")
         self._tensors = Snapshot(module, unread=module.state_dict(keep_vars=True).values()).tensors
@@ -91,7 +96,9 @@ class Updater:
         with rehearsal.trying():
             self._traced = NativeFunction(update, inputs, outputs)
         self._check_regular()
-        self._library = Library(self._traced.kernels)
+        self._traced_beside = Perceptrons(self._beside)
+        self._kernels = [*dict.fromkeys(self._traced.kernels + self._traced_beside.kernels)]
+        self._library = Library(self._kernels)
         cached, builder = self._library.load(), ThreadPoolExecutor(1)
         self._loaded: Future[ctypes.CDLL] = builder.submit(self._library.build)
         builder.shutdown(wait=False)
@@ -108,32 +115,55 @@ class Updater:
         library, traced, copies = self._loaded.result(), self._traced, self._rehearsal.snapshot
         verdict = self._settings and self._library.verdict(self._settings + _own_source())
         if not (verdict and verdict.find()):
-            traced.link(library)
+            traced.link(library, self._kernels)
             with self._rehearsal.trying():
                 self._check(Way(self._rehearsal.update, copies.tensors), traced, "library")
             if verdict:
                 verdict.store(b"It agrees with torch.")
         traced.move([(copy, self._tensors[name]) for name, copy in copies.tensors.items()])
-        traced.link(library)
-        self._native = traced
+        traced.link(library, self._kernels)
+        self._traced_beside.link(library, self._kernels)
+        self._native, self.perceptrons = traced, self._traced_beside
         return traced.left_to_torch
 
     def run(
-        self, block: Any, rng: np.random.Generator, progress: float, plainly: bool = False
+        self, block: Block, rng: np.random.Generator, progress: float, plainly: bool = False
     ) -> list[Results]:
-        """Make one update for each batch along the first dimension of `block`."""
+        """Make one update for each of the block's batches."""
         vars(self).pop("_rehearsal", None)  # Compiling is over, and its copy takes memory.
-        columns, layout = tree_flatten(block)
-        count = len(columns[0])
-        columns += [*self._noise.draw(rng, count), torch.full((count,), progress)]
+
+        def other_inputs(count: int) -> list[Tensor]:
+            moments = torch.from_numpy(np.full(count, progress, "float32"))
+            return [*self._noise.draw(rng, count), moments]
+
+        native, picks = None if plainly else self._native, block.picks
+        if isinstance(native, NativeFunction) and picks is not None:
+            signature = [((picks.shape[1], *x.shape[1:]), x.dtype) for x in block.columns]
+            if signature == self._signature[: -1 - len(self._noise.requests)]:
+                outputs = native.run(other_inputs(len(picks)), block.columns, picks)
+                return [Results(self._names, *outputs)]
+        return [
+            results
+            for columns in block.gathered()
+            for results in self._run(
+                native, columns + other_inputs(len(columns[0])), block.layout, rng
+            )
+        ]
+
+    def _run(
+        self,
+        native: NativeFunction | Graph | None,
+        columns: list[Tensor],
+        layout: TreeSpec,
+        rng: np.random.Generator,
+    ) -> list[Results]:
         if self._gpu:
             # The last block runs meanwhile. Waiting for the one before bounds the pinned memory.
             self._await_earlier_block()
             self._await_earlier_block = self._gpu.mark()
             columns = [*map(self._gpu.upload, columns)]
-        signature = [(column.shape[1:], column.dtype) for column in columns]
-        if self._native and not plainly and signature == self._signature:
-            return [Results(self._names, *self._native.run(columns))]
+        if native and [(column.shape[1:], column.dtype) for column in columns] == self._signature:
+            return [Results(self._names, *native.run(columns))]
         reports, size = [], layout.num_leaves
         for row in zip(*(column.contiguous() for column in columns), strict=True):
             noise = LiveNoise(rng, self._place, zip(self._noise.requests, row[size:-1]))  # noqa: B905

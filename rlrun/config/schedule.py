@@ -1,5 +1,6 @@
 """The fixed schedule of rounds that makes a parallel run repeatable."""
 
+import functools
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -71,12 +72,17 @@ class Schedule:
 
         Fractions carry over to later rounds.
         """
-        ratio = Fraction(updates_per_step).limit_denominator(10**6)
+        updates, steps = _as_ratio(updates_per_step)
         before, after = (
-            math.floor(max(0, rounds * self.round_steps - self.warmup_steps) * ratio)
+            max(0, rounds * self.round_steps - self.warmup_steps) * updates // steps
             for rounds in (round_, round_ + 1)
         )
         return after - before
+
+
+@functools.cache
+def _as_ratio(value: float) -> tuple[int, int]:
+    return Fraction(value).limit_denominator(10**6).as_integer_ratio()
 
 
 def is_due(every: int, last_step: int, step: int) -> bool:

@@ -16,6 +16,7 @@ from rlrun.trees import tupled
 
 # A range this wide stands for "no limit", as dm_control's ±1e10 does.
 _BOUNDLESS_WIDTH = 1e9
+_MINUS_ONE, _ONE = np.array(-1, "float32"), np.array(1, "float32")
 
 
 @dataclass(frozen=True)
@@ -123,13 +124,31 @@ class ActionSpec:
         """Convert an algorithm's actions [batch, size] to the environment's [batch, *shape]."""
         if self.parts:
             return self.nested([*self.to_columns(actions).values()])
-        centre, half, low, high = self.scaling
-        if self.continuous:
+        if (limit := self._symmetric_limit) is not None and actions.dtype is limit.dtype:
+            # These are the values of the general formula, in fewer calls.
+            values = np.minimum(np.maximum(actions, _MINUS_ONE), _ONE)
+            values = values if limit is _ONE else values * limit
+        elif self.continuous:
+            centre, half, low, high = self.scaling
             values = np.minimum(np.maximum(centre + half * actions, low), high)
-            values = values if self.dtype.startswith("float") else values.round()
+            values = (values if self.dtype.startswith("float") else values.round()).astype(
+                self.dtype
+            )
         else:
-            values = actions + low
-        return values.astype(self.dtype).reshape(-1, *self.shape)
+            values = (actions + self._first_choices).astype(self.dtype, copy=False)
+        return values.reshape(-1, *self.shape)
+
+    @cached_property
+    def _symmetric_limit(self) -> np.ndarray | None:
+        """The upper bounds, if the actions are of float32 and their lower bounds mirror those."""
+        centre, half, _, high = self.scaling
+        is_symmetric = self.dtype == "float32" and not centre.any() and (half == high).all()
+        limit = _ONE if (half == 1).all() else half.astype("float32")
+        return limit if is_symmetric and self.bounded and (limit == half).all() else None
+
+    @cached_property
+    def _first_choices(self) -> np.ndarray:
+        return np.array(self.low, "int64")
 
     def decode(self, actions: np.ndarray) -> list[Any]:
         """Convert an algorithm's actions to a list, each ready for an environment's `step`."""

@@ -15,11 +15,19 @@ from rlrun.data.values import as_array
 ACTOR, CRITIC, RAW = "actor", "critic", "raw"
 # The kinds of column that make up what a network perceives, and of which frames are stacked.
 PERCEIVED = ("continuous", "categorical", "binary", "image")
+FEW = 100  # Python adds up so many values in less time than a function of numpy takes to start.
 
 
 def first_false(flags: np.ndarray) -> int:
     """Return the flat index of the first false flag, or -1. It is ten times as quick as `all`."""
     return flags.tobytes().find(0)
+
+
+def first_nonfinite(values: np.ndarray) -> int:
+    """Return the flat index of the first NaN or infinity, or -1."""
+    if values.size <= FEW and math.isfinite(sum(values.ravel().tolist())):
+        return -1
+    return first_false(np.isfinite(values))
 
 
 class Field(NamedTuple):
@@ -107,7 +115,7 @@ class Leaf:
     def first_misfit(self, column: np.ndarray) -> tuple[int, str] | None:
         """Return the first row that no network could take, and what is wrong with it."""
         if self.is_float:
-            if (place := first_false(np.isfinite(column))) >= 0:
+            if (place := first_nonfinite(column)) >= 0:
                 return place // self.size, f"gave NaN or infinity in its {self.name}"
         elif self.counts:
             values, (starts, lasts) = column.reshape(-1, self.size), self._choices

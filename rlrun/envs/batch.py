@@ -3,13 +3,12 @@
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from rlrun.data.columns import first_false
 from rlrun.data.spec import COST, MASK, MASK_KEYS, Arrays
 from rlrun.envs import simulators
 from rlrun.envs.info import Outcomes, Reductions
@@ -20,16 +19,19 @@ from rlrun.seeds import seed_globals
 from rlrun.system.heartbeat import Heartbeat
 
 Episode = dict[str, float]
-_ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
+NONFINITE_REWARD = "gave NaN or infinity in its reward"
 
 
 class Rows(NamedTuple):
-    """The next row of some environments: an observation, with the action and reward before it."""
+    """The next row of some environments: an observation, with the action and reward before it.
 
-    env_ids: np.ndarray  # In rising order.
+    From `play`, it may hold the rows of several calls, one call after another.
+    """
+
+    env_ids: np.ndarray  # In rising order, for each call.
     columns: Arrays  # Each leaf, "action", "reward", "t", "last" and "terminal", as [envs, ...].
     opens: bool  # These rows begin episodes. Otherwise each is the outcome of a step.
-    time: float
+    times: list[float]  # Of each call.
 
     def select(self, wanted: np.ndarray, first: int) -> "Rows":
         """Return the rows that `wanted` flags, with their environments numbered from `first`."""
@@ -61,6 +63,10 @@ def _with_floats(info: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
+def select(columns: Arrays, env_ids: np.ndarray) -> Arrays:
+    return {name: values.take(env_ids, axis=0) for name, values in columns.items()}
+
+
 def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
     """Join rows by environment and then in time. Return each row's environment, and the columns."""
     env_ids = np.concatenate([rows.env_ids for rows in pieces])
@@ -69,7 +75,8 @@ def join(pieces: Sequence[Rows]) -> tuple[np.ndarray, Arrays]:
         name: np.concatenate([rows.columns[name] for rows in pieces]).take(order, axis=0)
         for name in pieces[0].columns
     }
-    times = np.repeat([rows.time for rows in pieces], [len(rows.env_ids) for rows in pieces])
+    counts = [len(rows.env_ids) // len(rows.times) for rows in pieces for _ in rows.times]
+    times = np.array([moment for rows in pieces for moment in rows.times]).repeat(counts)
     return env_ids[order], columns | {"time": times[order]}
 
 
@@ -122,6 +129,17 @@ class EnvBatch(ABC):
         In a vector, an environment may spend the call on a reset and ignore its action.
         """
 
+    def play(
+        self, choose: Callable[[], np.ndarray], see: Callable[[Rows], None], most_calls: int
+    ) -> list[Rows]:
+        """Step at least once with the actions that `choose` gives, and let it `see` each result.
+
+        It stops after any step that leaves an environment idle.
+        """
+        for rows in (pieces := self.step(choose())):
+            see(rows)
+        return pieces
+
     @abstractmethod
     def _numbers(self, env_id: int) -> Episode:
         """Return the last value in this episode of each number in `info`."""
@@ -140,17 +158,23 @@ class EnvBatch(ABC):
         self.idle, self.finished = list(range(self.count)), []
 
     def summary(self, env_id: int) -> Episode:
-        """Return the episode's return, length and duration so far, and the numbers in `info`."""
-        reported = self._reductions.over(self._numbers(env_id), env_id)
-        if "is_success" in reported:
-            reported["success"] = reported.pop("is_success")
-        if self._spec.has_cost:
-            reported[COST] = float(self._costs[env_id])
-        return reported | {
-            "return": float(self._returns[env_id].dot(self._weights)),
-            "length": int(self._t[env_id]),
-            "duration": time.time() - float(self._started[env_id]),
-        }
+        return self.summaries(np.array([env_id]))[0]
+
+    def summaries(self, env_ids: np.ndarray) -> list[Episode]:
+        """Return each episode's return, length and duration so far, and the numbers in `info`."""
+        returns = (self._returns.take(env_ids, axis=0) * self._weights).sum(axis=1)
+        columns = (env_ids, returns, self._t.take(env_ids), self._started.take(env_ids))
+        episodes, now, has_cost = [], time.time(), self._spec.has_cost
+        for env_id, earned, length, started in zip(*(x.tolist() for x in columns), strict=True):
+            episode = self._reductions.over(self._numbers(env_id), env_id)
+            if "is_success" in episode:
+                episode["success"] = episode.pop("is_success")
+            if has_cost:
+                episode[COST] = float(self._costs[env_id])
+            episodes.append(
+                episode | {"return": earned, "length": length, "duration": now - started}
+            )
+        return episodes
 
     def play_at_random(self, seed: int) -> Iterator[Rows]:
         """Yield the rows of episode after episode under random actions, without end."""
@@ -185,36 +209,23 @@ class EnvBatch(ABC):
         return info
 
     def _opened(self, env_ids: np.ndarray, leaves: Arrays) -> Rows:
-        self._t[env_ids] = self._returns[env_ids] = self._costs[env_ids] = 0
+        self._t[env_ids] = self._returns[env_ids] = 0
+        if self._outcomes.leaves:
+            self._costs[env_ids] = 0
         self._started[env_ids] = now = time.time()
         self._reductions.clear(env_ids)
         columns = leaves | {name: values[: len(env_ids)] for name, values in self._opening.items()}
         self._check(env_ids, columns)
-        return Rows(env_ids, columns, True, now)
+        return Rows(env_ids, columns, True, [now])
 
-    def _stepped(self, env_ids: np.ndarray, columns: Arrays) -> Rows:
-        """Check and count a step. Add "t" to `columns`, and apply the time limit to "last"."""
-        reward, last = columns["reward"], columns["last"]
-        if len(env_ids) == self.count:
-            self._t += _ONE
-            self._returns += reward
-            columns["t"] = self._t.copy()
-        else:
-            columns["t"] = self._t[env_ids] = self._t[env_ids] + _ONE
-            self._returns[env_ids] += reward
-        if self._outcomes.leaves:
-            columns |= self._outcomes.take(env_ids)
-            self._costs[env_ids] += columns[COST] if self._spec.has_cost else 0
-        self._check(env_ids, columns)
-        if (place := first_false(np.isfinite(reward))) >= 0:
-            raise self._fault(
-                env_ids[place // reward.shape[1]], "gave NaN or infinity in its reward"
-            )
-        if self._limit:
-            last = columns["last"] = last | (columns["t"] >= self._limit)
-        if last is not self._never and np.count_nonzero(last):
-            self.finished += [(env_id, self.summary(env_id)) for env_id in env_ids[last].tolist()]
-        return Rows(env_ids, columns, False, time.time())
+    def _take_outcomes(self, env_ids: np.ndarray) -> Arrays:
+        outcomes = self._outcomes.take(env_ids)
+        if self._spec.has_cost:
+            self._costs[env_ids] += outcomes[COST]
+        return outcomes
+
+    def _finish(self, env_ids: np.ndarray) -> None:
+        self.finished += zip(env_ids.tolist(), self.summaries(env_ids), strict=True)
 
     def _check(self, env_ids: np.ndarray, columns: Arrays) -> None:
         for leaf in self._checked:

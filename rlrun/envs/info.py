@@ -38,6 +38,8 @@ class Reductions:
 
     def over(self, last: dict[str, float], env_id: int) -> dict[str, float]:
         """Return the episode's `last` values, with the reduced ones in their place."""
+        if not self.rules:
+            return last
         found = {k: value for k, value in last.items() if self.rules.get(k, "last") == "last"}
         for name, rule in self.rules.items():
             if count := self._counts[name][env_id]:

@@ -1,6 +1,7 @@
 """A batched simulator, with gymnasium's VectorEnv interface, in any of its autoreset modes."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
@@ -10,11 +11,11 @@ import torch
 from gymnasium.vector import AutoresetMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from rlrun.data.columns import Leaf
+from rlrun.data.columns import Leaf, first_nonfinite
 from rlrun.data.spec import Arrays
 from rlrun.data.values import as_array, is_by_env
 from rlrun.envs import simulators
-from rlrun.envs.batch import EnvBatch, Episode, Rows, as_info
+from rlrun.envs.batch import NONFINITE_REWARD, EnvBatch, Episode, Rows, as_info, select
 from rlrun.envs.info import entries, info_name
 from rlrun.envs.task import Task
 from rlrun.errors import RunError
@@ -22,6 +23,7 @@ from rlrun.system.heartbeat import Heartbeat
 
 _Filter = Callable[[str], bool]  # Of the names in `info`.
 
+_ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
 _FINAL = "final_obs"
 _NOT_LOGGED = (
     "_",
@@ -98,18 +100,36 @@ class Vector(EnvBatch):
                 f"The environment gives {_FINAL}, so it resets in the same step. {_DECLARE}"
             )
         self._note(info, stepping)
-        if not resetting.any():
+        env_ids = stepping.nonzero()[0]
+        if len(env_ids) == self.count:
             return [self._stepped(self._all, leaves | outcome)]
         if not self._is_declared and any(outcome[k][resetting].any() for k in ("reward", "last")):
             raise RunError(
                 "The environment has no autoreset_mode, and the step after an episode's end gave a "
                 f"reward or an ending, so it was no reset. {_DECLARE}"
             )
-        env_ids = np.flatnonzero(stepping)
-        stepped = (
-            [self._stepped(env_ids, _select(leaves | outcome, env_ids))] if len(env_ids) else []
-        )
+        stepped = [self._stepped(env_ids, leaves | outcome)] if len(env_ids) else []
         return [*stepped, self._open(resetting, leaves, info)]
+
+    def _stepped(self, env_ids: np.ndarray, columns: Arrays) -> Rows:
+        """Count and check a step of these environments, given the columns of all.
+
+        Any others are about to open an episode, which clears their counts.
+        """
+        self._t += _ONE
+        self._returns += columns["reward"]
+        columns["t"] = self._t.copy()
+        columns = columns if env_ids is self._all else select(columns, env_ids)
+        if self._outcomes.leaves:
+            columns |= self._take_outcomes(env_ids)
+        self._check(env_ids, columns)
+        if (place := first_nonfinite(columns["reward"])) >= 0:
+            raise self._fault(env_ids[place // self._spec.reward_size], NONFINITE_REWARD)
+        if self._limit:
+            columns["last"] = columns["last"] | (columns["t"] >= self._limit)
+        if len(ended := env_ids[columns["last"]]):
+            self._finish(ended)
+        return Rows(env_ids, columns, False, [time.time()])
 
     def _after_prompt_resets(self, leaves: Arrays, outcome: Arrays, info: Any) -> list[Rows]:
         """Make rows in same-step mode, where `leaves` may already be of the next episode."""
@@ -152,21 +172,22 @@ class Vector(EnvBatch):
         for values in self._info.values():
             values[opening] = np.nan
         self._note(info, opening, is_step=False, only=only)
-        env_ids = np.flatnonzero(opening)
-        return self._opened(env_ids, _select(leaves, env_ids))
+        env_ids = opening.nonzero()[0]
+        return self._opened(env_ids, select(leaves, env_ids))
 
     def _read(self, observation: Any, info: Any, env_ids: np.ndarray | None = None) -> Arrays:
         """Copy the leaves out of an observation, or out of the final one of `env_ids`."""
-        spec, leaves, wanted = self._spec, {}, self._all if env_ids is None else env_ids
+        spec, leaves = self._spec, {}
         # After an automatic reset, a method would answer for the next episode.
         beside = self._beside(0, info) if env_ids is None else info
         try:
             for leaf in spec.leaves:
                 if env_ids is not None and leaf.path is not None and is_by_env(observation):
-                    values = np.array([spec.read(leaf, observation[i], {}) for i in wanted])
+                    values = np.array([spec.read(leaf, observation[i], {}) for i in env_ids])
                 else:
-                    values = spec.read(leaf, observation, beside, (self.count,)).take(wanted, 0)
-                leaves[leaf.name] = values.astype(leaf.dtype, copy=False)
+                    values = spec.read(leaf, observation, beside, (self.count,))
+                    values = values if env_ids is None else values.take(env_ids, 0)
+                leaves[leaf.name] = values.astype(leaf.dtype, order="C")
         except ValueError as error:
             raise RunError(f"The environment's {error}.") from None
         return leaves
@@ -210,9 +231,7 @@ class Vector(EnvBatch):
         self._outcomes.held[leaf.name][env_ids] = values[env_ids]
 
     def _numbers(self, env_id: int) -> Episode:
+        if not self._info:
+            return {}
         numbers = ((str(name), float(values[env_id])) for name, values in self._info.items())
         return {name: number for name, number in numbers if math.isfinite(number)}
-
-
-def _select(columns: Arrays, env_ids: Any) -> Arrays:
-    return {name: values.take(env_ids, axis=0) for name, values in columns.items()}

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlrun.data.columns import first_false
 from rlrun.data.scaling import standard_scale
+from rlrun.data.spec import Arrays
 from rlrun.errors import InputError
 from rlrun.formats import storage
 
@@ -39,21 +41,34 @@ class Normalizer(nn.Module):
     def update(self, values: Any) -> None:
         """Take in one value, or a batch with any leading dimensions."""
         values = values.detach().cpu().numpy() if isinstance(values, Tensor) else values
-        batch = self._checked(np.asarray(values, "float64")).reshape(-1, *self.mean.shape)
-        if not np.isfinite(batch).all():
-            raise InputError("The normalizer was given NaN or infinity, and is unchanged.")
-        if not len(batch):
-            return
+        batch = self._checked(np.asarray(values)).reshape(-1, self.mean.numel())
+        if len(batch):
+            # numpy sums quickly only along memory, so a few long columns are each laid out whole.
+            columns = np.array(
+                batch.T, "float64", order="C" if len(batch) > batch.shape[1] else "F"
+            )
+            if first_false(np.isfinite(columns)) >= 0:
+                raise InputError("The normalizer was given NaN or infinity, and is unchanged.")
+            buffers: Any = self._buffers
+            state = {
+                name: (x if x.is_cpu else x.cpu()).numpy().ravel() for name, x in buffers.items()
+            }
+            for name, array in self._merged(state, columns).items():
+                state[name][:] = array  # On the CPU, this is the buffer's own memory.
+                if not buffers[name].is_cpu:
+                    buffers[name].view(-1).copy_(torch.from_numpy(state[name]))
+
+    def _merged(self, state: Arrays, columns: np.ndarray) -> Arrays:
+        """Return the flat buffers as they are after these values [size, count]."""
         # Chan's merge of two means and variances. A sum of squares would cancel at large offsets.
-        count = float(self.count) + len(batch)
-        share = len(batch) / count
-        shift = batch.mean(axis=0) - self.mean.numpy(force=True)
-        variance = (1 - share) * (self.variance.numpy(force=True) + share * shift**2)
-        variance += share * batch.var(axis=0)
-        self.count.fill_(count)
-        self.mean.add_(torch.as_tensor(share * shift, device=self.mean.device))
-        self.variance.copy_(torch.as_tensor(variance))
-        self.scale.copy_(torch.as_tensor(standard_scale(self.mean.numpy(force=True), variance)))
+        added, count = columns.shape[1], float(state["count"][0]) + columns.shape[1]
+        share, own_mean = added / count, np.add.reduce(columns, 1) / added
+        shift, deviations = own_mean - state["mean"], columns - own_mean[:, None]
+        variance = (1 - share) * (state["variance"] + share * shift**2)
+        variance += np.add.reduce(np.square(deviations, out=deviations), 1) / count
+        mean = state["mean"] + share * shift
+        scale = standard_scale(mean, variance)
+        return {"count": np.array(count), "mean": mean, "variance": variance, "scale": scale}
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) * self.scale).float().clamp(-self.clip, self.clip)
@@ -110,14 +125,13 @@ class ObservationNormalizer(Normalizer):
         limit = torch.where(torch.from_numpy(whole), torch.inf, clip).float()
         self.register_buffer("limit", limit, persistent=False)
 
-    def update(self, values: Any) -> None:
-        super().update(values)
-        if (is_raw := self.is_raw.numpy(force=True)).any():
-            rows = values.reshape(-1, len(is_raw))
-            is_raw = is_raw & (((rows == 0) | (rows == 1)).all(axis=0) | self._whole)
-            self.is_raw.copy_(torch.from_numpy(is_raw))
-            self.scale.masked_fill_(self.is_raw, 1)
-        self.centre.copy_(self.mean).masked_fill_(self.is_raw, 0)
+    def _merged(self, state: Arrays, columns: np.ndarray) -> Arrays:
+        merged = super()._merged(state, columns)
+        if not np.count_nonzero(is_raw := state["is_raw"]):
+            return merged | {"centre": merged["mean"]}
+        is_raw = is_raw & (((columns == 0) | (columns == 1)).all(axis=1) | self._whole)
+        scale, centre = np.where(is_raw, 1, merged["scale"]), np.where(is_raw, 0, merged["mean"])
+        return merged | {"is_raw": is_raw, "scale": scale, "centre": centre}
 
     def forward(self, values: Tensor) -> Tensor:
         standard = ((values - self.centre) * self.scale).float()
@@ -130,10 +144,10 @@ class ObservationNormalizer(Normalizer):
 class PixelNormalizer(Normalizer):
     """Normalizes frames. The mean variance is added to each pixel's, so rare changes stay small."""
 
-    def update(self, values: Any) -> None:
-        super().update(values)
-        variance = self.variance + self.variance.mean()
-        self.scale.copy_(torch.where(variance > 0, variance.rsqrt(), 1))
+    def _merged(self, state: Arrays, columns: np.ndarray) -> Arrays:
+        merged = super()._merged(state, columns)
+        variance = merged["variance"] + merged["variance"].mean()
+        return merged | {"scale": 1 / np.sqrt(np.where(variance > 0, variance, 1))}
 
     def forward(self, values: Tensor) -> Tensor:
         centred = values.float() - self.mean.float()

@@ -1,5 +1,6 @@
 """Playing a network through episodes."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -21,6 +22,8 @@ from rlrun.state.module_state import state_of
 from rlrun.state.snapshot import Snapshot
 from rlrun.system.process_state import torch_defaults
 
+_MOST_CALLS_AHEAD, _MOST_ROWS_AHEAD = 32, 256  # Of noise.
+
 
 class Player:
     """Plays a network in `count` episodes at once, and holds what it remembers of each."""
@@ -35,7 +38,7 @@ class Player:
         self._carry = torch.zeros(count, network.carry_size, dtype=torch.float32)
         self.seen: Arrays = {name: stacks.numpy() for name, stacks in self._seen.items()}
         self.carry = self._carry.numpy()
-        self._newest = [(name, stacks, stacks[:, -1]) for name, stacks in self.seen.items()]
+        self._frames = [(name, [*stacks.swapaxes(0, 1)]) for name, stacks in self.seen.items()]
         self.state = state_of(network)
         with self.state.in_use():
             self._is_altered = bool(self.state.alteration())
@@ -60,15 +63,31 @@ class Player:
     def see(self, rows: Rows) -> None:
         """Take in the next row of some episodes. A first row wipes what was remembered."""
         where = ... if len(rows.env_ids) == len(self.carry) else rows.env_ids
-        for name, stacks, newest in self._newest:
-            if rows.opens:
-                stacks[where] = rows.columns[name][:, None]
-            else:
-                for depth in range(1, stacks.shape[1]):
-                    stacks[:, depth - 1][where] = stacks[:, depth][where]
-                newest[where] = rows.columns[name]
-        if rows.opens:
+        for name, frames in self._frames:
+            values = rows.columns[name]
+            if len(frames) > 1:
+                for older, newer in itertools.pairwise(frames):
+                    older[where] = values if rows.opens else newer[where]
+            frames[-1][where] = values
+        if rows.opens and self.carry.size:
             self.carry[where] = 0
+
+    def sample(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yield sampled actions for ever, like `act` but with the noise of many drawn at once."""
+        way = None if self._is_altered else self._ways.get(True) or self.prepare(True)
+        while way is None or way.problem or way.draws_on_torch:
+            yield self.act(rng)
+        dtype, has_carry = self._network.spec.action.blank.dtype, self.carry.size
+        calls = max(1, min(_MOST_CALLS_AHEAD, _MOST_ROWS_AHEAD // len(self.carry)))
+        while True:
+            noise = [(x, draw(rng, (calls, *x.shape), np.float32)) for draw, x in way.noise]
+            for call in range(calls):
+                for values, drawn in noise:
+                    values[...] = drawn[call]
+                actions, carry = way.run()
+                if has_carry:
+                    self.carry[...] = carry
+                yield actions.astype(dtype)
 
     def act(self, rng: np.random.Generator | None) -> np.ndarray:
         """Return an action for each episode: sampled with `rng`, or else the most likely one."""

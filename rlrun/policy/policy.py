@@ -50,7 +50,7 @@ class Policy:
         trained with obs.pixels=both.
         """
         columns = read_one(self.spec, observation, mask, pixels) | {"action": self._action}
-        self._player.see(Rows(_ONLY, columns, self._opens, 0.0))
+        self._player.see(Rows(_ONLY, columns, self._opens, [0.0]))
         self._opens, self._action = False, self._player.act(self._rng if sample else None)
         return self.spec.action.decode(self._action)[0]
 
@@ -85,7 +85,7 @@ class Policy:
             self._batch = Player(self.network, count), np.tile(spec.action.blank, (count, 1))
         (player, previous), opens = self._batch, np.broadcast_to(opens, count)
         previous[opens] = spec.action.blank
-        rows = Rows(np.arange(count), columns | {"action": previous}, False, 0.0)
+        rows = Rows(np.arange(count), columns | {"action": previous}, False, [0.0])
         player.see(rows.select(~opens, 0))
         player.see(rows.select(opens, 0)._replace(opens=True))
         previous[...] = player.act(self._rng if sample else None)

@@ -67,7 +67,8 @@ class Rings:
             yield Window(starts, starts := np.minimum(starts + rows, heads))
 
     def slots(self, ring: np.ndarray | int, index: np.ndarray) -> np.ndarray:
-        return ring * self.size + index % self.size
+        # numpy divides by one number several times faster than it takes remainders.
+        return index - (index // self.size - ring) * self.size
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name in self._packed:

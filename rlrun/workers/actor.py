@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ from rlrun.system.heartbeat import Heartbeat
 from rlrun.trees import Tree
 from rlrun.workers.episodes import Episodes
 from rlrun.workers.exchange import Link
+
+_LARGEST_FLOAT = float(np.finfo("float32").max)
 
 
 class Report(NamedTuple):
@@ -133,21 +135,25 @@ class Actor:
         rng = generator(self._config.seed, Stream.ACTOR, self._index, round_)
         envs, player, inference = self._envs, self._player, 0.0
         mask = player.seen[MASK][:, 0] if MASK in player.seen else None
-        choose = functools.partial(player.act, rng)
+        draw: Callable[[], np.ndarray] = player.sample(rng).__next__
         # A policy that starts from another run's weights explores better than chance does.
         if self._schedule.is_warmup(round_) and not self._config.init_from:
-            choose = functools.partial(self._spec.action.sample, rng, envs.count, mask)
-        owed = np.full(envs.count, self._config.actors.steps)
+            draw = functools.partial(self._spec.action.sample, rng, envs.count, mask)
+
+        def choose() -> np.ndarray:
+            nonlocal inference
+            before = time.perf_counter()
+            taken.append(draw())
+            inference += time.perf_counter() - before
+            return taken[-1]
+
+        owed, first_call = np.full(envs.count, self._config.actors.steps), self._episodes.calls
         while (calls := self._calls_needed(owed)) > 0:
             owed -= calls
-            for _ in range(calls):
-                before = time.perf_counter()
-                taken.append(choose())
-                inference += time.perf_counter() - before
-                pieces = envs.step(taken[-1])
-                self._episodes.calls += 1
-                for rows in pieces:
-                    self._record(rows)
+            goal = len(taken) + calls
+            while len(taken) < goal:
+                self._unwritten += (pieces := envs.play(choose, player.see, goal - len(taken)))
+                self._episodes.calls = first_call + len(taken)
                 if pieces[0].opens or len(pieces[0].env_ids) < envs.count:
                     owed[pieces[-1].env_ids] += 1  # They spent the call on a reset.
                 if envs.idle:
@@ -196,7 +202,7 @@ class Actor:
         newest = {x.name: columns[x.name][counts.cumsum() - 1] for x in self._spec.leaves}
         if limit := self._config.reward_clip:
             columns["reward"] = columns["reward"].clip(-limit, limit)
-        if np.abs(columns["reward"]).max() > np.finfo("float32").max:
+        if np.abs(columns["reward"]).max() > _LARGEST_FLOAT:
             raise RunError("The environment gave a reward that is too large for float32.")
         if self._config.replay.compress:  # Here, so that the lock is not held for it.
             for leaf in self._spec.of_kind("image", "recorded"):

@@ -74,8 +74,8 @@ class Episodes:
         A new episode would show no fault, so the one before stands in.
         """
         numbers, snapshots, lengths = self._numbers.copy(), [], np.zeros_like(self._numbers)
-        for env_id in self._seeded:
-            start, summary, has_ended = self._starts[env_id], self._envs.summary(env_id), False
+        for env_id, summary in enumerate(self._envs.summaries(np.array(self._seeded))):
+            start, has_ended = self._starts[env_id], False
             if (
                 not self.age(env_id)
                 and env_id in self._before

@@ -1,15 +1,16 @@
 """A feed turns rows into the batches of an update, in the view that its algorithm declares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map
 
 from rlrun.algos.base import Algorithm
+from rlrun.compile.blocks import Block
+from rlrun.compile.perceptrons import Perceptrons
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.data.spec import COST, MULTIPLIER, Arrays, Spec
@@ -21,10 +22,7 @@ from rlrun.store.actor_state import EnvCall
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.multiplier import Multiplier
 
-# Yields blocks [updates, batch, ...], and is sent the priorities that each one earned.
-Blocks = Generator[Any, np.ndarray | None, None]
-# Batches are gathered many at a time, which spreads numpy's overhead, up to about this size.
-BLOCK_BYTES = 4_000_000
+Blocks = Generator[Block, np.ndarray | None, None]  # It is sent the priorities that each earned.
 _FRAMES = 7  # Different images in a made-up batch.
 
 
@@ -32,6 +30,9 @@ class Feed(ABC):
     """Makes the batches of one view. Its state is that of its `parts`, under their prefixes."""
 
     update: UpdateModule  # What the batches are for.
+    # The modules that it runs over many rows, and the compiled code for them once there is any.
+    networks: Sequence[nn.Module] = ()
+    perceptrons = Perceptrons(())
 
     def __init__(self, task: Task, schedule: Schedule, exchange: Exchange) -> None:
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
@@ -89,7 +90,12 @@ class Feed(ABC):
 
 
 def to_tensors(arrays: Any, device: torch.device | str = "cpu") -> Any:
-    return tree_map(lambda array: torch.from_numpy(array).to(device), arrays)
+    """Convert the arrays within plain tuples and dicts."""
+    if isinstance(arrays, dict):
+        return {name: to_tensors(each, device) for name, each in arrays.items()}
+    if isinstance(arrays, tuple):
+        return tuple(to_tensors(each, device) for each in arrays)
+    return torch.from_numpy(arrays).to(device)
 
 
 def made_up_observations(spec: Spec, count: int, rng: np.random.Generator) -> Arrays:

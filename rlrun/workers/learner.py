@@ -1,6 +1,7 @@
 """The one learner loop."""
 
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,10 +13,12 @@ import numpy as np
 import torch
 
 from rlrun import algos
+from rlrun.compile.blocks import Block
 from rlrun.compile.gpu import Gpu
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.updater import Results, Updater
 from rlrun.config.schedule import Schedule
+from rlrun.data.columns import first_nonfinite
 from rlrun.data.spec import MULTIPLIER, Arrays
 from rlrun.data.views import Rollouts
 from rlrun.envs.task import Task
@@ -114,6 +117,7 @@ class Learner:
                 observe(self._features, rings, new, self._task.spec, her)
                 if multiplier:
                     multiplier.observe(rings, new, 1 / self._schedule.rounds)
+            self._feed.perceptrons = self._updater.perceptrons
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
@@ -139,7 +143,7 @@ class Learner:
             metrics[MULTIPLIER] = np.array([multiplier.value])
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
-        totals = {name: float(values.sum(dtype="float64")) for name, values in metrics.items()}
+        totals = {name: math.fsum(values.tolist()) for name, values in metrics.items()}
         counts = {name: len(values) for name, values in metrics.items()}
         updates = sum(len(results.metrics) for results in reported)
         return StepResult(updates, totals, counts, seconds, self._alteration)
@@ -172,9 +176,10 @@ class Learner:
             # A built-in update is the same for every seed, and so is the verdict on its library.
             twin = algos.build(algo, task.spec, config.seed if algo.has_users_code else 0)
             lengths = (config.replay.sequence, config.replay.burn_in)
-            about = (algo, config.obs, task.spec, self._schedule.actors, config.threads, lengths)
+            about = (algo, config.obs, task.spec, self._schedule.actors, lengths)
             settings = None if algo.has_users_code else repr(about)
-            self._updater = Updater(self._feed.update, self._feed.rehearsal(twin), gpu, settings)
+            rehearsal, beside = self._feed.rehearsal(twin), self._feed.networks
+            self._updater = Updater(self._feed.update, rehearsal, gpu, settings, beside)
             self._state.load(under_prefix("algorithm", state))
             load_statistics(features, state)
             self._feed.restore(under_prefix("feed", state))
@@ -203,7 +208,7 @@ class Learner:
         """Return each metric's values. This waits for a GPU, and so is put off until it must be."""
         parts = defaultdict[str, list[np.ndarray]](list)
         for names, alike in itertools.groupby(reported, lambda results: results.names):
-            columns = torch.cat([results.metrics for results in alike]).numpy(force=True).T
+            columns = np.concatenate([results.metrics.numpy(force=True) for results in alike]).T
             for name, column in zip(names, columns, strict=False):
                 parts[name].append(column)
         metrics = {name: np.concatenate(columns) for name, columns in parts.items()}
@@ -220,7 +225,7 @@ class Learner:
 
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():
-            if not np.isfinite(values).all() and name not in self._unchecked:
+            if first_nonfinite(values) >= 0 and name not in self._unchecked:
                 step = (round_ + 1) * self._schedule.round_steps
                 raise RunError(
                     f"Learning diverged: {name} is not finite at step {step}. Checkpoints are "
@@ -240,7 +245,7 @@ class Learner:
             torch.set_num_threads(1)
 
 
-def _next(blocks: Blocks, priorities: np.ndarray | None) -> Any:
+def _next(blocks: Blocks, priorities: np.ndarray | None) -> Block | None:
     try:
         return blocks.send(priorities)
     except StopIteration:

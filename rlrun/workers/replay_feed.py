@@ -4,11 +4,13 @@ import functools
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.random import default_rng
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_structure
 
 from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm, QLearningConfig
+from rlrun.compile.blocks import BLOCK_BYTES, Block
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OffPolicyConfig
@@ -26,7 +28,7 @@ from rlrun.seeds import Stream, derive
 from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, Feed, made_up_observations, to_tensors
+from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.replay_source import Source
 from rlrun.workers.return_scale import ReplayScale
 
@@ -66,7 +68,8 @@ class ReplayFeed(Feed):
             self._scales["reward"] = self._parts["scale/"] = scale(self._reward_weights)
             if self.multiplier:
                 self._scales[COST] = self._parts["cost_scale/"] = scale(np.ones(1), COST)
-        draw_bytes = sum(each.nbytes for each in tree_leaves(self._made_up(1, default_rng(0))))
+        self._layout: Any = None  # Of a batch, which is the same every time.
+        draw_bytes = sum(each.nbytes for each in _leaves(self._made_up(1, default_rng(0))))
         self._block_size = max(1, BLOCK_BYTES // (draw_bytes * config.batch_draws))
 
     def call_env(self, env_calls: list[EnvCall]) -> None:
@@ -102,15 +105,23 @@ class ReplayFeed(Feed):
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
         beta = self._config.replay.beta
         beta += (1 - beta) * self._schedule.progress(round_)
-        for done in range(0, owed, self._block_size):
-            batches = min(self._block_size, owed - done)
-            parts = [source.draw(batches, beta, rng) for source in self._sources.values()]
-            drawn: Any = tree_map(_side_by_side, *parts) if len(parts) > 1 else parts[0]
+
+        def draw(source: Source, batches: int) -> list[np.ndarray]:
+            drawn: Any = source.draw(batches, beta, rng)
             columns = drawn.columns | {name: drawn.columns[name] / units[name] for name in units}
-            block = drawn._replace(
+            drawn = drawn._replace(
                 rewards=drawn.rewards * reward_weights, columns=self._with_multiplier(columns)
             )
-            if (errors := (yield to_tensors(block))) is not None:
+            self._layout = self._layout or tree_structure(drawn)
+            return [array.reshape(batches, -1, *array.shape[1:]) for array in _leaves(drawn)]
+
+        for done in range(0, owed, self._block_size):
+            batches = min(self._block_size, owed - done)
+            parts = [draw(source, batches) for source in self._sources.values()]
+            arrays = parts[0] if len(parts) == 1 else map(_side_by_side, *parts)
+            if (
+                errors := (yield Block([*map(torch.from_numpy, arrays)], self._layout))
+            ) is not None:
                 self._give_back(errors)
 
     def state(self) -> Arrays:
@@ -156,6 +167,14 @@ class ReplayFeed(Feed):
         first = rng.random((draws, burn_in + length)) < 0.1
         reach = np.minimum(np.arange(length) + rng.integers(2, size=(draws, length)), length - 1)
         return batch._replace(history=History(*to_tensors((earlier, first, reach))))
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """List the arrays in tuples and dicts, in the order of torch's much slower `tree_leaves`."""
+    if not isinstance(tree, tuple | dict):
+        return [tree]
+    branches = tree.values() if isinstance(tree, dict) else tree
+    return [leaf for branch in branches for leaf in _leaves(branch)]
 
 
 def _side_by_side(*parts: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from torch.utils._pytree import tree_map
 
 from rlrun.data.batches import Batch, History
 from rlrun.envs.task import Task
@@ -31,7 +30,7 @@ class Source:
             self.priorities.follow(self._steps)
 
     def draw(self, batches: int, beta: float, rng: np.random.Generator) -> Batch:
-        """Draw several batches at once, as a `Batch` of arrays [batches, ...]."""
+        """Draw several batches at once, one after another, as a `Batch` of arrays."""
         count = batches * self._draws
         if self.priorities:
             ring, index, priorities = self.priorities.draw(count, rng)
@@ -41,10 +40,8 @@ class Source:
             weights = np.ones(count, "float32")
         self._drawn = ring, index
         if self._length:
-            flat = self._sequences(ring, index, weights, self._length)
-        else:
-            flat = self._batch(self._sampler.gather(self._rows, ring, index, rng), weights)
-        return tree_map(lambda array: array.reshape(batches, -1, *array.shape[1:]), flat)
+            return self._sequences(ring, index, weights, self._length)
+        return self._batch(self._sampler.gather(self._rows, ring, index, rng), weights)
 
     def give_back(self, errors: np.ndarray) -> np.ndarray:
         """Update the priorities from the first columns of `errors`, and return the others."""

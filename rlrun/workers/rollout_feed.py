@@ -1,15 +1,16 @@
 """Minibatches for an on-policy algorithm."""
 
-import functools
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_flatten
 
 from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm
+from rlrun.compile.blocks import Block
+from rlrun.compile.perceptrons import PIECE_ROWS
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
@@ -21,8 +22,9 @@ from rlrun.nets.features import BatchFeatures, Features
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
+from rlrun.state.module_state import state_of
 from rlrun.workers.exchange import Exchange
-from rlrun.workers.feeds import BLOCK_BYTES, Blocks, Feed, made_up_observations, to_tensors
+from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.return_scale import RolloutScale
 
 _ROWS_IN_A_PIECE = 16
@@ -52,13 +54,16 @@ class RolloutFeed(Feed):
         self._device = features.device
         self._behaviour = PolicyNetwork(task.config, task.spec, device=self._device)
         self._normalized = Observation()
+        if schedule.round_steps >= PIECE_ROWS:  # A user's algorithm may replace its own layers.
+            self.networks = [self._behaviour] + [algorithm] * (not self._algo.has_users_code)
 
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         def made_up(rng: np.random.Generator) -> Any:
             actor = None if self._algo.has_users_code else twin.actor  # Which saves building one.
             behaviour = PolicyNetwork(self._config, self._spec, actor)
             data = self._prepare(twin, behaviour, self._twins_features(), **self._made_up(rng))
-            return tree_map(lambda block: block[0], next(self._epoch(data, rng)))
+            block = self._epoch(Block(*tree_flatten(data)), rng)
+            return block.layout.unflatten([column[0] for column in next(block.gathered())])
 
         return Rehearsal(UpdateModule(twin, None), made_up)
 
@@ -71,34 +76,37 @@ class RolloutFeed(Feed):
     ) -> Blocks:
         load_arrays(self._behaviour, self._exchange.weights(self._schedule.version(round_)))
         rings, (ring, index) = self._rings, new.indices()
-        steps = np.flatnonzero(rings.take("t", rings.slots(ring, index)))
-        # In a vector that resets in the next step, some may have taken more than their share.
-        firsts = ring[steps].searchsorted(np.arange(self._shape[0]))
-        taken = steps[(firsts[:, None] + np.arange(self._shape[1])).ravel()]
-        ring, index = ring[taken], index[taken]
-        slots = rings.slots(ring, index).reshape(self._shape)
+        slots = rings.slots(ring, index)
+        steps = rings.take("t", slots).nonzero()[0]
+        if len(steps) > self._schedule.round_steps:
+            # In a vector that resets in the next step, some may have taken more than their share.
+            firsts = ring.take(steps).searchsorted(np.arange(self._shape[0]))
+            steps = steps.take((firsts[:, None] + np.arange(self._shape[1])).ravel())
+        ring, index, slots = ring.take(steps), index.take(steps), slots.take(steps)
+        slots = slots.reshape(self._shape)
         first, cut = rings.take("t", slots) == 1, rings.take("last", slots)
         cut[:, -1] = True
         reward = (rings.take("reward", slots) * self._reward_weights).sum(axis=-1)
         columns = {leaf.name: rings.take(leaf.name, slots) for leaf in self._spec.outcomes}
         if self.multiplier and self._algo.scale_rewards:
             columns[COST] = self._cost_scaler(columns[COST], first)
-        data = self._prepare(
-            self._algorithm,
-            self._behaviour,
-            self._features,
-            observation=self._sampler.observe(ring, index - 1),
-            action=rings.take("action", slots),
-            reward=self._scaler(reward, first) if self._algo.scale_rewards else reward,
-            first=first,
-            terminal=rings.take("terminal", slots),
-            cut=cut,
-            cut_observation=self._sampler.observe(ring[cut.ravel()], index[cut.ravel()]),
-            carry=carry,
-            columns=self._with_multiplier(columns),
-        )
+        cuts = np.flatnonzero(cut)
+        arrays = {
+            "observation": self._sampler.observe(ring, index - 1),
+            "action": rings.take("action", slots),
+            "reward": self._scaler(reward, first) if self._algo.scale_rewards else reward,
+            "first": first,
+            "terminal": rings.take("terminal", slots),
+            "cut": cut,
+            "cut_observation": self._sampler.observe(ring.take(cuts), index.take(cuts)),
+            "carry": carry,
+            "columns": self._with_multiplier(columns),
+        }
+        with nullcontext() if state_of(self._behaviour).alteration() else self.perceptrons.in_use():
+            data = self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
+        whole = Block(*tree_flatten(data))
         for _ in range(self._algo.epochs):
-            yield from self._epoch(data, rng)
+            yield self._epoch(whole, rng)
 
     def _made_up(self, rng: np.random.Generator) -> dict[str, Any]:
         (envs, steps), spec, never = self._shape, self._spec, np.zeros(self._shape, bool)
@@ -126,7 +134,7 @@ class RolloutFeed(Feed):
             seen = features.beyond_actor(raw.observation, keeps_bytes) | seen
             at_cuts = features.beyond_actor(raw.cut_observation, keeps_bytes)
             rollout = raw._replace(
-                observation=tree_map(lambda x: x.unflatten(0, self._shape), seen),
+                observation={name: x.unflatten(0, self._shape) for name, x in seen.items()},
                 cut_observation=at_cuts | own(raw.cut_observation, keeps_bytes),
             )
             return algorithm.prepare(rollout, behaviour.actor)
@@ -143,17 +151,10 @@ class RolloutFeed(Feed):
                 self._normalized[name][rows] = part
         return self._normalized
 
-    def _epoch(self, data: Any, rng: np.random.Generator) -> Blocks:
-        """Yield equal minibatches of shuffled rows. The last is filled up from the first."""
-        rows = len((tensors := tree_leaves(data))[0])
+    def _epoch(self, whole: Block, rng: np.random.Generator) -> Block:
+        """Pick equal minibatches of shuffled rows. The last is filled up from the first."""
+        rows = len(whole.columns[0])
         size = min(rows, max(1, self._algo.batch_size * rows // self._schedule.round_steps))
-        order = np.resize(rng.permutation(rows), (-(-rows // size), size))
-        at_once = max(1, BLOCK_BYTES * rows // (size * sum(tensor.nbytes for tensor in tensors)))
-        for start in range(0, len(order), at_once):
-            yield tree_map(functools.partial(_rows_of, order=order[start : start + at_once]), data)
-
-
-def _rows_of(tensor: Tensor, order: np.ndarray) -> Tensor:
-    if tensor.is_cpu:  # numpy gathers short rows several times faster.
-        return torch.from_numpy(tensor.numpy().take(order, axis=0))
-    return tensor[torch.from_numpy(order).to(tensor.device, non_blocking=True)]
+        order = rng.permutation(rows)
+        order = np.concatenate([order, order[: -rows % size]])
+        return whole._replace(picks=order.reshape(-1, size))

@@ -59,11 +59,12 @@ class NativeFunction:
                 storage = storages[buffer.memory.data_ptr()]
                 buffer.memory = torch.empty(0, dtype=torch.uint8).set_(storage)
 
-    def link(self, library: ctypes.CDLL) -> None:
-        """Look up the functions in the library, where `kernels[n]` is called `kernel_n`."""
+    def link(self, library: ctypes.CDLL, kernels: list[str] | None = None) -> None:
+        """Look up the functions in a library of these `kernels`, which are its own by default."""
         self._run, address, count = library.run, ctypes.c_void_p, ctypes.c_long
-        self._run.argtypes = [address, count, count, address, count, count, count]
-        self._names = {body: f"kernel_{number}" for number, body in enumerate(self.kernels)}
+        self._run.argtypes, self._run.restype = [address, count, address, *[count] * 3], None
+        self._run_once = ctypes.PYFUNCTYPE(None, address)(("run_once", library))
+        self._names = {body: f"kernel_{n}" for n, body in enumerate(kernels or self.kernels)}
         self._tables: list[np.ndarray] = []  # They must live as long as their addresses do.
         self._stages: list[np.ndarray | Callable[[], None]] = []
         for is_torch, group in itertools.groupby(self._steps, lambda s: isinstance(s, TorchCall)):
@@ -72,45 +73,66 @@ class NativeFunction:
                 self._stages += map(self._torch_call, steps)
             else:
                 calls = [call for step in steps for call in self._calls(library, step)]
-                self._stages.append(np.array(calls, "int64"))
+                self._stages.append(np.array([*calls, (0, 0, 0, 0)], "int64"))
 
     def as_call(self) -> Callable[[], object]:
         """Return the cheapest way to call a function that leaves nothing to torch."""
         (calls,) = self._stages
         assert isinstance(calls, np.ndarray)
-        return functools.partial(self._run, calls.ctypes.data, len(calls), 1, None, 0, 0, 1)
+        return functools.partial(self._run_once, ctypes.c_void_p(calls.ctypes.data))
 
-    def run(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        """Call the function for each row of `columns`, and return the outputs of all the calls."""
-        count = len(columns[0])
-        for given, fixed in zip(columns, self._inputs, strict=True):
-            if (given.shape, given.dtype) != ((count, *fixed.shape), fixed.dtype):
+    def run(
+        self, columns: Sequence[Tensor], picked: Sequence[Tensor] = (), picks: Any = None
+    ) -> list[Tensor]:
+        """Call the function for each row of `columns`, and return the outputs of all the calls.
+
+        Any inputs before those are gathered: `picks` [calls, batch] names rows of each in `picked`.
+        """
+        count, given = len(columns[0]), [each.contiguous() for each in (*picked, *columns)]
+        if picked and not (
+            len(picks) == count and 0 <= picks.min() <= picks.max() < min(map(len, picked))
+        ):
+            raise IndexError("A batch names a row that its columns do not have.")
+        for place, (column, fixed) in enumerate(zip(given, self._inputs, strict=True)):
+            shape = (*picks.shape[1:], *column.shape[1:]) if place < len(picked) else column.shape[1:]
+            is_short = place >= len(picked) and len(column) != count
+            if shape != fixed.shape or column.dtype is not fixed.dtype or is_short:
                 raise ValueError(
                     f"The update was compiled for {fixed.dtype} {list(fixed.shape)}, and got "
-                    f"{given.dtype} {list(given.shape[1:])}. Keep them fixed, or set compile=false."
+                    f"{column.dtype} {list(shape)}. Keep them fixed, or set compile=false."
                 )
         results = [fixed.new_empty((count, *fixed.shape)) for fixed in self._outputs]
-        columns = [column.contiguous() for column in columns]
-        if len(self._stages) == 1 and isinstance(calls := self._stages[0], np.ndarray):
-            pairs = zip(columns + results, self._inputs + self._outputs, strict=True)
-            table = np.array([(a.data_ptr(), b.data_ptr(), b.nbytes, 1, 0) for a, b in pairs], "int64")
-            sizes = (len(columns), len(results), count)
-            self._run(calls.ctypes.data, len(calls), self._threads, table.ctypes.data, *sizes)
-            return results
-        with torch.no_grad():
-            for row in range(count):
-                for fixed, column in zip(self._inputs, columns, strict=True):
-                    fixed.copy_(column[row])
-                for stage in self._stages:
-                    if isinstance(stage, np.ndarray):
-                        self._run(stage.ctypes.data, len(stage), self._threads, None, 0, 0, 1)
-                    else:
-                        stage()
-                for result, fixed in zip(results, self._outputs, strict=True):
-                    result[row] = fixed
+        pairs = zip(given + results, self._inputs + self._outputs, strict=True)
+        table = np.array([(a.data_ptr(), b.data_ptr(), b.nbytes, 1, 0) for a, b in pairs], "int64")
+        if picked:
+            picks = np.ascontiguousarray(picks, "int64")
+            table[: len(picked), 2] //= picks.shape[1]
+            table[: len(picked), 3:] = picks.shape[1], picks.ctypes.data
+        self._run_rows(table, count)
         return results
 
-    def _calls(self, library: ctypes.CDLL, step: FusedLoop | Product | Split) -> list[tuple[Any, ...]]:
+    def _run_rows(self, table: np.ndarray, count: int) -> None:
+        """Make the calls on a table of runtime.cpp's `Column`, with the inputs first."""
+        inputs, outputs, threads = len(self._inputs), len(self._outputs), self._threads
+        if len(self._stages) == 1 and isinstance(calls := self._stages[0], np.ndarray):
+            self._run(calls.ctypes.data, threads, table.ctypes.data, inputs, outputs, count)
+            return
+        nothing, is_picked = np.zeros(4, "int64"), table[:, 4] > 0
+        with torch.no_grad():
+            for _ in range(count):
+                self._run(nothing.ctypes.data, 1, table.ctypes.data, inputs, 0, 1)
+                for stage in self._stages:
+                    if isinstance(stage, np.ndarray):
+                        self._run(stage.ctypes.data, threads, None, 0, 0, 1)
+                    else:
+                        stage()
+                self._run(nothing.ctypes.data, 1, table[inputs:].ctypes.data, 0, outputs, 1)
+                table[:, 0] += table[:, 2] * ~is_picked
+                table[:, 4] += table[:, 3] * 8 * is_picked
+
+    def _calls(
+        self, library: ctypes.CDLL, step: FusedLoop | Product | Split
+    ) -> list[tuple[Any, ...]]:
         """Return a step as rows of runtime.cpp's `Call`."""
         if isinstance(step, Split):
             calls = (self._calls(library, each) for part in step.parts for each in part)

@@ -3,7 +3,16 @@
 import math
 from collections import defaultdict
 
-from rlrun.compile.native.graph import Assignment, Buffer, FusedLoop, Product, Split, Statement, Step, View
+from rlrun.compile.native.graph import (
+    Assignment,
+    Buffer,
+    FusedLoop,
+    Product,
+    Split,
+    Statement,
+    Step,
+    View,
+)
 
 ALIGNMENT = 64
 _NARROW = 16  # Rows of fewer values than this do not fill a vector register.

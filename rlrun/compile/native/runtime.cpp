@@ -1,6 +1,7 @@
 // The loop over a function's calls, for any number of rows of its inputs.
 
 // A call of a kernel, or if `parts` is not 0 the heading of so many lists of `length` calls each.
+// One that is neither ends the function.
 struct Call { void (*kernel)(char* const*); char* const* arguments; long parts, length; };
 
 // Each row has `count` items of `bytes`. They lie in order, unless `picks` says which to take.
@@ -34,14 +35,17 @@ static void take(const Column& c, long row) {
 }
 
 // For each row: take the inputs' row, make the calls, and keep the outputs as theirs.
-extern "C" void run(const Call* calls, long count, long threads, const Column* columns,
-                    long inputs, long outputs, long rows) {
+extern "C" void run(const Call* calls, long threads, const Column* columns, long inputs,
+                    long outputs, long rows) {
   Team team(threads);
   for (long row = 0; row < rows; row++) {
     for (const Column* c = columns; c < columns + inputs; c++) take(*c, row);
-    for (const Call* call = calls; call < calls + count; call += 1 + call->parts * call->length)
-      call->parts ? team.share(make_part, call, call->parts) : call->kernel(call->arguments);
+    for (const Call* c = calls; c->kernel || c->parts; c += 1 + c->parts * c->length)
+      c->parts ? team.share(make_part, c, c->parts) : c->kernel(c->arguments);
     for (const Column* c = columns + inputs; c < columns + inputs + outputs; c++)
       __builtin_memcpy(c->items + row * c->bytes, c->fixed, c->bytes);
   }
 }
+
+// For an actor's small network, where each of `run`'s arguments would cost Python too much.
+extern "C" void run_once(const Call* calls) { run(calls, 1, nullptr, 0, 0, 1); }

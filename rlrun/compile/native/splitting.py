@@ -148,7 +148,9 @@ def _loop_cuts(loop: FusedLoop) -> Iterator[_Cut]:
         size, summed = loop.shape[dim], {v: k for v, k in reductions.items() if not v.strides[dim]}
         # A reduction's target must be dense in each part too.
         if all(v.strides[dim] == max(v.strides) for v in reductions.keys() - summed.keys()):
-            most = min(size, max(size // _LEAST_ROWS, int(_cycles(loop)) // _CYCLES_WORTH_SPLITTING))
+            most = min(
+                size, max(size // _LEAST_ROWS, int(_cycles(loop)) // _CYCLES_WORTH_SPLITTING)
+            )
             yield _Cut(loop, size, _count(most), dict.fromkeys(views - summed.keys(), dim), summed)
 
 
@@ -167,7 +169,9 @@ def _ownership(view: View, cut: _Cut) -> _Ownership:
     unit = view.shape[dim] // cut.size  # A convolution's gradient has many rows for each image.
     stride, sizes = unit * view.strides[dim], (*view.shape[:dim], unit, *view.shape[dim + 1 :])
     period = stride * cut.size
-    reach = sum((n - 1) * step for n, step in zip(sizes, view.strides, strict=True) if step % period)
+    reach = sum(
+        (n - 1) * step for n, step in zip(sizes, view.strides, strict=True) if step % period
+    )
     is_apart = view.offset % period + reach < stride
     return (stride * view.dtype.itemsize, cut.size) if is_apart else None
 

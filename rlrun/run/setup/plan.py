@@ -51,7 +51,7 @@ ALGORITHMS = Algorithms(
 )
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
-_WORK_WORTH_THREADS = 10_000_000
+_WORK_WORTH_THREADS, _COMPILED_WORK_WORTH_THREADS = 10_000_000, 3_000_000
 _MOST_THREADS = 4
 
 
@@ -194,13 +194,14 @@ def _with_arithmetic_settled(
     has_images = bool(spec.image_shapes or (spec.has_own_critic and spec.critic.image_shapes))
     device, said = choose_device(config, work, has_images)
     notices += said
-    if threads == "auto":
-        is_heavy = device == "cpu" and (work >= _WORK_WORTH_THREADS or has_images)
-        threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
     if compiles == "auto":
         compiles = _pays(config)
         if compiles and device == "cpu" and not (compiles := bool(compiler())):
             notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
+    if threads == "auto":
+        least = _COMPILED_WORK_WORTH_THREADS if compiles else _WORK_WORTH_THREADS
+        is_heavy = device == "cpu" and (work >= least or has_images)
+        threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
     return replace(config, device=device, threads=threads, compile=compiles)
 
 
