@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection
 import psutil
 
 from rlrun.backends import descendants
+from rlrun.system.imports import import_for_good
 from rlrun.system.signals import STOP_SIGNALS
 
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -23,7 +25,7 @@ _SERVER.set_forkserver_preload([_PRELOAD := "rlrun.workers.preload"])
 # Unless the user has set it. The order of a set of strings would otherwise differ from run to run.
 HASH_SEED = {"PYTHONHASHSEED": "0"}
 _SECONDS_TO_DIE = 5
-# A learner's idle threads would spin for milliseconds, on cores that actors or other runs need.
+# torch's idle threads would spin for milliseconds, on cores that actors or other runs need.
 _BRIEF_SPINNING = {"GOMP_SPINCOUNT": "2000"}
 
 
@@ -35,23 +37,17 @@ def starting() -> Iterator[str | None]:
     # They would also fail to find a start method that only this process knows, such as joblib's.
     method = multiprocessing.get_start_method(allow_none=True)
     known = method if method in multiprocessing.get_all_start_methods() else None
-    wanted = HASH_SEED | ({} if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINNING)
-    os.environ.update(added := {k: v for k, v in wanted.items() if k not in os.environ})
     try:
         multiprocessing.set_start_method(known, force=True)
         forkserver.connect_to_new_process = _SERVER.connect_to_new_process
         for ensure_running in (resource_tracker.ensure_running, _SERVER.ensure_running):
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-            try:
+            with _stops_blocked(), _servers_variables():
                 ensure_running()
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        yield known
+        with _servers_variables():  # For a process that is spawned instead.
+            yield known
     finally:
         forkserver.connect_to_new_process = _CONNECT_TO_USUAL
-        for name in added:
-            os.environ.pop(name, None)
         sys.modules["__main__"] = main
         multiprocessing.set_start_method(method, force=True)
 
@@ -63,10 +59,23 @@ def warm_up(*modules: str) -> None:
         pass
 
 
+def import_for_both(name: str) -> types.ModuleType:
+    """Import a module that needs torch, and start the server without importing torch twice."""
+    is_fresh = "torch" not in sys.modules and threading.active_count() == 1
+    if not (is_fresh and HASH_SEED.keys() <= os.environ.keys()):  # As under a debugger.
+        warm_up()
+        return import_for_good(name)
+    with _servers_variables():
+        module = import_for_good(name)
+    with _stops_blocked():
+        fork_off()
+    return module
+
+
 def fork_off(*private: Connection) -> None:
     """Fork this process to be its own fork server, which then has nothing to import.
 
-    It must be fresh from another's server: with no threads, and with the stop signals blocked.
+    It must have done nothing but imports, have no threads, and have the stop signals blocked.
     """
     address, (alive, keep_alive) = connection.arbitrary_address("AF_UNIX"), os.pipe()  # type: ignore[attr-defined]
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
@@ -76,7 +85,7 @@ def fork_off(*private: Connection) -> None:
                 for pipe in private:
                     pipe.close()
                 descendants.adopt_orphans()
-                forkserver.main(listener.detach(), alive, [])
+                forkserver.main(listener.detach(), alive, [_PRELOAD])
             finally:
                 os._exit(0)
     os.close(alive)
@@ -91,3 +100,24 @@ def shut_down(spared: list[psutil.Process]) -> None:
         descendants.kill_trees(children)
         if psutil.wait_procs(children, _SECONDS_TO_DIE)[1]:
             return  # One is stuck in the kernel, and waiting will not help.
+
+
+@contextmanager
+def _stops_blocked() -> Iterator[None]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+@contextmanager
+def _servers_variables() -> Iterator[None]:
+    """Set the variables that count only as Python starts or as torch is imported."""
+    wanted = HASH_SEED | ({} if "OMP_WAIT_POLICY" in os.environ else _BRIEF_SPINNING)
+    os.environ.update(added := {k: v for k, v in wanted.items() if k not in os.environ})
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)

@@ -85,8 +85,9 @@ def _dispatch(arguments: list[str]) -> None:
         command = import_for_good(f"rlrun.cli.{name}")
         print(f"Usage: rlrun {name} {command.usage(rest) if name == 'train' else command.USAGE}")
     else:
+        load = import_for_good
         if name == "tune" or (name == "train" and _SWEEP & {*rest}):
             forkserver.warm_up("rlrun.cli.preload")
         elif name in ("train", "resume", "check") and not _NO_WORKERS & {*rest}:
-            forkserver.warm_up()
-        import_for_good(f"rlrun.cli.{name}").run(rest)
+            load = forkserver.import_for_both
+        load(f"rlrun.cli.{name}").run(rest)

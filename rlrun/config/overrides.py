@@ -29,6 +29,14 @@ def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]
     options_of = functools.partial(
         loader.get_group_options, config_name=primary, overrides=searchpath
     )
+    sources = loader.get_sources()
+    may_search_elsewhere = searchpath or any(source.provider == "user" for source in sources)
+
+    def has_options(name: str) -> bool:
+        # Hydra copies all its configs for each such question, so it is asked only if need be.
+        may_have = may_search_elsewhere or any(source.is_group(name) for source in sources)
+        return bool(may_have and options_of(name, results_filter=None))
+
     # A file that is added may list a group that another override then changes.
     for place, text in sorted(enumerate(typed), key=lambda pair: not pair[1].startswith("+")):
         if text.startswith("~"):
@@ -44,7 +52,7 @@ def translate(typed: list[str], primary: str, is_sweep: bool) -> tuple[str, ...]
             overrides[place] = f"algo={value}" if is_group else f"algo.name={value}"
         elif name.startswith(("hydra.", "hydra/")) or "@" in name:
             overrides[place] = f"{text.partition('=')[0]}={value}"
-        elif options_of(name, results_filter=None):
+        elif has_options(name):
             earlier = [*searchpath, *(each for each in overrides.values() if not is_swept(each))]
             try:  # It needs a + unless a defaults list has the group, whichever was typed.
                 trial = [*earlier, f"{name}={min(options_of(name) or _values(value))}"]

@@ -99,6 +99,7 @@ class TrainingLoop:
         with self.log.timing("start-up"):
             learner = self.learning.start()
             cleanup.callback(learner.stop)
+            self.compilation.start(learner)
             cleanup.callback(self.rounds.stop)
             self.rounds.start()
             for observer in self.observers:
@@ -107,7 +108,7 @@ class TrainingLoop:
             self.evaluation.start()
             cleanup.callback(self.rounds.dismiss)  # So that actors close while evaluators do.
             self.checkpointing.start()
-            self.compilation.start(learner)
+            self.compilation.await_trace()
 
     def _next_round(self) -> list[Report]:
         with self.log.timing("start-up" if self._starting_since else "waiting"):

@@ -27,6 +27,7 @@ from rlrun.trees import Tree, to_tree
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
 POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
 CHANGES, DEMONSTRATIONS = "changes.json", "demonstration-rows"
+_NAME_OR_VERSION = re.compile(r"^(Name|Version): *(.*)", re.MULTILINE)
 _LONGEST_NAME = 100  # In bytes, so that two fit in the name of a file.
 PathLike = str | os.PathLike[str]
 
@@ -182,9 +183,12 @@ class RunFolder:
 
 @functools.cache
 def installed_packages() -> dict[str, str]:
-    # In reverse, so that of two copies the one that is imported counts.
-    packages = [each.metadata for each in importlib.metadata.distributions()][::-1]
-    return {package["Name"]: package["Version"] for package in packages}
+    # In reverse, so that of two copies the one that is imported counts. Parsing the whole of their
+    # metadata would take as long as a short run does.
+    found = [*importlib.metadata.distributions()][::-1]
+    texts = (each.read_text("METADATA") or each.read_text("PKG-INFO") or "" for each in found)
+    fields = (dict(_NAME_OR_VERSION.findall(text.partition("\n\n")[0])[::-1]) for text in texts)
+    return {each["Name"]: each["Version"] for each in fields if len(each) == 2}
 
 
 def short_name(reference: str) -> str:

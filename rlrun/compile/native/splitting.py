@@ -54,7 +54,7 @@ def split(steps: list[Step], unstored: set[Buffer]) -> list[Step | Split]:
             cuts = cuts[:1]
         if any(map(chain.join, cuts)):
             continue
-        fresh = _Chain(cuts[0].most if cuts else 1, unstored)
+        fresh = _Chain(max(cuts[0].most, 1 + is_large) if cuts else 1, unstored)
         if _cycles(step) >= _CYCLES_WORTH_SPLITTING / 16 and any(map(fresh.join, cuts[:1])):
             result += chain.steps()
             chain = fresh
@@ -156,7 +156,7 @@ def _loop_cuts(loop: FusedLoop) -> Iterator[_Cut]:
 
 def _count(most: int) -> int:
     """Round down to a power of two, so that the parts of different steps tend to match."""
-    return 1 << min(max(most, 2), _MOST_PARTS).bit_length() - 1
+    return 1 << min(max(most, 1), _MOST_PARTS).bit_length() - 1
 
 
 def _is_dense(view: View) -> bool:

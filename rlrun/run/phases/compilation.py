@@ -32,9 +32,14 @@ class Compilation:
     def start(self, learner: Handle[Learner]) -> None:
         self._learner, self.actors_may_compile = learner, False
         self.is_under_way = bool(self._state.config.compile)
+        if self.is_under_way:
+            self._tracing = learner.submit(Learner.begin_compiling)
+
+    def await_trace(self) -> None:
+        """Wait until the learner has traced its update, and so knows whether it can be compiled."""
         if not self.is_under_way:
             return
-        is_new = self._wait(learner.submit(Learner.begin_compiling))
+        is_new = self._wait(self._tracing)
         if isinstance(is_new, str):
             self._give_up(is_new)
         elif is_new and compiler():
