@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Set up all the peers. RLtools, rejax and d3rlpy get environments of their own, under $RLRUN_PEERS.
+# Set up all the peers. All but SB3 and SBX get environments of their own, under $RLRUN_PEERS.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 peers=${RLRUN_PEERS:-$root/.venv/peers}
@@ -16,3 +16,4 @@ install rejax rejax==0.1.3 gymnax==0.0.9  # It crashes with gymnax 1.
 # d3rlpy pins gymnasium 1.0, and so gets no constraints but torch's.
 "$root/.venv/bin/python" -m venv "$peers/d3rlpy"
 "$peers/d3rlpy/bin/pip" install --quiet "$(grep ^torch== "$root/constraints.txt")" d3rlpy==2.8.1 'minari[hdf5]==0.5.4' pillow
+"$root/benchmarks/peers/install-pufferlib.sh" "$peers/pufferlib"

@@ -15,12 +15,12 @@ from rlrun import algos
 from rlrun.backends import forkserver, serving
 from rlrun.cli.main import exit_after
 from rlrun.config.request import Composition
-from rlrun.config.schema import Config
 from rlrun.config.sweeps import Outcome
 from rlrun.errors import InputError, MachineError, RunError, gist, is_machines_fault
 from rlrun.run import launch
 from rlrun.run.observers import Observer, RunView
 from rlrun.run.setup.device import gpus_for
+from rlrun.run.setup.plan import Plan
 from rlrun.store.metrics import Row
 from rlrun.system.signals import STOP_SIGNALS
 from rlrun.trees import Tree, to_tree
@@ -127,8 +127,8 @@ def _serve(
                 admitted.set_result(pipe.recv())
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def admit(config: Config) -> int | None:
-        pipe.send((int(config.threads), gpus_for(config.device)))
+    def admit(plan: Plan) -> int | None:
+        pipe.send((plan.cpus, gpus_for(plan.config.device)))
         return admitted.result()
 
     def run() -> None:

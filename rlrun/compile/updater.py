@@ -2,14 +2,14 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import TreeSpec
 
 from rlrun.compile.agreement import Way, difference
@@ -17,9 +17,9 @@ from rlrun.compile.blocks import Block
 from rlrun.compile.gpu import Gpu, Graph
 from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
-from rlrun.compile.perceptrons import Perceptrons
 from rlrun.compile.recording import Unrecordable
 from rlrun.compile.rehearsal import PRIORITY, Rehearsal, UpdateModule, as_outputs
+from rlrun.compile.stacks import Stacks
 from rlrun.nets.noise import LiveNoise
 from rlrun.state.snapshot import Snapshot, undone
 
@@ -36,8 +36,8 @@ class Updater:
     """Makes the updates of `module`, which must be as it was built when it is compiled.
 
     All that is learned about the update is learned from the `rehearsal`, on a copy. `settings`
-    stand for a built-in update, so that the verdict on its library can be cached. The
-    `perceptrons` within the modules `beside` it are compiled into the same library.
+    stand for a built-in update, so that the verdict on its library can be cached. Any
+    `stacks` that `trace_stacks` returns are compiled into the same library.
     """
 
     def __init__(
@@ -46,15 +46,19 @@ class Updater:
         rehearsal: Rehearsal,
         gpu: Gpu | None = None,
         settings: str | None = None,
-        beside: Sequence[nn.Module] = (),
+        trace_stacks: Callable[[], Stacks] = Stacks,
     ) -> None:
-        self._beside, self.perceptrons = beside, Perceptrons(())
+        self._trace_stacks, self.stacks = trace_stacks, Stacks()
         self._module, self._rehearsal, self._settings = module, rehearsal, settings
         self._gpu, self._place = gpu, gpu.place if gpu else torch.device("cpu")
         self._tensors = Snapshot(module, unread=module.state_dict(keep_vars=True).values()).tensors
         self._names, self._noise = _metric_names(rehearsal.reported), rehearsal.noise
         self._native: NativeFunction | Graph | None = None
         self._await_earlier_block: Callable[[], None] = lambda: None
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._native is not None
 
     def compare_with_cpu(self, prepare: Callable[[], object]) -> str | None:
         """Say how updates on the GPU differ from the CPU's, if they do. A failure is raised.
@@ -96,8 +100,8 @@ class Updater:
         with rehearsal.trying():
             self._traced = NativeFunction(update, inputs, outputs)
         self._check_regular()
-        self._traced_beside = Perceptrons(self._beside)
-        self._kernels = [*dict.fromkeys(self._traced.kernels + self._traced_beside.kernels)]
+        self._traced_stacks = self._trace_stacks()
+        self._kernels = [*dict.fromkeys(self._traced.kernels + self._traced_stacks.kernels)]
         self._library = Library(self._kernels)
         cached, builder = self._library.load(), ThreadPoolExecutor(1)
         self._loaded: Future[ctypes.CDLL] = builder.submit(self._library.build)
@@ -122,8 +126,8 @@ class Updater:
                 verdict.store(b"It agrees with torch.")
         traced.move([(copy, self._tensors[name]) for name, copy in copies.tensors.items()])
         traced.link(library, self._kernels)
-        self._traced_beside.link(library, self._kernels)
-        self._native, self.perceptrons = traced, self._traced_beside
+        self._traced_stacks.link(library, self._kernels)
+        self._native, self.stacks = traced, self._traced_stacks
         return traced.left_to_torch
 
     def run(

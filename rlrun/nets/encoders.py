@@ -1,5 +1,7 @@
 """From an observation to one vector of features."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -14,7 +16,7 @@ from rlrun.system import usercode
 
 _IMAGE_FEATURES = 128
 _LARGEST_MAP = 8
-_IMAGES_IN_A_PIECE, IMAGES_IN_A_GPUS_PIECE = 32, 1024
+IMAGES_IN_A_PIECE, IMAGES_IN_A_GPUS_PIECE = 32, 1024
 
 
 class Encoder(nn.Module):
@@ -52,9 +54,13 @@ class Encoder(nn.Module):
         """Encode many images a few at a time, so that the work stays in the processor's cache."""
         if not self._images:
             return self(observation)
-        size = _IMAGES_IN_A_PIECE if next(self.parameters()).is_cpu else IMAGES_IN_A_GPUS_PIECE
+        size = IMAGES_IN_A_PIECE if next(self.parameters()).is_cpu else IMAGES_IN_A_GPUS_PIECE
         pieces = zip(*(part.split(size) for part in observation.values()), strict=True)
         return torch.cat([self(dict(zip(observation, piece, strict=True))) for piece in pieces])
+
+    def image_stacks(self) -> list[tuple[Any, tuple[int, int, int]]]:
+        """Return the layers for each image, with its channels, height and width."""
+        return [*zip(self.convolutions, self._images.values(), strict=True)]
 
     @torch.no_grad()
     def _measure(self, spec: Spec) -> int:

@@ -22,7 +22,7 @@ BOOKKEEPING = {
     "time": Field((), "float64"),
     "serial": Field((), "int64"),  # Steps in this ring through this row; `append` fills it in.
 }
-_LARGE_ROW = 4096
+_LARGE_ROW, _MANY = 4096, 1000
 
 
 class Window(NamedTuple):
@@ -47,7 +47,7 @@ class Rings:
         self, fields: Mapping[str, Field], count: int, size: int, packed: Collection[str] = ()
     ) -> None:
         self.fields, self.count, self.size = {**fields, **BOOKKEEPING}, count, size
-        self.lock = SharedLock()
+        self.lock, self._size = SharedLock(), np.array(size)  # numpy would convert it each time.
         self._packed = {name: PackedColumn(fields[name], count, size) for name in packed}
         plain = {name: field for name, field in self.fields.items() if name not in packed}
         columns = {k: Field((count * size, *shape), dtype) for k, (shape, dtype) in plain.items()}
@@ -58,7 +58,8 @@ class Rings:
     @property
     def window(self) -> Window:
         """The live cursors. Hold the lock while using them."""
-        return Window(*self._cursors.arrays["cursors"])
+        cursors = self._cursors.arrays["cursors"]
+        return Window(cursors[0], cursors[1])
 
     def in_pieces(self, most_bytes: int = 2_000_000) -> Iterator[Window]:
         """Yield windows over all rows in order, each small enough to take little memory."""
@@ -67,8 +68,10 @@ class Rings:
             yield Window(starts, starts := np.minimum(starts + rows, heads))
 
     def slots(self, ring: np.ndarray | int, index: np.ndarray) -> np.ndarray:
-        # numpy divides by one number several times faster than it takes remainders.
-        return index - (index // self.size - ring) * self.size
+        # On long arrays, numpy divides by one number much faster than it takes remainders.
+        size = self._size
+        places = index % size if index.size < _MANY else index - index // size * size
+        return places if self.count == 1 else places + ring * size
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
         if name in self._packed:

@@ -15,6 +15,8 @@ from rlrun.data.spec import DESIRED_GOAL, Arrays
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.rings import Rings, Window
 
+_ONE = np.array(1)  # numpy takes it sooner than it converts a 1.
+
 
 class Steps(NamedTuple):
     observation: Arrays  # Each [count, depth, ...], oldest first.
@@ -41,7 +43,8 @@ class Sampler:
 
     def steps_in(self, rows: Window) -> Window:
         """Narrow `rows` to those whose whole step and frame stack lie within it."""
-        margin = np.where(rows.tails > 0, max(self.depths.values()), 1)
+        depth = max(self.depths.values())
+        margin = np.where(rows.tails > 0, depth, 1) if depth > 1 else _ONE
         return Window(np.minimum(rows.tails + margin, rows.heads), rows.heads.copy())
 
     def counts(self, steps: Window) -> np.ndarray:
@@ -49,6 +52,13 @@ class Sampler:
         slots = self.rings.slots(np.arange(self.rings.count), np.array(steps) - 1)
         before, through = self.rings.take("serial", slots)
         return np.asarray(through - before)
+
+    def count(self, steps: Window) -> int:
+        """Count the steps that all rings hold."""
+        if self.rings.count > 1:
+            return int(self.counts(steps).sum())
+        before, through = ((each.item() - 1) % self.rings.size for each in steps)
+        return int(self.rings.take("serial", through) - self.rings.take("serial", before))
 
     def nth(self, steps: Window, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find steps by position, from the oldest of the first ring to the newest of the last."""
@@ -67,12 +77,13 @@ class Sampler:
         self, steps: Window, count: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw steps uniformly, with replacement. The window must hold at least one."""
-        ends = (steps.heads - steps.tails).cumsum()
-        offsets, draws = steps.heads - ends, count + count // 8 + 8
+        ends = np.add.accumulate(steps.heads - steps.tails)
+        offsets, total, draws = steps.heads - ends, float(ends[-1]), count + count // 8 + 8
         while True:
-            positions = (rng.random(draws) * ends[-1]).astype("int64")
-            ring = ends.searchsorted(positions, side="right")
-            index = positions + offsets.take(ring)
+            index = (rng.random(draws) * total).astype("int64")
+            is_lone = len(ends) == 1
+            ring = np.zeros(draws, "int64") if is_lone else ends.searchsorted(index, side="right")
+            index += offsets[0] if is_lone else offsets.take(ring)
             kept = self.rings.take("t", self.rings.slots(ring, index)).nonzero()[0][:count]
             if len(kept) == count:
                 return ring.take(kept), index.take(kept)
@@ -116,10 +127,10 @@ class Sampler:
 
         `most_summed` limits each one's n steps, as the end of its sequence does.
         """
-        rings, ahead = self.rings, np.arange(self.n_step)
-        slots = rings.slots(ring, index)
+        rings, slots = self.rings, self.rings.slots(ring, index)
         span = slots[:, None]
         if self.n_step > 1:
+            ahead = np.arange(self.n_step)
             reach = index[:, None] + ahead
             span = rings.slots(ring[:, None], np.minimum(reach, rows.heads[ring, None] - 1))
         rewards, terminals = rings.take("reward", span), rings.take("terminal", span)
@@ -133,7 +144,7 @@ class Sampler:
 
         reward, terminal, discount = rewards[:, 0], terminals[:, 0], self.gamma
         end, end_slots = index, slots
-        outcomes, length = {name: rings.take(name, slots) for name in self.outcomes}, np.array(1)
+        outcomes, length = {name: rings.take(name, slots) for name in self.outcomes}, _ONE
         if self.n_step > 1:
             t = rings.take("t", span)
             counted = t == t[:, :1] + ahead  # Neither in the next episode nor past the head.
@@ -147,11 +158,14 @@ class Sampler:
             end, discount = index + length - 1, self.gamma**length
             end_slots = rings.slots(ring, end)
 
-        observation, next_observation = self.observe(ring, index - 1), self.observe(ring, end)
+        observation, next_observation = (
+            self.observe(ring, index - _ONE),
+            self._stacks(ring, end, end_slots),
+        )
         if relabelled is not None and DESIRED_GOAL in observation:
             for stacks in (observation, next_observation):
                 stacks[DESIRED_GOAL][relabelled] = goals[:, None]
-        discounts = np.multiply(~terminal, discount, dtype="float32")
+        discounts = np.asarray(discount, "float32") * ~terminal
         return Steps(
             observation,
             next_observation,
@@ -169,10 +183,14 @@ class Sampler:
 
         An episode's first row fills a stack that is short.
         """
-        slots = self.rings.slots(ring, index)[:, None]
-        if (deepest := max(self.depths.values())) > 1:
-            back = np.minimum(np.arange(deepest)[::-1], self.rings.take("t", slots))
-            slots = self.rings.slots(ring[:, None], index[:, None] - back)
+        return self._stacks(ring, index, self.rings.slots(ring, index))
+
+    def _stacks(self, ring: np.ndarray, index: np.ndarray, slots: np.ndarray) -> Arrays:
+        slots = slots[:, None]
+        if (deepest := max(self.depths.values())) == 1:
+            return {name: self.rings.take(name, slots) for name in self.depths}
+        back = np.minimum(np.arange(deepest)[::-1], self.rings.take("t", slots))
+        slots = self.rings.slots(ring[:, None], index[:, None] - back)
         return {
             name: self.rings.take(name, slots[:, -depth:]) for name, depth in self.depths.items()
         }

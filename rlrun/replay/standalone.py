@@ -103,7 +103,7 @@ class Replay:
         """
         rng = self._rng if seed is None else np.random.default_rng(seed)
         with self._reading() as steps:
-            held, priorities = int(self._sampler.counts(steps).sum()), self._priorities
+            priorities, held = self._priorities, self._sampler.count(steps)
             if not held:
                 raise InputError("The replay is empty. Add steps before sampling.")
             if batch_size < 1 or (batch_size > held and not replace):
@@ -147,7 +147,7 @@ class Replay:
     def __getitem__(self, positions: Any) -> Sample:
         """Return steps as they were added, by position: each writer's in turn, oldest first."""
         with self._reading() as steps:
-            held = int(self._sampler.counts(steps).sum())
+            held = self._sampler.count(steps)
             wanted = np.array(range(held)[positions] if isinstance(positions, slice) else positions)
             is_whole = wanted.dtype.kind in "iu"
             if wanted.size and not (is_whole and -held <= wanted.min() <= wanted.max() < held):
@@ -189,7 +189,7 @@ class Replay:
         if self._layout is None:
             return 0
         with self._reading() as steps:
-            return int(self._sampler.counts(steps).sum())
+            return self._sampler.count(steps)
 
     @property
     def is_full(self) -> bool:
@@ -279,6 +279,7 @@ class Replay:
         self._sampler = Sampler(self._rings, depths, options.gamma, options.n_step, self._hindsight)
         self._priorities = Priorities(self._rings, options.alpha) if options.prioritized else None
         self._extras = [name for name in layout.fields if name not in (*layout.observed, "reward")]
+        self._is_nested = any("/" in name for name in layout.fields)
         self._clearings = SharedArrays({"count": Field((), "int64")}, lazy=True)
         self._layout = layout
 
@@ -336,9 +337,10 @@ class Replay:
             batch[prefix + name] = stacks[name] if stacked else stacks[name][:, 0]
         batch["reward"], batch["discount"] = steps.reward, steps.discount
         batch["terminated"] = steps.terminal
-        batch["truncated"] = rings.take("last", steps.end_slots) & ~steps.terminal
-        batch["id"] = self._first_id + index * rings.count + ring
-        return nest({name: values[0] for name, values in batch.items()} if single else batch, "/")
+        batch["truncated"] = rings.take("last", steps.end_slots) > steps.terminal
+        batch["id"] = (index if rings.count == 1 else index * rings.count + ring) + self._first_id
+        batch = {name: values[0] for name, values in batch.items()} if single else batch
+        return nest(batch, "/") if self._is_nested else batch
 
 
 def save_episodes(path: Path, rows: Arrays, observed: tuple[str, ...], origin: Tree) -> None:

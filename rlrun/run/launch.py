@@ -70,17 +70,17 @@ class Run:
 @machine.one_thread()
 def train(
     composition: Composition,
-    admit: Callable[[Config], int | None] = lambda _: None,
+    admit: Callable[[Plan], int | None] = lambda _: None,
     observers: Sequence[Observer] = (),
 ) -> Run:
     """Start a run, or carry on the one that its folder holds.
 
-    `admit` is given the settled config before anything is written. It may make the run wait, and
+    `admit` is given the plan before anything is written. It may make the run wait, and
     may give it the index of a GPU.
     """
     with composition.setting_variables():
         plan = make_plan(composition.config)
-        gpu_index = admit(plan.config)
+        gpu_index = admit(plan)
         if plan.config.run_dir and (folder := RunFolder(Path(plan.config.run_dir))).holds_run:
             with folder.locked():
                 stored = _read_config(folder, objects_in(plan.config))

@@ -1,7 +1,7 @@
 """A feed turns rows into the batches of an update, in the view that its algorithm declares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch import nn
 
 from rlrun.algos.base import Algorithm
 from rlrun.compile.blocks import Block
-from rlrun.compile.perceptrons import Perceptrons
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
+from rlrun.compile.stacks import Stacks
 from rlrun.config.schedule import Schedule
 from rlrun.data.spec import COST, MULTIPLIER, Arrays, Spec
 from rlrun.envs.task import Task
@@ -30,9 +30,7 @@ class Feed(ABC):
     """Makes the batches of one view. Its state is that of its `parts`, under their prefixes."""
 
     update: UpdateModule  # What the batches are for.
-    # The modules that it runs over many rows, and the compiled code for them once there is any.
-    networks: Sequence[nn.Module] = ()
-    perceptrons = Perceptrons(())
+    stacks = Stacks()  # Those of `trace_stacks`, once they are compiled.
 
     def __init__(self, task: Task, schedule: Schedule, exchange: Exchange) -> None:
         self._config, self._spec, self._schedule = task.config, task.spec, schedule
@@ -54,6 +52,10 @@ class Feed(ABC):
         self, round_: int, new: Window, carry: np.ndarray, rng: np.random.Generator
     ) -> Blocks:
         """Yield the batches that a round earns. `new` are its rows, and `carry` its first state."""
+
+    def trace_stacks(self) -> Stacks:
+        """Trace the layers that it runs over many rows, so that they are compiled too."""
+        return Stacks()
 
     def try_preparing(self) -> None:  # noqa: B027
         """Run any of the algorithm's code that precedes its update, on made-up data."""

@@ -117,7 +117,7 @@ class Learner:
                 observe(self._features, rings, new, self._task.spec, her)
                 if multiplier:
                     multiplier.observe(rings, new, 1 / self._schedule.rounds)
-            self._feed.perceptrons = self._updater.perceptrons
+            self._feed.stacks = self._updater.stacks
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
                 before = time.perf_counter()
@@ -178,8 +178,8 @@ class Learner:
             lengths = (config.replay.sequence, config.replay.burn_in)
             about = (algo, config.obs, task.spec, self._schedule.actors, lengths)
             settings = None if algo.has_users_code else repr(about)
-            rehearsal, beside = self._feed.rehearsal(twin), self._feed.networks
-            self._updater = Updater(self._feed.update, rehearsal, gpu, settings, beside)
+            rehearsal, stacks = self._feed.rehearsal(twin), self._feed.trace_stacks
+            self._updater = Updater(self._feed.update, rehearsal, gpu, settings, stacks)
             self._state.load(under_prefix("algorithm", state))
             load_statistics(features, state)
             self._feed.restore(under_prefix("feed", state))
@@ -235,7 +235,10 @@ class Learner:
     @contextmanager
     def _computing(self) -> Iterator[None]:
         """Set up the learner's arithmetic, and undo that for other workers in the same process."""
-        torch.set_num_threads(int(self._config.threads))
+        # torch's threads wait for each other, which is slow on a busy machine. A compiled built-in
+        # algorithm leaves them too little to do to be worth that.
+        is_light = self._updater.is_compiled and not self._config.algo.has_users_code
+        torch.set_num_threads(1 if is_light else int(self._config.threads))
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into slow numbers.
         try:
             with torch_defaults(), self._gpu.in_use() if self._gpu else nullcontext():

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_flatten
 from rlrun.algos import takes_bytes
 from rlrun.algos.base import Algorithm
 from rlrun.compile.blocks import Block
-from rlrun.compile.perceptrons import PIECE_ROWS
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
+from rlrun.compile.stacks import Stacks
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
@@ -54,8 +54,11 @@ class RolloutFeed(Feed):
         self._device = features.device
         self._behaviour = PolicyNetwork(task.config, task.spec, device=self._device)
         self._normalized = Observation()
-        if schedule.round_steps >= PIECE_ROWS:  # A user's algorithm may replace its own layers.
-            self.networks = [self._behaviour] + [algorithm] * (not self._algo.has_users_code)
+
+    def trace_stacks(self) -> Stacks:
+        # A user's algorithm may change its own layers as it goes.
+        roots = [self._behaviour, *[self._algorithm] * (not self._algo.has_users_code)]
+        return Stacks(roots, self._schedule.round_steps)
 
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         def made_up(rng: np.random.Generator) -> Any:
@@ -102,7 +105,7 @@ class RolloutFeed(Feed):
             "carry": carry,
             "columns": self._with_multiplier(columns),
         }
-        with nullcontext() if state_of(self._behaviour).alteration() else self.perceptrons.in_use():
+        with nullcontext() if state_of(self._behaviour).alteration() else self.stacks.in_use():
             data = self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
         whole = Block(*tree_flatten(data))
         for _ in range(self._algo.epochs):

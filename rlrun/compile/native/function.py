@@ -94,7 +94,9 @@ class NativeFunction:
         ):
             raise IndexError("A batch names a row that its columns do not have.")
         for place, (column, fixed) in enumerate(zip(given, self._inputs, strict=True)):
-            shape = (*picks.shape[1:], *column.shape[1:]) if place < len(picked) else column.shape[1:]
+            shape = (
+                (*picks.shape[1:], *column.shape[1:]) if place < len(picked) else column.shape[1:]
+            )
             is_short = place >= len(picked) and len(column) != count
             if shape != fixed.shape or column.dtype is not fixed.dtype or is_short:
                 raise ValueError(

@@ -51,7 +51,7 @@ ALGORITHMS = Algorithms(
 )
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
-_WORK_WORTH_THREADS, _COMPILED_WORK_WORTH_THREADS = 10_000_000, 3_000_000
+_WORK_WORTH_THREADS, _WORK_WORTH_SHARING = 10_000_000, 3_000_000
 _MOST_THREADS = 4
 
 
@@ -65,6 +65,7 @@ class Plan:
     callbacks: dict[str, Callback]
     methods: dict[str, Any] | None  # The environment's.
     registration: EnvSpec | None  # How gymnasium made it, if it did.
+    cpus: int  # Those that a sweep keeps free for it.
     gpu: Gpu | None = None  # Once it has been tried.
 
     @property
@@ -142,7 +143,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         raise InputError(
             "replay.compress is for images, and these observations have none. Remove it."
         )
-    config = _with_arithmetic_settled(config, spec, algorithm, notices)
+    config, cpus = _with_arithmetic_settled(config, spec, algorithm, notices)
     if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
         notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
     notices += [
@@ -153,7 +154,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     notices += _about_users_actor(config, spec, algorithm) if config.algo.has_users_code else []
     task, callbacks = Task(config, spec), build_callbacks(config)
     about_env = (found.methods, found.registration)
-    return Plan(task, algorithm, found.row, bool(num_envs), notices, callbacks, *about_env)
+    return Plan(task, algorithm, found.row, bool(num_envs), notices, callbacks, *about_env, cpus)
 
 
 def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
@@ -188,7 +189,8 @@ def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list
 
 def _with_arithmetic_settled(
     config: Config, spec: Spec, algorithm: Algorithm, notices: list[str]
-) -> Config:
+) -> tuple[Config, int]:
+    """Settle `device`, `compile` and `threads`. Also return the CPUs that the learner needs."""
     weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
     work, threads, compiles = weights * config.algo.batch_size, config.threads, config.compile
     has_images = bool(spec.image_shapes or (spec.has_own_critic and spec.critic.image_shapes))
@@ -198,11 +200,13 @@ def _with_arithmetic_settled(
         compiles = _pays(config)
         if compiles and device == "cpu" and not (compiles := bool(compiler())):
             notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
-    if threads == "auto":
-        least = _COMPILED_WORK_WORTH_THREADS if compiles else _WORK_WORTH_THREADS
-        is_heavy = device == "cpu" and (work >= least or has_images)
-        threads = min(machine.cpu_allowance(), _MOST_THREADS) if is_heavy else 1
-    return replace(config, device=device, threads=threads, compile=compiles)
+    if (cpus := threads) == "auto":
+        most = min(machine.cpu_allowance(), _MOST_THREADS) if device == "cpu" else 1
+        cpus = most if work >= _WORK_WORTH_THREADS or has_images else 1
+        # Compiled code's threads take only the cores that are free, and cost little to wake.
+        may_share = compiles and not config.algo.has_users_code and work >= _WORK_WORTH_SHARING
+        threads = most if may_share else cpus
+    return replace(config, device=device, threads=threads, compile=compiles), int(cpus)
 
 
 def _with_evaluations_tried(config: Config, spec: Spec) -> Config:
