@@ -94,7 +94,7 @@ def _channels_last(rows: Tensor) -> Tensor:
 
 
 def _stacks_in(root: nn.Module) -> Iterator[tuple[nn.Sequential, tuple[int, ...]]]:
-    """Yield each multilayer perceptron and each of `Encoder`'s stacks, with the shape of a piece."""
+    """Yield each multilayer perceptron and each stack of an `Encoder`, with a piece's shape."""
     for part in root.modules():
         if isinstance(part, Encoder):
             for layers, shape in part.image_stacks():

@@ -239,7 +239,7 @@ def test_a_damaged_library_is_built_again_and_old_ones_make_room(empty_cache, mo
     monkeypatch.setattr(
         cache, "MOST_BYTES", 2.5 * len(content) + next(empty_cache.glob("*.o")).stat().st_size
     )
-    assert not Library(KERNEL).load() and Library(KERNEL, False).build()
+    assert not Library(KERNEL).load() and Library(KERNEL).build()
     assert {path.name for path in empty_cache.glob("*.[sp]*")} == {library.name, *old[1:]}
 
 
