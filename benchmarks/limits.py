@@ -6,6 +6,7 @@ at the best rate of torch's two libraries.
 
 import timeit
 from collections.abc import Callable
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -30,31 +31,35 @@ def multiplications_a_second() -> float:
 
 
 def multiplications_a_step(work: Work) -> int:
+    if work.layers == 1:  # Its only products are with CartPole's four inputs and two actions.
+        return PRODUCTS[work.algo] * work.width * (4 + 2) * work.epochs
     return PRODUCTS[work.algo] * work.width**2 * (work.epochs or work.batch)
 
 
-def seconds_a_step(name: str) -> float:
-    env = gym.make(name, disable_env_checker=True)
+def seconds_a_step(work: Work) -> float:
+    env: Any = gym.make(work.env, disable_env_checker=True)
+    if work.vectorized:
+        env = gym.make_vec(work.env, work.envs, "vector_entry_point")
     env.reset(seed=0)
     actions = [env.action_space.sample() for _ in range(2000)]
 
     def play() -> None:
         for action in actions:
-            if any(env.step(action)[2:4]):
+            ends = env.step(action)[2:4]
+            if not work.vectorized and any(ends):  # A vector resets its own.
                 env.reset()
 
-    return seconds_for(play, 1) / len(actions)
+    return seconds_for(play, 1) / len(actions) / (work.envs if work.vectorized else 1)
 
 
 def main() -> None:
     torch.set_num_threads(1)
     cores, rate = cpu_allowance(), multiplications_a_second()
     for name, work in WORK.items():
-        if work.vectorized:
-            continue
-        step, products = seconds_a_step(work.env), multiplications_a_step(work) / rate
+        step, products = seconds_a_step(work), multiplications_a_step(work) / rate
         costs = {"environment": 1e6 * step, "products": 1e6 * products, "gflops": 2 * rate / 1e9}
-        record("limits", name, costs | {"limit": cores / (step + products)})
+        limit = (1 if work.by_cpu_time else cores) / (step + products)
+        record("limits", name, costs | {"limit": limit})
 
 
 if __name__ == "__main__":

@@ -9,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from results import record
 from work import WORK
 
-from rlrun.store.metrics import read_metrics
+from rlrun.store.metrics import Row, read_metrics
 from rlrun.system.machine import cpu_allowance
 
 HERE = Path(__file__).resolve().parent
@@ -24,15 +25,29 @@ WAYS = {
     "sbx": [("sbx", str(cpu_allowance()))],
     "rltools": [("mkl",), ("openblas",)],
     "rejax": [()],
+    "pufferlib": [(str(threads),) for threads in {1, cpu_allowance()}],
 }
+
+
+def train(settings: dict[str, Any]) -> tuple[list[Row], float]:
+    """Return a run's metrics, and the CPU time of all its processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        code = f"import rlrun; rlrun.train(run_dir={folder!r}, **{settings!r})"
+        # A process's time is counted only once its parent has waited for it.
+        code += "; from rlrun.backends import forkserver; forkserver.shut_down([])"
+        before = sum(os.times()[2:4])
+        subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
+        return read_metrics(Path(folder)), sum(os.times()[2:4]) - before
 
 
 def time_rlrun(name: str) -> float:
     """From the first row of metrics with updates in it to the last one before the evaluation."""
-    with tempfile.TemporaryDirectory() as folder:
-        code = f"import rlrun; rlrun.train(run_dir={folder!r}, **{WORK[name].settings()!r})"
-        subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
-        rows = [row for row in read_metrics(Path(folder)) if row["updates"] and "rate/steps" in row]
+    work = WORK[name]
+    if work.by_cpu_time:  # What a short run takes is left out, once one has filled the cache.
+        lengths = (work.untimed_steps, work.untimed_steps, work.steps)
+        _, (few, start), (all_, end) = (train(work.settings() | {"steps": x}) for x in lengths)
+        return (all_[-1]["step"] - few[-1]["step"]) / (end - start)
+    rows = [row for row in train(work.settings())[0] if row["updates"] and "rate/steps" in row]
     rows = [row for row in rows if row["step"] < rows[-1]["step"]]
     return (rows[-1]["step"] - rows[0]["step"]) / (rows[-1]["seconds"] - rows[0]["seconds"])
 

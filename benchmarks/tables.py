@@ -15,7 +15,13 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
 SCORES = yaml.safe_load(Path(__file__).with_name("scores.yaml").read_text())
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-PEERS = {"sb3": "SB3", "sbx": "SBX", "rltools": "RLtools", "rejax": "rejax"}
+PEERS = {
+    "sb3": "SB3",
+    "sbx": "SBX",
+    "rltools": "RLtools",
+    "rejax": "rejax",
+    "pufferlib": "PufferLib",
+}
 Table = Iterator[list[str]]  # Its head, and then its rows.
 
 
@@ -56,6 +62,7 @@ def labelled(table: str, unit: str, labels: dict[str, str]) -> Table:
 
 def waits() -> Table:
     labels = {
+        "torch": '`python -c "import torch"`, for comparison',
         "cold": "A run of 100 steps, with an empty cache",
         "warm": "The same again",
         "another rate": "With another `algo.lr`",
@@ -63,6 +70,18 @@ def waits() -> Table:
         "next job": "From the end of one job to the next job's first step",
     }
     return labelled("waits", "Seconds", labels)
+
+
+def busy() -> Table:
+    yield ["Beside three busy processes", "`threads=1`", "`threads=auto`", "Ratio"]
+    labels = {"compiled": "Compiled", "uncompiled": "With `compile=false`"}
+    for name, row in read("busy").items():
+        yield [
+            labels[name],
+            spread(row["1"]),
+            spread(row["auto"]),
+            f"{ratio(row, 'auto', '1'):.2f}×",
+        ]
 
 
 def heavy() -> Table:
@@ -74,14 +93,17 @@ def heavy() -> Table:
     return labelled("heavy", "Rate", labels)
 
 
+def share(work: str) -> str:
+    return f"{median(read('same_work')[work]['rlrun']) / read('limits')[work]['limit']:.0%}"
+
+
 def limits() -> Table:
     yield ["Work", "Environment, µs a step", "Products, µs a step", "Limit", "rlrun's share"]
     for name, row in read("limits").items():
-        share = median(read("same_work")[name]["rlrun"]) / row["limit"]
         yield [
             name,
             *(number(row[k], 2) for k in ("environment", "products", "limit")),
-            f"{share:.0%}",
+            share(name),
         ]
 
 
@@ -237,14 +259,16 @@ def loading() -> Table:
 
 
 def headline() -> Table:
-    yield ["", "Steps a second", *(f"Over {name}" for name in PEERS.values())]
+    yield ["", "Steps a second", "Over SB3", "Over the fastest peer", "Share of the limit"]
     for name, row in read("same_work").items():
         if not name.endswith("vectorized"):
             work, leads = WORK[name], {p: ratio(row, "rlrun", p) for p in PEERS if p in row}
-            about = f"{work.algo.upper()} {work.width}×{work.width}, {work.env.partition('-')[0]}"
-            about += f" × {work.envs}" * (work.envs > 1)
-            cells = (f"{leads[peer]:.1f}×" if peer in leads else "–" for peer in PEERS)
-            yield [about, number(median(row["rlrun"])), *cells]
+            about = f"{work.algo.upper()} {work.hidden}, {work.env.partition('-')[0]}"
+            about += f" × {work.envs:,}" * (work.envs > 1)
+            rate = number(median(row["rlrun"])) + " a core" * work.by_cpu_time
+            fastest = min(leads, key=leads.__getitem__)
+            over_sb3 = f"{leads['sb3']:.1f}×" if "sb3" in leads else "–"
+            yield [about, rate, over_sb3, f"{leads[fastest]:.1f}× {PEERS[fastest]}", share(name)]
 
 
 TABLES: dict[str, Callable[[], Table]] = (
@@ -256,6 +280,7 @@ TABLES: dict[str, Callable[[], Table]] = (
             same_work,
             limits,
             waits,
+            busy,
             heavy,
             time_to_score,
             ablation,

@@ -23,6 +23,7 @@ from results import record
 ROOT = Path(__file__).resolve().parents[1]
 QUIET = "gif.enabled=false eval.every=0 eval.episodes=1 eval.max_steps=10 checkpoint.every=0"
 SMALL = "algo=sac preset=none algo.hidden=[64,64] algo.batch_size=64 algo.warmup_steps=50 steps=100"
+LARGE = "env=HalfCheetah-v5 algo=sac preset=none algo.warmup_steps=300"
 RATES = {
     "pong": "env=ALE/Pong-v5 algo=ppo steps=10000 algo.hidden=[256] algo.batch_size=256 "
     "algo.epochs=4 actors.count=2 actors.envs=4 obs.normalize_images=false "
@@ -71,7 +72,10 @@ class Trial:
 def compiling(trial: Trial) -> dict[str, float]:
     run = f"env=Pendulum-v1 {SMALL} compile=true"
     cold, warm, other = (trial.seconds(f"{run} {more}") for more in ("", "", "algo.lr=1e-3"))
-    return {"cold": cold, "warm": warm, "another rate": other}
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    torch = time.perf_counter() - started
+    return {"torch": torch, "cold": cold, "warm": warm, "another rate": other}
 
 
 def sweeping(trial: Trial) -> dict[str, float]:
@@ -92,6 +96,22 @@ def sweeping(trial: Trial) -> dict[str, float]:
     return {"first job": first - started, "next job": median(delays)}
 
 
+def beside_busy(compiled: bool) -> Callable[[Trial], dict[str, float]]:
+    def measure(trial: Trial) -> dict[str, float]:
+        run = f"{LARGE} compile={compiled} steps={2000 if compiled else 800}"
+        trial.seconds(f"{run} steps=400")  # It fills the cache.
+        spin = [sys.executable, "-c", "while True: pass"]
+        spinners = [subprocess.Popen(spin) for _ in range(3)]
+        try:
+            return {threads: trial.seconds(f"{run} threads={threads}") for threads in ("1", "auto")}
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
+
+    return measure
+
+
 def rate(name: str) -> Callable[[Trial], dict[str, float]]:
     def measure(trial: Trial) -> dict[str, float]:
         trial.seconds(f"{RATES[name]} run_dir=run compile=true")
@@ -105,6 +125,7 @@ def rate(name: str) -> Callable[[Trial], dict[str, float]]:
 
 def main() -> None:
     parts = {"compiling": compiling, "sweeping": sweeping} | {name: rate(name) for name in RATES}
+    parts |= (busy := {"compiled": beside_busy(True), "uncompiled": beside_busy(False)})
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--repeats", type=int, default=3)
@@ -115,6 +136,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 for name, value in parts[part](Trial(Path(folder))).items():
                     rows.setdefault(name, []).append(round(value, 2))
+        if part in busy:
+            record("busy", part, rows)
+            continue
         for name, values in rows.items():
             record("heavy" if part in RATES else "waits", name, {"values": values})
 

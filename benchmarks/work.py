@@ -15,6 +15,7 @@ class Work(NamedTuple):
     warmup: int = 200
     layers: int = 2
     vectorized: bool = False  # rlrun takes the id's vector entry point, which SB3 and SBX cannot.
+    by_cpu_time: bool = False  # Its steps are counted for each second of CPU time, on any core.
 
     @property
     def cycle_steps(self) -> int:
@@ -28,17 +29,23 @@ class Work(NamedTuple):
     @property
     def peers(self) -> list[str]:
         """RLtools has no discrete actions. rejax has no MuJoCo, on which PPO spends most time."""
+        if self.by_cpu_time:
+            return ["pufferlib"]
         is_discrete = "CartPole" in self.env
         others = ["rltools"] * (not is_discrete) + ["rejax"] * (is_discrete or self.algo != "ppo")
         return ["sb3", "sbx", *others]
 
+    @property
+    def hidden(self) -> str:
+        return "×".join([str(self.width)] * self.layers)
+
     def describe(self) -> str:
-        rounds = (
-            f", {self.envs} × {self.rollout} steps, {self.epochs} epochs" if self.epochs else ""
-        )
+        epochs = f"{self.epochs} epoch{'s' * (self.epochs > 1)}"
+        rounds = f", {self.envs:,} × {self.rollout} steps, {epochs}" if self.epochs else ""
         return (
-            f"{self.env}, {self.width}×{self.width}, batch {self.batch}{rounds}"
+            f"{self.env}, {self.hidden}, batch {self.batch:,}{rounds}"
             + ", `actors.vectorize=true`" * self.vectorized
+            + ", in steps a CPU-second" * self.by_cpu_time
         )
 
     def settings(self) -> dict[str, Any]:
@@ -71,7 +78,17 @@ WORK = {
         "CartPole-v1", "ppo", 64, 512, 2_000_000, envs=256, rollout=32, epochs=4, vectorized=True
     ),
     "ppo-wide": Work(
-        "CartPole-v1", "ppo", 128, 8192, 6_000_000, 1024, 64, epochs=1, layers=1, vectorized=True
+        "CartPole-v1",
+        "ppo",
+        128,
+        8192,
+        12_000_000,
+        1024,
+        64,
+        epochs=1,
+        layers=1,
+        vectorized=True,
+        by_cpu_time=True,
     ),
     "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 140_000, envs=8, rollout=256, epochs=10),
 }

@@ -3,12 +3,15 @@
 import functools
 import random
 import warnings
+from contextlib import contextmanager
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 from torch.nn import functional as F
 
 from rlrun.compile.library import Library
+from rlrun.compile.native import splitting
 from rlrun.compile.native.function import NativeFunction
 
 SIDES = [1, 1, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33]
@@ -252,6 +255,18 @@ class Outcome(NamedTuple):
     seed: int
     verdict: str  # "native", "partly native" (some operations are torch's), "refused" or "wrong"
     detail: str = ""
+
+
+@contextmanager
+def splitting_everything():
+    """Split even these small programs, for three threads. Yield a mock that counts the splits."""
+    least = {"_CYCLES_WORTH_SPLITTING": 2, "_LEAST_ROWS": 2, "_LEAST_COLUMNS": 2}
+    with (
+        mock.patch.multiple(splitting, **least),
+        mock.patch.object(torch, "get_num_threads", lambda: 3),
+        mock.patch.object(splitting, "_apply", wraps=splitting._apply) as splits,
+    ):
+        yield splits
 
 
 def try_programs(seeds):

@@ -1,6 +1,7 @@
 """One suite for every runtime. The Ray cases run only in a loopback-only network namespace."""
 
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ from helpers import (
     ENVS,
     ROOT,
     background,
+    cli,
     group_of,
     last_checkpoint,
     overrides,
@@ -94,6 +96,13 @@ def test_an_error_in_the_environment_comes_back_with_its_traceback(placed):
     with pytest.raises(rlrun.RunError, match=r'(?s)envs\.py", line.*the reactor is too hot'):
         train(env=f"{ENVS}:Faulty", env_args={"fault": "raise"}, run_dir="run", **placed)
     assert last_checkpoint("run").progress.step == 20
+
+
+def test_a_command_in_a_new_interpreter_imports_torch_once(monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    said = cli("train", *overrides(tiny()), "run_dir=cold").stderr
+    assert len(re.findall(r"\| +torch$", said, re.MULTILINE)) == 1
+    assert policy_bytes("cold") == policy_bytes(train())
 
 
 def test_a_bundle_brings_the_users_files_with_it(tmp_path):

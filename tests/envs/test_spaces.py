@@ -93,6 +93,14 @@ def test_every_action_lies_in_its_space(space, seed):
         assert (spec.encode(np.array(decoded)) == actions).all()
 
 
+@pytest.mark.parametrize("high", [[1, 1], [2, 2], [0.4, 3], [0, 1e-3]], ids=str)
+def test_a_symmetric_box_is_scaled_to_the_bit_as_any_other(high):
+    high = np.array(high, "float32")
+    actions = np.random.default_rng(0).normal(size=(200, 2)).astype("float32")
+    wanted = np.clip(high.astype("float64") * actions, -high, high).astype("float32")
+    assert np.array_equal(action_spec(spaces.Box(-high, high)).decode(actions), wanted)
+
+
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_a_discrete_start_is_kept(algo, tmp_path):
     train(

@@ -1,5 +1,6 @@
 """Compare many random programs with torch, in values and gradients.
 
+In every other group of them, even the smallest steps are split among threads.
 Usage: PYTHONPATH=tests python tests/stress/compiler.py [PROGRAMS=2000] [FIRST_SEED=0]
 """
 
@@ -7,9 +8,10 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from contextlib import nullcontext
 
 import torch
-from random_programs import try_programs
+from random_programs import splitting_everything, try_programs
 
 AT_ONCE = 50
 
@@ -19,7 +21,9 @@ if __name__ == "__main__":
     verdicts = Counter()
     with tempfile.TemporaryDirectory() as os.environ["RLRUN_CACHE"]:
         for start in range(first, first + count, AT_ONCE):
-            for outcome in try_programs(range(start, min(start + AT_ONCE, first + count))):
+            with splitting_everything() if start // AT_ONCE % 2 else nullcontext():
+                outcomes = try_programs(range(start, min(start + AT_ONCE, first + count)))
+            for outcome in outcomes:
                 verdicts[outcome.verdict] += 1
                 if outcome.detail:
                     print(*outcome, flush=True)
