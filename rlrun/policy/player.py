@@ -75,12 +75,20 @@ class Player:
     def sample(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield sampled actions for ever, like `act` but with the noise of many drawn at once."""
         way = None if self._is_altered else self._ways.get(True) or self.prepare(True)
-        while way is None or way.problem or way.draws_on_torch:
+        drawers = {draw for draw, _ in way.noise} if way else set()
+        while way is None or way.problem or way.draws_on_torch or len(drawers) != 1:
             yield self.act(rng)
         dtype, has_carry = self._network.spec.action.blank.dtype, self.carry.size
         calls = max(1, min(_MOST_CALLS_AHEAD, _MOST_ROWS_AHEAD // len(self.carry)))
+        # One row for each call, so that the numbers are those that `act` would draw.
+        (draw,), ends = drawers, [0, *itertools.accumulate(x.size for _, x in way.noise)]
+        ahead = np.empty((calls, ends[-1]), "float32")
+        noise = [
+            (values.reshape(-1), ahead[:, start:end])
+            for (_, values), (start, end) in zip(way.noise, itertools.pairwise(ends), strict=True)
+        ]
         while True:
-            noise = [(x, draw(rng, (calls, *x.shape), np.float32)) for draw, x in way.noise]
+            draw(rng, None, np.float32, ahead)
             for call in range(calls):
                 for values, drawn in noise:
                     values[...] = drawn[call]

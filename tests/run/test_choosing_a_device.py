@@ -126,7 +126,7 @@ def test_a_block_is_sent_while_the_last_runs_and_results_are_read_once_a_turn(us
     read = torch.Tensor.numpy
 
     def noting(tensor, **options):
-        if tensor.shape == (5, 5):  # The metrics of a turn's five updates.
+        if tensor.shape == (1, 5):  # The five metrics of a block's one update.
             stand_in_gpu.StandIn(0).note("read")
         return read(tensor, **options)
 

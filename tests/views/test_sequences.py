@@ -16,7 +16,6 @@ from rlrun.cli import export
 from rlrun.envs.batch import join
 from rlrun.envs.opening import open_batch
 from rlrun.replay.rings import Rings
-from rlrun.workers.feeds import to_tensors
 from rlrun.workers.replay_source import Source
 
 TANK = f"{ROOT}/tests/viewed_envs.py:Tank"
@@ -109,7 +108,7 @@ def test_an_update_finds_the_features_that_acting_found(kind):
     rows, rings = join([next(played) for _ in range(60)])[1], Rings(spec.fields, 1, 100)
     rings.append(0, rows)
     (source := Source(plan.task, rings, 30, None)).open(rings.window)
-    batch = to_tensors(tree_map(lambda x: x[0], source.draw(1, 1, np.random.default_rng(0))))
+    batch = tree_map(torch.from_numpy, source.draw(1, 1, np.random.default_rng(0)))
 
     def see(raw):  # The sensors come first, and tell the rows apart.
         parts = [raw["observation/sensors"], raw["observation/privileged"] / 100, raw["action"]]
