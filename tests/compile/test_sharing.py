@@ -96,6 +96,8 @@ def test_a_compiled_run_has_the_same_bits_with_any_number_of_threads():
         ({"algo__hidden": [128, 128], "algo__batch_size": 128}, 4, 1),
         (LARGE, 4, 4),
         (LARGE | {"threads": 2}, 2, 2),
+        (LARGE | {"compile": False}, 1, 1),
+        (LARGE | {"compile": False, "algo__hidden": [512, 512]}, 4, 4),
     ],
 )
 def test_auto_threads_and_the_cpus_that_a_sweep_keeps_free(changes, threads, cpus, monkeypatch):

@@ -52,6 +52,8 @@ ALGORITHMS = Algorithms(
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
 _WORK_WORTH_THREADS, _WORK_WORTH_SHARING = 10_000_000, 3_000_000
+# torch's threads wait for each other after every operation, so a busy machine slows small ones.
+_WORK_WORTH_TORCHS_THREADS = 100_000_000
 _MOST_THREADS = 4
 
 
@@ -202,7 +204,8 @@ def _with_arithmetic_settled(
             notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
     if (cpus := threads) == "auto":
         most = min(machine.cpu_allowance(), _MOST_THREADS) if device == "cpu" else 1
-        cpus = most if work >= _WORK_WORTH_THREADS or has_images else 1
+        is_large = work >= _WORK_WORTH_THREADS or has_images
+        cpus = most if (is_large if compiles else work >= _WORK_WORTH_TORCHS_THREADS) else 1
         # Compiled code's threads take only the cores that are free, and cost little to wake.
         may_share = compiles and not config.algo.has_users_code and work >= _WORK_WORTH_SHARING
         threads = most if may_share else cpus
