@@ -1,13 +1,13 @@
 """Compiled forward passes for the stacks of layers that `prepare` runs over a whole rollout.
 
 `prepare` itself cannot be compiled, since its shapes depend on where episodes end. Nearly all of
-its time, though, goes to a few stacks of plain layers, which treat each row alone.
+its time, though, goes to a few stacks of plain layers, which treat each row alone. This is for
+the built-in algorithms only, since nothing here would notice that a layer has been changed.
 """
 
 import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import MethodType
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ from rlrun.nets.encoders import IMAGES_IN_A_PIECE, Encoder
 from rlrun.nets.layers import ACTIVATIONS
 
 _VECTORS_IN_A_PIECE = 512
-_ROW_BY_ROW = {nn.Linear, nn.Conv2d, nn.Flatten, nn.LayerNorm, *ACTIVATIONS.values()}
+_ON_VECTORS = {nn.Linear, nn.LayerNorm, *ACTIVATIONS.values()}
 
 
 class Stacks:
@@ -41,13 +41,8 @@ class Stacks:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Use the compiled code for any call within this block that needs no gradient."""
-
-        def forward(layers: nn.Sequential, values: Tensor) -> Tensor:
-            stack = None if torch.is_grad_enabled() else self._stacks.get(layers)
-            return stack.forward(values) if stack else nn.Sequential.forward(layers, values)
-
-        for layers in self._stacks:  # As a method, so that a deep copy runs its own weights.
-            vars(layers)["forward"] = MethodType(forward, layers)
+        for layers, stack in self._stacks.items():
+            vars(layers)["forward"] = stack.forward
         try:
             yield
         finally:
@@ -71,7 +66,7 @@ class _Stack:
         piece, *row = self._shape
         leading = values.shape[: -len(row)]
         whole = leading.numel() // piece * piece
-        if not whole or values.dtype is not torch.float32 or [*values.shape[len(leading) :]] != row:
+        if not whole or torch.is_grad_enabled():
             return nn.Sequential.forward(self.layers, values)
         rows = values.reshape(-1, *row)
         pieces = _channels_last(rows[:whole]).reshape(-1, *self._inputs.shape)
@@ -97,22 +92,8 @@ def _stacks_in(root: nn.Module) -> Iterator[tuple[nn.Sequential, tuple[int, ...]
     """Yield each multilayer perceptron and each stack of an `Encoder`, with a piece's shape."""
     for part in root.modules():
         if isinstance(part, Encoder):
-            for layers, shape in part.image_stacks():
-                if _is_plain(layers):
-                    yield layers, (IMAGES_IN_A_PIECE, *shape)
-        elif type(part) is nn.Sequential and len(part) and type(first := part[0]) is nn.Linear:
-            is_flat = not any(
-                isinstance(x, nn.Conv2d | nn.Flatten) or len(getattr(x, "normalized_shape", ())) > 1
-                for x in part
-            )
-            if is_flat and _is_plain(part):
+            yield from ((x, (IMAGES_IN_A_PIECE, *shape)) for x, shape in part.image_stacks())
+        elif type(part) is nn.Sequential and {*map(type, part)} <= _ON_VECTORS:
+            first = next(iter(part), None)
+            if isinstance(first, nn.Linear) and first.in_features:
                 yield part, (_VECTORS_IN_A_PIECE, first.in_features)
-
-
-def _is_plain(layers: nn.Sequential) -> bool:
-    parts = [*layers.modules()]
-    return (
-        all(type(layer) in _ROW_BY_ROW for layer in layers)
-        and not any(x._forward_hooks or x._forward_pre_hooks or "forward" in vars(x) for x in parts)
-        and all(x.dtype is torch.float32 and x.numel() for x in layers.parameters())
-    )

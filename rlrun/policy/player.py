@@ -75,8 +75,9 @@ class Player:
     def sample(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield sampled actions for ever, like `act` but with the noise of many drawn at once."""
         way = None if self._is_altered else self._ways.get(True) or self.prepare(True)
-        drawers = {draw for draw, _ in way.noise} if way else set()
-        while way is None or way.problem or way.draws_on_torch or len(drawers) != 1:
+        is_recorded = way and not (way.problem or way.draws_on_torch)
+        drawers = {draw for draw, _ in way.noise} if way and is_recorded else set()
+        while way is None or len(drawers) != 1:
             yield self.act(rng)
         dtype, has_carry = self._network.spec.action.blank.dtype, self.carry.size
         calls = max(1, min(_MOST_CALLS_AHEAD, _MOST_ROWS_AHEAD // len(self.carry)))

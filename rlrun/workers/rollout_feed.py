@@ -1,6 +1,5 @@
 """Minibatches for an on-policy algorithm."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from rlrun.nets.features import BatchFeatures, Features
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
-from rlrun.state.module_state import state_of
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.return_scale import RolloutScale
@@ -56,9 +54,9 @@ class RolloutFeed(Feed):
         self._normalized = Observation()
 
     def trace_stacks(self) -> Stacks:
-        # A user's algorithm may change its own layers as it goes.
-        roots = [self._behaviour, *[self._algorithm] * (not self._algo.has_users_code)]
-        return Stacks(roots, self._schedule.round_steps)
+        if self._algo.has_users_code:  # It may change its layers around a call, as with a hook.
+            return Stacks()
+        return Stacks([self._behaviour, self._algorithm], self._schedule.round_steps)
 
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         def made_up(rng: np.random.Generator) -> Any:
@@ -105,7 +103,7 @@ class RolloutFeed(Feed):
             "carry": carry,
             "columns": self._with_multiplier(columns),
         }
-        with nullcontext() if state_of(self._behaviour).alteration() else self.stacks.in_use():
+        with self.stacks.in_use():
             data = self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
         whole = Block(*tree_flatten(data))
         for _ in range(self._algo.epochs):

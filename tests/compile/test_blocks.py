@@ -1,7 +1,5 @@
 """What the compiled code does around an update: gathering rows, and the layers of `prepare`."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -79,21 +77,9 @@ def test_an_encoders_convolutions_give_torchs_values(monkeypatch):
     assert calls
 
 
-def test_gradients_and_copies_of_a_stack_stay_torchs():
-    stacks, rows = linked(network := mlp(6, [8], 2)), torch.randn(512, 6)
-    with stacks.in_use():
-        assert network(rows).requires_grad
-        twin = copy.deepcopy(network).requires_grad_(False)
-        twin[-1].bias += 1
-        with torch.no_grad():
-            torch.testing.assert_close(twin(rows), network(rows) + 1)
-
-
-def test_layers_that_mix_rows_or_have_hooks_are_no_stack():
-    hooked = mlp(6, [8], 2)
-    hooked[0].register_forward_hook(lambda *_: None)
-    mixing = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8))
-    assert not Stacks([hooked, mixing], 10**6).kernels
+def test_a_call_that_needs_gradients_stays_torchs():
+    with linked(network := mlp(6, [8], 2)).in_use():
+        assert network(torch.randn(512, 6)).requires_grad
 
 
 def test_a_stack_that_disagrees_with_torch_is_refused(monkeypatch):

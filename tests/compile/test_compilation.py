@@ -41,6 +41,21 @@ from rlrun.workers.actor import Actor
 from rlrun.workers.learner import Learner
 
 KERNEL = ["  *(float*)p[0] = 1;"]
+LONG = {"actors__steps": 600, "algo__batch_size": 256}  # Enough rows for compiled stacks.
+
+
+class Masking(nn.Module):
+    """Its hook is there only during a call, so no earlier look at its layers would find it."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(spec.vector_size, 16), nn.Tanh(), nn.Linear(16, 8))
+
+    def forward(self, observation):
+        with self.layers[1].register_forward_hook(lambda _, __, output: output.relu()):
+            return self.layers(observation["vector"])
+
+
 CASES = {
     "sac": tiny("sac", algo__hidden=[256, 256], algo__batch_size=128, threads=2),
     "td3": tiny("td3", algo__residual=True, algo__weight_decay=0.1, replay__prioritized=True),
@@ -52,6 +67,8 @@ CASES = {
     "pqn": tiny("pqn", env="MinAtar/Breakout-v1"),
     "gru": tiny("ppo", algo__recurrent="gru", env="Pendulum-v1", actors__envs=2),
     "lstm": tiny("ppo", algo__recurrent="lstm", actors__envs=2),
+    "stacks": tiny("ppo", **LONG),
+    "stacks of pqn": tiny("pqn", **LONG),
     "own": tiny(f"{ROOT}/examples/tqc.py:TQC"),
 }
 
@@ -86,6 +103,13 @@ def test_compiled_and_uncompiled_updates_agree(name):
     for key, values in compiled.state(3).items():
         # Adam magnifies rounding in the few gradients that are nearly zero.
         assert np.isclose(values, after[key], rtol=1e-3, atol=2e-5).mean() > 0.99, key
+
+
+def test_what_an_encoder_does_around_its_layers_counts_in_a_compiled_run():
+    settings = LONG | {"algo__encoder": f"{__file__}:Masking", "steps": 600}
+    plain, compiled = (weights(train("ppo", **settings, compile=each)) for each in (False, True))
+    for name, values in plain.items():
+        assert np.isclose(compiled[name], values, atol=2e-5).mean() > 0.99, name
 
 
 def test_compiled_runs_repeat_across_runtimes():

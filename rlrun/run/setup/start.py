@@ -102,7 +102,7 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
         causes.append("env")
     if causes:
         progress.exact = False
-        notices.append(f"With another {' and '.join(causes)}, the run is no longer exact.")
+        notices.append(f"You changed {' and '.join(causes)}, so the run is no longer exact.")
     if not checkpoint.made_with:
         notices.append("An earlier rlrun saved this, so whether it goes on exactly is not known.")
     elif found := provenance.changes(checkpoint.made_with, provenance.describe(wanted)):
