@@ -79,8 +79,9 @@ static void pack(Matrix to, Matrix from, long rows, long columns) {
 }
 
 // Up to R of the rows, by V vectors of columns. The rows of b are contiguous.
+// If it were inlined, too few registers would be left for the addresses of those rows.
 template <int R, int V>
-static inline void tile(const Arguments& p, long first, long rows) {
+__attribute__((noinline)) static void tile(const Arguments& p, long first, long rows) {
   Vector sums[R][V] = {};
   const float *lefts[R], *right = p.b;
   UNROLLED for (int r = 0; r < R; r++) lefts[r] = p.a + p.a_rows[first + least(r, rows - 1)];
