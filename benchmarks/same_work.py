@@ -37,7 +37,7 @@ def train(settings: dict[str, Any]) -> tuple[list[Row], float]:
         code += "; from rlrun.backends import forkserver; forkserver.shut_down([])"
         before = sum(os.times()[2:4])
         subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
-        return read_metrics(Path(folder)), sum(os.times()[2:4]) - before
+        return [*read_metrics(Path(folder))], sum(os.times()[2:4]) - before
 
 
 def time_rlrun(name: str) -> float:

@@ -30,7 +30,7 @@ RATES = {
     "algo.small_kernels=false algo.activation=tanh",
     "drq": "env=dmc/cartpole-balance algo=drq algo.warmup_steps=50 algo.updates_per_step=4 "
     "actors.steps=10 steps=180",
-    "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=40000",
+    "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=200000",
 }
 
 

@@ -67,15 +67,15 @@ class Work(NamedTuple):
 
 
 WORK = {
-    "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 2_000, warmup=300),
-    "sac-small": Work("Pendulum-v1", "sac", 64, 64, 40_000),
-    "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 80_000),
-    "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 600_000, envs=16, rollout=128, epochs=4),
+    "sac-large": Work("HalfCheetah-v5", "sac", 256, 256, 3_000, warmup=300),
+    "sac-small": Work("Pendulum-v1", "sac", 64, 64, 60_000),
+    "dqn-small": Work("CartPole-v1", "dqn", 64, 64, 150_000),
+    "ppo-cartpole": Work("CartPole-v1", "ppo", 64, 512, 800_000, envs=16, rollout=128, epochs=4),
     "ppo-cartpole-vectorized": Work(
-        "CartPole-v1", "ppo", 64, 512, 900_000, envs=16, rollout=128, epochs=4, vectorized=True
+        "CartPole-v1", "ppo", 64, 512, 1_500_000, envs=16, rollout=128, epochs=4, vectorized=True
     ),
     "ppo-vector": Work(
-        "CartPole-v1", "ppo", 64, 512, 2_000_000, envs=256, rollout=32, epochs=4, vectorized=True
+        "CartPole-v1", "ppo", 64, 512, 3_000_000, envs=256, rollout=32, epochs=4, vectorized=True
     ),
     "ppo-wide": Work(
         "CartPole-v1",
@@ -90,5 +90,5 @@ WORK = {
         vectorized=True,
         by_cpu_time=True,
     ),
-    "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 140_000, envs=8, rollout=256, epochs=10),
+    "ppo-cheetah": Work("HalfCheetah-v5", "ppo", 64, 64, 220_000, envs=8, rollout=256, epochs=10),
 }
