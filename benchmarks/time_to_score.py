@@ -118,7 +118,7 @@ def time_rlrun(race: Race, seed: int, cache: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", default=list(RACES), help=", ".join(RACES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203, 204, 205])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     options = parser.parse_args()
     for name in options.races:
         race, ours, theirs = RACES[name], [], []
