@@ -192,6 +192,12 @@ def acting() -> Table:
         yield [name, *(", ".join(map(number, row[count].values())) for count in counts)]
 
 
+def exported() -> Table:
+    yield ["Network", "C, `-O2`", "With `-march=native`", "onnxruntime", "Its call alone"]
+    for name, row in read("exported").items():
+        yield [name, *(spread(values) for key, values in row.items() if key != "source")]
+
+
 def evaluation() -> Table:
     yield ["Run", "Seconds", "Over the one with none"]
     (row,) = read("evaluation").values()
@@ -290,6 +296,7 @@ TABLES: dict[str, Callable[[], Table]] = (
             scaling,
             acting,
             evaluation,
+            exported,
             copies,
             lag,
             tuning,

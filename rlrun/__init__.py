@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rlrun.errors import InputError, RunError, Stopped
+from rlrun.system.platforms import UNSUPPORTED
 
 if TYPE_CHECKING:
     from rlrun import algos
@@ -49,6 +50,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if UNSUPPORTED and name in (*__all__, "parts"):
+        raise ImportError(UNSUPPORTED)
     if name in ("algos", "parts"):
         return importlib.import_module(f"rlrun.{name}")
     if name not in _HOMES:

@@ -18,9 +18,10 @@ from rlrun.formats.storage import under_prefix
 from rlrun.nets.features import BatchFeatures
 from rlrun.policy.inputs import is_batch, read_batch, read_one
 from rlrun.policy.network import load_arrays
-from rlrun.policy.policy import Policy, read_policy
+from rlrun.policy.policy import Policy
 from rlrun.store import checkpoints
 from rlrun.store.folder import POLICY
+from rlrun.store.policies import read_policy
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
 from rlrun.workers.return_scale import reward_scale

@@ -9,10 +9,11 @@ from rlrun import algos
 from rlrun.agent import Agent, read_agent
 from rlrun.config.request import Request
 from rlrun.config.validation import canonical
-from rlrun.policy.policy import Policy, read_policy
+from rlrun.policy.policy import Policy
 from rlrun.run import launch
 from rlrun.run.setup.plan import compose_run
 from rlrun.store.folder import PathLike, policy_file
+from rlrun.store.policies import read_policy
 from rlrun.system import streams, usercode
 from rlrun.system.process_state import preserved, torch_defaults
 from rlrun.trees import Tree, merge
@@ -21,8 +22,7 @@ from rlrun.trees import Tree, merge
 @contextmanager
 def _as_guest() -> Iterator[None]:
     """Run a function of the API, and leave the caller's process as it was found."""
-    usercode.forget_stored()
-    with preserved(), torch_defaults(), streams.forgiving():
+    with usercode.one_command(), preserved(), torch_defaults(), streams.forgiving():
         yield
 
 

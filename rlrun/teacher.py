@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from rlrun.data.batches import Observation, raw
 from rlrun.data.spec import Spec
 from rlrun.errors import InputError
-from rlrun.policy.policy import read_policy
 from rlrun.store.folder import PathLike, policy_file
+from rlrun.store.policies import read_policy
 from rlrun.system.usercode import is_code
 
 

@@ -2,7 +2,7 @@
 # Set up if need be, then run the tests. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-scripts/install-system.sh
+scripts/install-system.sh test
 scripts/install.sh test
 # Hydra's Optuna sweeper pins an Optuna that `rlrun tune` cannot use, so its test gets both apart.
 [ -d .venv/hydra-optuna ] || .venv/bin/pip install --quiet --no-deps --target .venv/hydra-optuna \

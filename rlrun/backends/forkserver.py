@@ -8,17 +8,21 @@ import sys
 import threading
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing import connection, forkserver, resource_tracker
 from multiprocessing.connection import Connection
+from typing import Any
 
 import psutil
 
 from rlrun.backends import descendants
 from rlrun.system.imports import import_for_good
+from rlrun.system.platforms import IS_LINUX
 from rlrun.system.signals import STOP_SIGNALS
 
-CONTEXT = multiprocessing.get_context("forkserver")
+# macOS's system libraries may crash in a forked process, so there each worker starts afresh.
+FORKS = IS_LINUX
+CONTEXT: Any = multiprocessing.get_context("forkserver" if FORKS else "spawn")
 # Not the usual server, from which a caller or an environment may fork processes of its own.
 _SERVER, _CONNECT_TO_USUAL = forkserver.ForkServer(), forkserver.connect_to_new_process
 _SERVER.set_forkserver_preload([_PRELOAD := "rlrun.workers.preload"])
@@ -40,11 +44,12 @@ def starting() -> Iterator[str | None]:
     try:
         multiprocessing.set_start_method(known, force=True)
         forkserver.connect_to_new_process = _SERVER.connect_to_new_process
-        for ensure_running in (resource_tracker.ensure_running, _SERVER.ensure_running):
+        for helper in [resource_tracker, _SERVER] if FORKS else [resource_tracker]:
             # Both inherit the mask, so a stop signal to the whole group leaves them alive.
             with _stops_blocked(), _servers_variables():
-                ensure_running()
-        with _servers_variables():  # For a process that is spawned instead.
+                helper.ensure_running()  # type: ignore[attr-defined]
+        # A process that is spawned instead inherits these from here.
+        with _servers_variables(), nullcontext() if FORKS else _stops_blocked():
             yield known
     finally:
         forkserver.connect_to_new_process = _CONNECT_TO_USUAL
@@ -61,7 +66,7 @@ def warm_up(*modules: str) -> None:
 
 def import_for_both(name: str) -> types.ModuleType:
     """Import a module that needs torch, and start the server without importing torch twice."""
-    is_fresh = "torch" not in sys.modules and threading.active_count() == 1
+    is_fresh = FORKS and "torch" not in sys.modules and threading.active_count() == 1
     if not (is_fresh and HASH_SEED.keys() <= os.environ.keys()):  # As under a debugger.
         warm_up()
         return import_for_good(name)

@@ -40,7 +40,7 @@ class Job:
         self._said: Outcome | None = None
         log.parent.mkdir(parents=True, exist_ok=True)
         # A variable may count only if it is set before Python starts, or before torch is imported.
-        is_warm = not composition.variables
+        is_warm = forkserver.FORKS and not composition.variables
         context = forkserver.CONTEXT if is_warm else multiprocessing.get_context("spawn")
         asked = (to_tree(composition.config), composition.notices, sys.orig_argv)
         with theirs, composition.setting_variables(), forkserver.starting():

@@ -23,7 +23,7 @@ COMMANDS = {
     "eval": "Score a policy",
     "render": "Record a policy, as a GIF or MP4",
     "plot": "Draw learning curves, and print final scores",
-    "export": "Write a policy as ONNX",
+    "export": "Write a policy as ONNX, or as a C header",
     "check": "See how rlrun reads an environment",
 }
 _HELP, _COMPLETION = {"--help", "-h"}, {"--shell-completion", "-sc"}

@@ -14,8 +14,8 @@ from rlrun.envs.checks.probe import probe
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError, RunError, suggest
 from rlrun.policy.network import to_arrays
-from rlrun.policy.policy import read_policy
 from rlrun.store.folder import policy_file
+from rlrun.store.policies import read_policy
 from rlrun.system import machine
 from rlrun.system.process_state import preserved
 from rlrun.workers.evaluator import Evaluator, SavedWeights, Scores

@@ -13,7 +13,7 @@ MOST_BYTES = 100_000_000
 _BLOCK_BYTES = 4096  # The least that a file takes.
 _HASH = "[0-9a-f]"
 # Only these are ever deleted. The last is what earlier versions kept here.
-_OURS = (f"{_HASH * 32}-{_HASH * 8}.*o", f"{_HASH * 32}-{_HASH * 8}.ok", f"{_HASH * 32}.pt2")
+_OURS = (f"{_HASH * 32}-{_HASH * 8}*.*o", f"{_HASH * 32}-{_HASH * 8}*.ok", f"{_HASH * 32}.pt2")
 
 
 class Entry:
@@ -26,16 +26,16 @@ class Entry:
     def __init__(self, source: str, compiler: str | None, ending: str) -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         self._folder = Path(os.environ.get("RLRUN_CACHE") or home / "rlrun").absolute()
-        self._key = _digest(source.encode()).hex()[:32]
-        built_by = "*" if compiler is None else _digest(compiler.encode()).hex()[:8]
-        self._name = f"{self._key}-{built_by}{ending}"
+        self._key = _digest(source.encode())
+        built_by = "*" if compiler is None else _digest(compiler.encode())[:8]
+        # The checksum is in the name, since macOS loads no signed library that has bytes added.
+        self._name = f"{self._key}-{built_by}-{{}}{ending}"
 
     def find(self) -> Path | None:
         """Return the file if its checksum holds, since a damaged library could crash us."""
         with suppress(OSError):
-            for path in sorted(self._folder.glob(self._name)):
-                content = path.read_bytes()
-                if _digest(content[:-32]) == content[-32:]:
+            for path in sorted(self._folder.glob(self._name.format("*"))):
+                if path.stem.endswith(_digest(path.read_bytes())):
                     with suppress(OSError):
                         os.utime(path)
                     return path
@@ -44,7 +44,7 @@ class Entry:
     def store(self, content: bytes) -> None:
         """Store the content, and make space by deleting the files that were used longest ago."""
         with suppress(OSError):
-            write_bytes(self._folder / self._name, content + _digest(content))
+            write_bytes(self._folder / self._name.format(_digest(content)), content)
             files = {path: path.stat() for name in _OURS for path in self._folder.glob(name)}
             size = 0
             for path in sorted(files, key=lambda path: -files[path].st_mtime):
@@ -63,5 +63,5 @@ class Entry:
             yield
 
 
-def _digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

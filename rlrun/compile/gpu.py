@@ -1,5 +1,6 @@
 """Every call to CUDA, behind one class that tests can replace, and an update as a CUDA graph."""
 
+import ctypes
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,18 @@ import torch
 from torch import Tensor
 
 _WARM_UPS = 2  # Libraries choose their kernels and take their memory before a capture.
+_DRIVER = "libcuda.so.1"
+
+
+def _drivers_cuda() -> tuple[int, int] | None:
+    """Return the newest CUDA that the driver supports. Asking starts nothing on the GPU."""
+    try:
+        status = ctypes.CDLL(_DRIVER).cuDriverGetVersion(ctypes.byref(version := ctypes.c_int()))
+    except OSError:
+        return None
+    return (
+        None if status or not version.value else (version.value // 1000, version.value % 1000 // 10)
+    )
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,22 @@ class Gpu:
 
     @staticmethod
     def count() -> int:
+        if Gpu.driver_problem():  # torch would only warn of it.
+            return 0
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+    @staticmethod
+    def driver_problem() -> str | None:
+        """Say so if there is a driver, but it is too old for this build of torch."""
+        if not (built := torch.version.cuda) or not (served := _drivers_cuda()):
+            return None
+        if served[0] >= int(built.partition(".")[0]):  # Within a major version, any driver will do.
+            return None
+        return (
+            f"the GPU's driver is too old: it supports CUDA {served[0]}.{served[1]}, and this "
+            f"torch is built for CUDA {built}. Update the driver, or install a torch for CUDA "
+            f"{served[0]} as https://pytorch.org/get-started/locally shows"
+        )
 
     @property
     def place(self) -> torch.device:

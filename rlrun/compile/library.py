@@ -1,39 +1,19 @@
 """Building a native library from its kernels' source, unless the cache holds it."""
 
 import ctypes
-import os
 import platform
 import shutil
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from rlrun.compile import cache
+from rlrun.compile.toolchain import ALL_FLAGS, compiler_version, run_compiler
 from rlrun.system import machine
 
 _SOURCES = Path(__file__).with_name("native")
 _KERNELS_IN_A_PART = 12
-_FLAGS = [
-    *("-std=c++17", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-fPIC", "-ffp-contract=fast"),
-    "-pthread",
-    # These let loops vectorize. Unlike -ffast-math, they change no result.
-    *("-fno-math-errno", "-fno-trapping-math", "-fwrapv", "-fno-strict-aliasing"),
-    *(["-march=native", "-mprefer-vector-width=512"] * (platform.machine() == "x86_64")),
-]
-
-
-def compiler() -> str | None:
-    return shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++"))
-
-
-def compiler_version() -> str | None:
-    if (command := compiler()) is None:
-        return None
-    said = subprocess.run([command, "--version"], capture_output=True, text=True, errors="replace")
-    return said.stdout.partition("\n")[0]
 
 
 class Library:
@@ -72,8 +52,8 @@ class Library:
         """
         if found := self.load():
             return found
-        if compiler() is None:
-            raise RuntimeError("No C++ compiler (g++) was found.")
+        if self._version is None:
+            raise RuntimeError("No C++ compiler (g++ or clang++) was found.")
         with self._entry.locked():
             if found := self.load():
                 return found
@@ -82,7 +62,7 @@ class Library:
                 objects = [Path(scratch, f"{number}.o") for number in range(len(self._parts))]
                 with ThreadPoolExecutor(machine.cpu_allowance()) as pool:
                     list(pool.map(self._build_part, self._parts, objects))
-                self._call_compiler("-shared", *objects, "-o", path)
+                run_compiler("-shared", *objects, "-o", path)
                 self._entry.store(path.read_bytes())
                 return self.load() or ctypes.CDLL(str(path))
 
@@ -93,7 +73,7 @@ class Library:
     def _entry_for(self, sources: list[str], ending: str) -> cache.Entry:
         # It is built for this processor, and a cluster's nodes may share one cache.
         host = (machine.processor(), machine.instruction_sets(), platform.libc_ver())
-        return cache.Entry(repr((sources, _FLAGS, host)), self._version, ending)
+        return cache.Entry(repr((sources, ALL_FLAGS, host)), self._version, ending)
 
     def _build_part(self, source: str, path: Path) -> None:
         """Compile one part. The first is cached, since it is the slowest and never differs."""
@@ -101,22 +81,7 @@ class Library:
         if entry and (found := entry.find()):
             shutil.copyfile(found, path)
         else:
-            self._call_compiler("-c", "-x", "c++", "-", "-o", path, source=source)
+            run_compiler("-c", "-x", "c++", "-", "-o", path, source=source)
             if entry:
                 entry.store(path.read_bytes())
         self._built.append(path)
-
-    def _call_compiler(self, *arguments: str | Path, source: str = "") -> None:
-        # In g++, this optimization makes branches that keep long loops from vectorizing.
-        own = [] if "clang" in str(self._version) else ["-fno-tree-pre"]
-        command = [str(compiler()), *_FLAGS, *own, *map(str, arguments)]
-        for _ in range(2):  # It may have been killed, which should not change the run.
-            # In a group of its own, so that Ctrl-C is for the orchestrator to answer.
-            done = subprocess.run(
-                command, input=source.encode(), capture_output=True, process_group=0
-            )
-            if not done.returncode:
-                return
-        lines = done.stderr.decode(errors="replace").splitlines()
-        said = next((line for line in lines if "error" in line), "".join(lines[:1]))
-        raise RuntimeError(f"{command[0]} failed with status {done.returncode}. {said}")

@@ -8,17 +8,20 @@ from rlrun.config.fields import Role, named, select
 from rlrun.config.schema import Config
 from rlrun.errors import InputError
 from rlrun.system import usercode
-from rlrun.trees import Tree, flatten, merge, nest
+from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 TARGET = "_target_"
+_LISTS = (*named(Config, Role.RECIPES), "eval.task.wrappers")
 
 
 def code_in(settings: Config | Tree) -> Tree:
     """Return each name of code under its dotted key, such as env or wrappers.0._target_."""
-    both = Role.CODE | Role.RECIPES
-    values = select(settings, both) if isinstance(settings, Config) else flatten(settings)
+    if isinstance(settings, Config):
+        own = select(settings, Role.CODE | Role.RECIPES)
+        settings = own | {"eval.task": settings.eval.task}
+    values = flatten(settings)
     found = {key: values[key] for key in named(Config, Role.CODE) if values.get(key)}
-    for key in named(Config, Role.RECIPES):
+    for key in _LISTS:
         listed = values.get(key)
         for place, recipe in enumerate(listed if isinstance(listed, list | tuple) else ()):
             if isinstance(recipe, Mapping) and TARGET in recipe:
@@ -29,10 +32,9 @@ def code_in(settings: Config | Tree) -> Tree:
 def note_stored(settings: Tree) -> None:
     """Have all the code that these settings name announced, since they come from a file."""
     names = [*code_in(settings).values(), f"{settings.get('env_package') or ''}:"]
-    for key in named(Config, Role.RECIPES):  # These have other spellings, which `as_recipes` reads.
+    for key in _LISTS:  # These have other spellings, which `as_recipes` reads.
         with suppress(InputError):
-            for listed in (settings.get(key), flatten(settings).get(f"eval.task.{key}")):
-                names += [recipe[TARGET] for recipe in as_recipes(key, listed)]
+            names += [recipe[TARGET] for recipe in as_recipes(key, flatten(settings).get(key))]
     usercode.note_stored(names)
 
 
@@ -73,6 +75,13 @@ def as_recipes(key: str, value: Any) -> tuple[Tree, ...]:
                 f"its arguments, not {given}."
             )
     return tuple(recipes)
+
+
+def spelt_out(task: Tree) -> Tree:
+    """Return `eval.task` with its wrappers named so that they can be found from any folder."""
+    if not task.get("wrappers"):
+        return task
+    return task | {"wrappers": to_tree(as_recipes("eval.task.wrappers", task["wrappers"]))}
 
 
 def arguments_of(recipe: Tree) -> Tree:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rlrun.config.fields import Key, Role, keys
-from rlrun.config.recipes import TARGET, as_recipes
+from rlrun.config.recipes import TARGET, as_recipes, spelt_out
 from rlrun.errors import InputError, suggest
 from rlrun.system import usercode
 from rlrun.trees import Tree, flatten, merge, nest, to_tree
@@ -84,6 +84,8 @@ def _read(name: str, value: Any, hint: Any, key: Key) -> Any:
     if typing.get_origin(hint) is dict:
         check_storable(name, value)
     value = _convert(name, to_tree(value), hint)
+    if name == "eval.task":
+        return spelt_out(value)
     for number in value if isinstance(value, tuple) else (value,):
         limits = key.limits.items() if isinstance(number, int | float) else ()
         if not all(_LIMITS[kind](number, limit) for kind, limit in limits):

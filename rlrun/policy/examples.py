@@ -19,40 +19,35 @@ def rows_to_keep(spec: Spec, rows: int) -> np.ndarray:
 def draw_inputs(
     spec: Spec, real: Arrays, normalizer: Normalizer | None, count: int, rng: np.random.Generator
 ) -> Arrays:
-    """Return `count` stacks of observations. They are `real` if any are, and half are disturbed."""
-    batch, leaves = (count, spec.frame_stack), [x for x in spec.leaves if x.name in spec.depths]
-    drawn = _near(real, leaves, batch, rng) if real else _at_random(spec, normalizer, batch, rng)
-    stacks = {x.name: drawn[x.name].reshape(*batch, *x.shape).astype(x.dtype) for x in leaves}
-    return {
-        k: values if spec.depths[k] > 1 else values[:, 0].copy() for k, values in stacks.items()
-    }
+    """Return `count` observations. They are `real` if any are, and half are disturbed."""
+    leaves = (*spec.seen(), *spec.seen("mask"))
+    drawn = _near(real, leaves, count, rng) if real else _at_random(spec, normalizer, count, rng)
+    return {x.name: drawn[x.name].reshape(count, *x.shape).astype(x.dtype) for x in leaves}
 
 
-def _near(
-    real: Arrays, leaves: list[Leaf], batch: tuple[int, int], rng: np.random.Generator
-) -> Arrays:
+def _near(real: Arrays, leaves: tuple[Leaf, ...], count: int, rng: np.random.Generator) -> Arrays:
     rows = len(real[leaves[0].name])
-    chosen = (np.arange(batch[0])[:, None] + rng.integers(rows, size=batch[1])) % rows
+    chosen = (np.arange(count) + rng.integers(rows)) % rows
     drawn = {leaf.name: real[leaf.name][chosen] for leaf in leaves}
     for name in (leaf.name for leaf in leaves if leaf.kind == "continuous" and leaf.is_float):
         # Whole numbers may be flags or ids, for which any other value means nothing.
         is_whole = (real[name] == real[name].round()).all(axis=0)
-        others = drawn[name][batch[0] // 2 :]
+        others = drawn[name][count // 2 :]
         others += np.where(is_whole, 0, real[name].std(axis=0)) * rng.standard_normal(others.shape)
     return drawn
 
 
 def _at_random(
-    spec: Spec, normalizer: Normalizer | None, batch: tuple[int, int], rng: np.random.Generator
+    spec: Spec, normalizer: Normalizer | None, count: int, rng: np.random.Generator
 ) -> Arrays:
     """Draw values that are spread as those that the policy was trained on."""
     continuous = spec.seen("continuous")
-    vectors = rng.standard_normal((*batch, sum(leaf.size for leaf in continuous)))
+    vectors = rng.standard_normal((count, sum(leaf.size for leaf in continuous)))
     vectors = normalizer.inverse(vectors) if normalizer else vectors
     parts = np.split(vectors, np.cumsum([leaf.size for leaf in continuous]), axis=-1)
     drawn: Arrays = {leaf.name: part for leaf, part in zip(continuous, parts, strict=False)}
     for leaf in spec.seen("categorical", "image", "binary", "mask"):
-        shares = rng.random((*batch, leaf.size))
+        shares = rng.random((count, leaf.size))
         if leaf.kind == "categorical":
             drawn[leaf.name] = np.floor(shares * leaf.counts) + leaf.starts
         else:

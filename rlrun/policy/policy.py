@@ -1,25 +1,21 @@
 """A trained policy, and the file that holds it."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rlrun import algos
 from rlrun.config.fields import Role, select
-from rlrun.config.recipes import with_objects
 from rlrun.config.schema import Config
 from rlrun.data.spec import Arrays, Spec
-from rlrun.data.values import freeze, thaw
+from rlrun.data.values import freeze
 from rlrun.envs.batch import Rows
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.policy.inputs import read_batch, read_one
-from rlrun.policy.network import PolicyNetwork, load_arrays
+from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.state.module_state import without_empty_state
-from rlrun.system.process_state import torch_defaults
-from rlrun.trees import Tree, nest, to_tree
+from rlrun.trees import nest, to_tree
 
 _ONLY = np.zeros(1, int)
 
@@ -101,16 +97,3 @@ def encode_policy(
     return storage.encode(
         "policy", without_empty_state(weights), to_tree(header | {"examples": kept})
     )
-
-
-@torch_defaults()
-def read_policy(path: Path, code: Tree | None = None) -> Policy:
-    """Read a policy's file. `code` has the Python objects that were given for its settings."""
-    weights, header = storage.read(path, "policy")
-    settings = with_objects(header["config"], code or {})
-    config = algos.to_config(settings)
-    network = PolicyNetwork(config, Spec.from_tree(header["spec"]))
-    load_arrays(network, weights)
-    policy = Policy(config, network, header["step"])
-    policy.examples = thaw(header.get("examples")) or {}
-    return policy

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from rlrun.compile.library import compiler
+from rlrun.compile.toolchain import compiler
 from rlrun.config.schema import Config
 from rlrun.system.machine import cpu_allowance
 

@@ -37,13 +37,13 @@ from rlrun.run.setup.start import apply_changes, start_fresh, start_from
 from rlrun.run.state import RunState
 from rlrun.run.workers import TooManyRestarts, Workers
 from rlrun.state import own_globals
-from rlrun.store import checkpoints, demonstrations, provenance
+from rlrun.store import checkpoints, code_copy, demonstrations, provenance, relocation
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
 from rlrun.system import machine, usercode
 from rlrun.system.signals import heeding_stops
-from rlrun.trees import Tree, differences, flatten, merge
+from rlrun.trees import Tree, differences, flatten, merge, to_tree
 from rlrun.workers.exchange import Exchange
 
 _MEND_FIRST = (
@@ -107,7 +107,7 @@ def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
         salvages = changes.pop("salvage", False)
         if not isinstance(salvages, bool):
             raise InputError(f"salvage={salvages} is not valid: it should be true or false.")
-        settings = merge(with_objects(folder.read_settings(), given or {}), changes)
+        settings = merge(with_objects(code_copy.usable_settings(folder), given or {}), changes)
         if isinstance(given_eval := changes.get("eval"), dict):  # An empty mapping clears one.
             settings["eval"] = settings["eval"] | {k: v for k, v in given_eval.items() if v == {}}
         wanted = algos.to_config(settings)
@@ -116,7 +116,7 @@ def resume(run: PathLike, changes: Tree, given: Tree | None = None) -> Run:
 
 
 def _read_config(folder: RunFolder, objects: Tree) -> Config:
-    return algos.to_config(with_objects(folder.read_settings(), objects))
+    return algos.to_config(with_objects(code_copy.usable_settings(folder), objects))
 
 
 def _carry_on(
@@ -138,7 +138,7 @@ def _carry_on(
         plan = on_tried_gpu(make_plan(wanted), wanted, gpu_index)
         return _launch(folder, plan, *start_fresh(plan), plan.notices, observers)
     if saved := state.made_with.get("settings"):
-        saved = with_gained_keys(saved, stored.algo)
+        saved = relocation.placed_like(with_gained_keys(saved, stored.algo), to_tree(stored))
     check_unedited(saved, stored, folder.read_changes(), folder.path / CONFIG)
     plan = on_tried_gpu(make_plan(wanted, state.spec), wanted, gpu_index)
     check_states_fit(plan.callbacks, state.callbacks.states)
@@ -185,6 +185,7 @@ def _launch(
         folder.remove_partial_files()
         if not is_over:
             folder.write_changes(checkpoint.changes)  # First, since it vouches for the config.
+            code_copy.keep(folder, config)
             folder.write_config(config)
             folder.record_launch()
         for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):

@@ -7,7 +7,6 @@ never changes, so each checkpoint writes only the new rows and hard-links the re
 import os
 import shlex
 import shutil
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -276,9 +275,7 @@ def rewind(folder: RunFolder, checkpoint: Checkpoint) -> Path | None:
     newer = [path for path in saved(folder) if int(path.name) > checkpoint.progress.step]
     aside = None
     if newer:
-        (home := folder.path / "superseded").mkdir(exist_ok=True)
-        aside = home / time.strftime(f"%Y%m%d-%H%M%S-{len(list(home.iterdir())) + 1}")
-        aside.mkdir(exist_ok=True)
+        aside = folder.new_superseded_folder()
         for name in (METRICS, POLICY, BEST):
             if (folder.path / name).exists():
                 shutil.copyfile(folder.path / name, aside / name)

@@ -21,7 +21,9 @@ from rlrun.config.schema import Config
 from rlrun.errors import DamagedFileError, InputError, MachineError, is_machines_fault
 from rlrun.formats import migrations, storage
 from rlrun.formats.migrations import VERSION_KEY
+from rlrun.store import relocation
 from rlrun.system import usercode
+from rlrun.system.platforms import IS_LINUX
 from rlrun.trees import Tree, to_tree
 
 CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
@@ -89,7 +91,7 @@ class RunFolder:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             pin = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
-            yield RunFolder(pin) if pin.exists() and pin.samefile(self.path) else self
+            yield RunFolder(pin) if IS_LINUX and pin.exists() and pin.samefile(self.path) else self
         finally:
             os.close(descriptor)
 
@@ -99,7 +101,7 @@ class RunFolder:
     def read_settings(self) -> Tree:
         settings = yaml_files.read(path := self.path / CONFIG).settings
         settings = migrations.upgrade_settings(settings, settings.pop(VERSION_KEY, None), path)
-        return settings | {"run_dir": str(self.path)}  # It may have been moved.
+        return relocation.moved_along(settings, self.location) | {"run_dir": str(self.path)}
 
     def read_origin(self) -> Tree:
         """Return the format version and the `steps` that the run began with.
@@ -174,6 +176,13 @@ class RunFolder:
     def wait_until_free(self) -> None:
         with suppress(OSError), (self.path / ".lock").open() as file:
             fcntl.flock(file, fcntl.LOCK_SH)
+
+    def new_superseded_folder(self) -> Path:
+        """Create a folder for what a resume replaces, so that nothing is lost."""
+        (home := self.path / "superseded").mkdir(exist_ok=True)
+        aside = home / time.strftime(f"%Y%m%d-%H%M%S-{len(list(home.iterdir())) + 1}")
+        aside.mkdir(exist_ok=True)
+        return aside
 
     def remove_partial_files(self) -> None:
         for folder in (self.path, self.path / "gifs", self.path / CHECKPOINTS):

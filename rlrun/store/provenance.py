@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from types import ModuleType
 
-from rlrun.compile.library import compiler_version
+from rlrun.compile.toolchain import compiler_version
 from rlrun.config.recipes import code_in
 from rlrun.config.schema import Config
 from rlrun.system import machine, usercode

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,11 +13,13 @@ from pathlib import Path
 import psutil
 import torch
 
+from rlrun.system.platforms import IS_LINUX
+
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cpu_allowance() -> int:
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if IS_LINUX else os.cpu_count() or 1
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([cpus, *(math.ceil(quota / period) for quota, period in quotas)])
 
@@ -28,6 +31,9 @@ def free_memory() -> int:
 
 
 def processor() -> str:
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
     return _about_processor("model name") or platform.machine()
 
 

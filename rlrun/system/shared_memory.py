@@ -4,7 +4,6 @@ import fcntl
 import mmap
 import os
 import shutil
-import sys
 import tempfile
 import threading
 import weakref
@@ -17,6 +16,7 @@ import torch
 
 from rlrun.data.columns import Field
 from rlrun.data.spec import Arrays
+from rlrun.system.platforms import IS_LINUX
 
 _ALIGNMENT = 64
 
@@ -37,7 +37,7 @@ def _receive_descriptor(duplicate: Any) -> _Descriptor:
 
 
 def _nameless_file() -> _Descriptor:
-    if sys.platform == "linux":
+    if IS_LINUX:
         return _Descriptor(os.memfd_create("rlrun"))
     with tempfile.TemporaryFile() as file:
         return _Descriptor(os.dup(file.fileno()))
@@ -57,7 +57,8 @@ class SharedArrays:
             size += -(-field.nbytes // _ALIGNMENT) * _ALIGNMENT
         size = max(size, 1)
         self._block: torch.Tensor | _Descriptor
-        if lazy or (sys.platform == "linux" and not _fits_in_dev_shm(size)):
+        # On macOS, torch would give the block a name, and need a process of its own to remove it.
+        if lazy or not (IS_LINUX and _fits_in_dev_shm(size)):
             self._block = _nameless_file()
             os.ftruncate(self._block.number, size)
         else:
@@ -77,7 +78,7 @@ class SharedArrays:
 
     def release(self, start: int, stop: int) -> None:
         """Give a lazy block's pages between these page-aligned bytes back to the system."""
-        if sys.platform == "linux" and stop > start:
+        if IS_LINUX and stop > start:
             self._memory.madvise(mmap.MADV_REMOVE, start, stop - start)
 
     def __getstate__(self) -> tuple[Any, ...]:

@@ -1,12 +1,16 @@
 """Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
 
+import filecmp
 import importlib
 import importlib.util
 import inspect
 import itertools
+import os
+import re
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,16 +18,20 @@ from typing import Any
 import cloudpickle
 
 from rlrun.errors import InputError, suggest, summarize
-from rlrun.system import userfile
+from rlrun.system import copies, userfile
 
 IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
 
-_INSTALLED = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+_HOMES = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+# Each ends in a slash, so that a project called rlrun-study is not taken for rlrun.
+_INSTALLED = tuple({f"{path}/" for home in _HOMES for path in (home, Path(home).resolve())})
 _LIBRARIES = ("rlrun", "torch", "gymnasium", *sys.stdlib_module_names)
 
 _folders: list[str] = []  # Where settings say that modules of the user's lie.
 _packages: set[str] = set()  # Those from which settings have named a class or a function.
 _stored: dict[str, bool] = {}  # The sources that files name, and whether each has been announced.
+# Whether a command imported each module, as against the script that calls rlrun.
+_is_for_runs: dict[str, bool] = {}
 
 
 class Reference(str):
@@ -91,15 +99,27 @@ def locate(reference: str) -> str:
     return f"{parts[0].resolve()}:{parts[1]}" if parts else reference
 
 
+def package_of(reference: str) -> str:
+    """Return the top-level module of `module:NAME`, or an empty string for any other form."""
+    package = reference.rpartition(":")[0].partition(".")[0]
+    return package if package.isidentifier() and not split(reference) else ""
+
+
+def holds_module(folder: Path, package: str) -> bool:
+    return (folder / f"{package}.py").is_file() or any((folder / package).rglob("*.py"))
+
+
 def module_folder(reference: str) -> str | None:
     """Return the folder that holds the module of `module:NAME`, unless it is installed."""
-    package = reference.rpartition(":")[0].partition(".")[0]
-    if not package.isidentifier() or split(reference):
+    if not (package := package_of(reference)):
         return None
+    is_regular = _origin(package)  # Then a folder without an __init__.py is not the package.
     for folder in (Path(entry).resolve() for entry in [*sys.path, "."]):
-        if (folder / f"{package}.py").is_file() or (folder / package / "__init__.py").is_file():
-            is_installed = folder.is_relative_to(Path(sysconfig.get_path("purelib")).resolve())
-            return None if is_installed else str(folder)
+        is_bare = not any(
+            (folder / x).is_file() for x in (f"{package}.py", f"{package}/__init__.py")
+        )
+        if not (is_regular and is_bare) and holds_module(folder, package):
+            return None if is_installed(folder) else str(folder)
     return None
 
 
@@ -116,29 +136,67 @@ def note_stored(references: Iterable[object]) -> None:
             _stored.setdefault(_canonical(source), False)
 
 
-def forget_stored() -> None:
-    """Begin a new command, which announces its own imports."""
+@contextmanager
+def one_command() -> Iterator[None]:
+    """Run a command, which announces its own imports and has them told from its caller's."""
     _stored.clear()
+    _note_imports(is_for_runs=False)
+    try:
+        yield
+    finally:
+        _note_imports(is_for_runs=True)
+
+
+def _note_imports(is_for_runs: bool) -> None:
+    _is_for_runs.update(dict.fromkeys(sys.modules.keys() - _is_for_runs.keys(), is_for_runs))
 
 
 def import_source(source: str) -> ModuleType:
     """Import a FILE.py or a module that the settings name. No other function does."""
-    if _stored.get(source := _canonical(source)) is False:
-        print(f"Importing {source}, which the run names.", file=sys.stderr, flush=True)
+    source = _canonical(source)
+    package, folders = source.partition(".")[0], [Path(x).resolve() for x in (*_folders, ".")]
+    holding = (folder for folder in folders if holds_module(folder, package))
+    home = Path(source).parent if source.endswith(".py") else next(holding, None)
+    copied = copies.search_path(home) if home else []
+    if _stored.get(source) is False:
+        _announce(source, copied)
         _stored[source] = True
     if source.endswith(".py"):
         if not Path(source).is_file():
             raise InputError(f"There is no file {source}.")
         return importlib.import_module(userfile.name_for(Path(source)))
-    package = source.partition(".")[0]
-    if package not in sys.modules and not getattr(importlib.util.find_spec(package), "origin", ""):
+    if copied:
+        with copies.importing(copied):
+            return importlib.import_module(source)
+    if home and str(home) not in sys.path and not _origin(package):
         # The folder goes last, so that nothing else in it can stand in for an installed module.
-        folders = (Path(folder).resolve() for folder in (*_folders, "."))
-        holding = (
-            str(x) for x in folders if (x / package).is_dir() or (x / f"{package}.py").exists()
-        )
-        sys.path.extend(each for each in itertools.islice(holding, 1) if each not in sys.path)
+        sys.path.append(str(home))
     return importlib.import_module(source)
+
+
+def _origin(package: str) -> str | None:
+    """Say where Python finds a top-level module. A folder without an __init__.py has no origin."""
+    spec = (
+        sys.modules[package].__spec__
+        if package in sys.modules
+        else importlib.util.find_spec(package)
+    )
+    return spec.origin if spec else None
+
+
+def _announce(source: str, copied: list[Path]) -> None:
+    """Say what a run is about to import. `copied` has its folders, if it is the run's own copy."""
+    about = f" The original is missing, so this is the run's copy in {copied[0]}." if copied else ""
+    print(f"Importing {source}, which the run names.{about}", file=sys.stderr, flush=True)
+    for folder, file in ((each, x) for each in copied for x in each.rglob("*.py")):
+        name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
+        other = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+        is_another = os.path.isfile(other) and not is_installed(other) and name != "__main__"
+        if is_another and not filecmp.cmp(file, other, shallow=False):
+            raise InputError(
+                f"The run needs {file}, but this process has already imported another {name}, "
+                f"from {other}. Load the run in a new process."
+            )
 
 
 def is_code(reference: str) -> bool:
@@ -186,7 +244,7 @@ def is_users(module: str) -> bool:
     found = getattr(sys.modules.get(module), "__dict__", {})
     # A package without an __init__.py has only its folder.
     place = found.get("__file__") or next(iter(found.get("__path__", ())), None)
-    return package in _packages or (isinstance(place, str) and not place.startswith(_INSTALLED))
+    return package in _packages or (isinstance(place, str) and not is_installed(place))
 
 
 def would_be_users(package: str) -> bool:
@@ -195,16 +253,27 @@ def would_be_users(package: str) -> bool:
         return is_users(package)
     spec = importlib.util.find_spec(package)
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
-    return any(place and not place.startswith(_INSTALLED) for place in places)
+    return any(place and not is_installed(place) for place in places)
 
 
-def imported() -> set[Path]:
+def is_installed(path: str | Path) -> bool:
+    """Whether this lies in the standard library, among the installed packages or in rlrun."""
+    return bool(
+        f"{path}/".startswith(_INSTALLED) or re.search("/(site|dist)-packages(/|$)", str(path))
+    )
+
+
+def imported(modules: Iterable[str] | None = None) -> set[Path]:
     """Return the files of the modules loaded so far that are neither installed nor rlrun's."""
-    names = [getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())]
-    files = {Path(name) for name in names if isinstance(name, str) and name.endswith(".py")}
-    return {
-        file for file in files if file.is_file() and not any(map(file.is_relative_to, _INSTALLED))
-    }
+    loaded = map(sys.modules.get, list(sys.modules if modules is None else modules))
+    names = [getattr(each, "__dict__", {}).get("__file__") for each in loaded]
+    own = (x for x in names if isinstance(x, str) and not is_installed(x))
+    return {Path(name) for name in own if name.endswith(".py") and os.path.isfile(name)}
+
+
+def imported_by_runs() -> set[Path]:
+    """Return those that were first imported during a command, and not by its caller."""
+    return imported(name for name in list(sys.modules) if _is_for_runs.get(name, True))
 
 
 def files_of(references: Iterable[str | None], folder: str | None) -> dict[Path, Path]:

@@ -7,7 +7,7 @@ from rlrun import algos
 from rlrun.config.recipes import code_in
 from rlrun.data.spec import Spec
 from rlrun.envs.task import Task
-from rlrun.system import usercode
+from rlrun.store import code_copy
 from rlrun.trees import Tree, merge, nest, to_tree
 
 
@@ -22,8 +22,7 @@ class CodeBundle:
     def pack(cls, task: Task) -> "CodeBundle":
         """Pack a task with the files that its settings name, and those that they imported."""
         code = code_in(config := replace(task.config, callbacks=()))
-        files = usercode.files_of(code.values(), config.env_folder)
-        sources = {str(file): file.read_bytes() for file in files}
+        sources = {str(file): file.read_bytes() for file in code_copy.files_of(config)}
         # Only an object that no file supplies travels itself.
         code = {k: to_tree(v) if ":" in (v or "") else v for k, v in code.items()}
         return cls(to_tree(config), task.spec, code | {"env_folder": config.env_folder}, sources)

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from emulation import EmulatedFunction, EmulatedLibrary, needs_qemu
+from helpers import write
 from random_programs import try_programs
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
@@ -211,6 +213,38 @@ def test_narrower_vectors(processor, monkeypatch):
     monkeypatch.setenv("CXX", str(script))
     check(products, *normal((800, 800), (800, 800)), tolerance=1e-4)
     check(convolutions(), *normal((7, 16, 19, 22), (70, 16, 5, 5)), tolerance=1e-4)
+
+
+@pytest.fixture(params=["clang", "aarch64"])
+def other_compiler(request, monkeypatch):
+    if request.param == "clang":  # Behind a launcher, and refusing OpenMP as Apple's does.
+        write("launcher", '#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1; esac\nexec "$@"')
+        Path("launcher").chmod(0o755)
+    commands = {
+        "clang": f"{Path('launcher').resolve()} clang++",
+        "aarch64": "aarch64-linux-gnu-g++",
+    }
+    monkeypatch.setenv("CXX", commands[request.param])
+    if request.param == "aarch64":
+        monkeypatch.setitem(globals(), "Library", EmulatedLibrary)
+        monkeypatch.setitem(globals(), "NativeFunction", EmulatedFunction)
+
+
+@needs_qemu
+def test_other_compilers_and_processors(other_compiler):
+    test_operations_and_their_gradients((5, 70))
+    test_infinities_and_nans_go_where_torch_takes_them()
+    test_our_own_functions_are_accurate_over_all_floats()
+    check(products, *normal((800, 800), (800, 800)), tolerance=1e-4)
+    shapes = [(7, 16, 19, 22), (70, 16, 5, 5)]
+    test_products_are_right_and_do_not_depend_on_the_threads(convolutions(), shapes)
+
+
+@needs_qemu
+def test_clang_with_openmps_vectors(monkeypatch):
+    monkeypatch.setenv("CXX", "clang++ -w")
+    test_operations_and_their_gradients((33, 3))
+    test_infinities_and_nans_go_where_torch_takes_them()
 
 
 def test_what_it_does_not_know_is_left_to_torch():

@@ -11,9 +11,9 @@ INLINE double abs_of(double a) { return __builtin_fabs(a); }
 
 template <class T> constexpr T sum_start = 0;
 template <class T> constexpr T min_start = (T)__builtin_inf();
-template <> constexpr long min_start<long> = __LONG_MAX__;
-template <> constexpr int min_start<int> = __INT_MAX__;
-template <> constexpr unsigned char min_start<unsigned char> = 255;
+template <> inline constexpr long min_start<long> = __LONG_MAX__;
+template <> inline constexpr int min_start<int> = __INT_MAX__;
+template <> inline constexpr unsigned char min_start<unsigned char> = 255;
 template <class T> constexpr T max_start = -min_start<T> - 1;
 
 // From the nearer end, so that weights of 0 and 1 are exact.

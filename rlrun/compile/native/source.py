@@ -19,7 +19,6 @@ TYPES = {
     torch.uint8: "unsigned char",
     torch.bool: "unsigned char",
 }
-_IN_REGISTERS = TYPES | {torch.bool: "int"}  # As wide as a float, which suits vectors.
 _SHORT = 8  # A loop over fewer elements is not worth vectorizing.
 
 
@@ -33,7 +32,33 @@ class _Dimension(NamedTuple):
     strides: dict[View, int]
 
 
-def write_loop(loop: FusedLoop, unstored: set[Buffer]) -> Kernel:
+class Dialect:
+    """The parts of a loop's text that depend on its language. These are C++'s."""
+
+    types = TYPES
+
+    def register(self, dtype: torch.dtype) -> str:
+        """Return the type of a local value. A flag is as wide as a float, which suits vectors."""
+        return "int" if dtype == torch.bool else self.types[dtype]
+
+    def pointer(self, place: int, view: View) -> str:
+        return f"auto p{place} = ({self.types[view.dtype]}*)p[{place}];"
+
+    def formula(self, text: str, dtype: torch.dtype) -> str:
+        """Spell a formula that calls the functions of arithmetic.h on values of this type."""
+        return text
+
+    def start(self, reduction: str, dtype: torch.dtype) -> str:
+        return f"{reduction}_start<{self.register(dtype)}>"
+
+    def before_innermost(self, clauses: str) -> list[str]:
+        return [f"#pragma omp simd{clauses}"]
+
+
+_CPP = Dialect()
+
+
+def write_loop(loop: FusedLoop, unstored: set[Buffer], dialect: Dialect = _CPP) -> Kernel:
     views = [v for v in dict.fromkeys((*loop.reads, *loop.writes)) if v.buffer not in unstored]
     dims = _nest(loop.shape, views)
     inner = len(dims) - 1
@@ -49,20 +74,21 @@ def write_loop(loop: FusedLoop, unstored: set[Buffer]) -> Kernel:
         return max((d + 1 for d, dim in enumerate(dims) if dim.strides[view]), default=0)
 
     for place, view in enumerate(views):
-        opening[0].append(f"auto p{place} = ({TYPES[view.dtype]}*)p[{place}];")
+        opening[0].append(dialect.pointer(place, view))
     names, clauses, body = dict[View, str](), "", opening[len(dims)]
     for number, each in enumerate(loop.assignments):
         for view in each.operands:
             if view not in names:
                 names[view] = f"x{views.index(view)}"
-                load = f"const {_IN_REGISTERS[view.dtype]} {names[view]} = {element(view)};"
+                load = f"const {dialect.register(view.dtype)} {names[view]} = {element(view)};"
                 opening[depth_of(view)].append(load)
-        target, kind, value = each.target, _IN_REGISTERS[each.target.dtype], f"v{number}"
-        body.append(f"const {kind} {value} = {_expression(each, names)};")
+        target, kind, value = each.target, dialect.register(each.target.dtype), f"v{number}"
+        body.append(f"const {kind} {value} = {_expression(each, names, dialect)};")
         if not each.reduction:
             names[target] = value
             continue
-        combine, start = f"{each.reduction}_of", f"{each.reduction}_start<{kind}>"
+        combine = dialect.formula(f"{each.reduction}_of", target.dtype)
+        start = dialect.start(each.reduction, target.dtype)
         count = math.prod(dim.size for dim in dims if dim.strides[target])
         opening[0].append(
             f"for (long i = 0; i < {count}; i++) p{views.index(target)}[i] = {start};"
@@ -70,18 +96,22 @@ def write_loop(loop: FusedLoop, unstored: set[Buffer]) -> Kernel:
         if dims[inner].strides[target]:
             body.append(f"{element(target)} = {combine}({element(target)}, {value});")
             continue
-        total, lost = f"total{number}", f"nan{number}"
+        total, lost, others = f"total{number}", f"nan{number}", f"others{number}"
         opening[inner].append(f"{kind} {total} = {start};")
         if each.reduction == "sum":
             clauses += f" reduction(+: {total})"
             body.append(f"{total} += {value};")
-        else:  # A vector's max and min would lose a NaN.
-            clauses += f" reduction({each.reduction}: {total}) reduction(+: {lost})"
+        else:
+            clauses += f" reduction({each.reduction}: {total})"
             sign = ">" if each.reduction == "max" else "<"
-            opening[inner].append(f"{kind} {lost} = 0;")
             body.append(f"{total} = {value} {sign} {total} ? {value} : {total};")
-            body.append(f"{lost} += {value} != {value} ? {value} : 0;")
-            total = f"({kind})({total} + {lost})"
+            if target.dtype.is_floating_point:
+                # A vector's max and min would lose a NaN, and clang's start from a finite number.
+                clauses += f" reduction(+: {lost}, {others})"
+                opening[inner].append(f"{kind} {lost} = 0, {others} = 0;")
+                body.append(f"{others} += {value} != {start} ? 1 : 0;")
+                body.append(f"{lost} += {value} != {value} ? {value} : 0;")
+                total = f"({others} ? {total} + {lost} : {start})"
         closing[inner].append(f"{element(target)} = {combine}({element(target)}, {total});")
     for view in dict.fromkeys(each.target for each in loop.assignments if not each.reduction):
         if view.buffer not in unstored:
@@ -89,21 +119,25 @@ def write_loop(loop: FusedLoop, unstored: set[Buffer]) -> Kernel:
 
     lines = opening[len(dims)]
     for depth in reversed(range(len(dims))):
-        header = [f"#pragma omp simd{clauses}"] * (depth == inner)
+        header = dialect.before_innermost(clauses) if depth == inner else []
         header.append(f"for (long i{depth} = 0; i{depth} < {dims[depth].size}; i{depth}++) {{")
         lines = [*opening[depth], *header, *("  " + line for line in lines), "}", *closing[depth]]
     return Kernel("\n".join("  " + line for line in lines), views)
 
 
-def _expression(assignment: Assignment, names: dict[View, str]) -> str:
+def _expression(assignment: Assignment, names: dict[View, str], dialect: Dialect) -> str:
     def converted(text: str, source: torch.dtype, wanted: torch.dtype) -> str:
         if source == wanted:
             return text
-        return f"(int)(({text}) != 0)" if wanted == torch.bool else f"({TYPES[wanted]})({text})"
+        return (
+            f"(int)(({text}) != 0)"
+            if wanted == torch.bool
+            else f"({dialect.types[wanted]})({text})"
+        )
 
     dtype, target = assignment.dtype, assignment.target.dtype
     operands = (converted(names[view], view.dtype, dtype) for view in assignment.operands)
-    text = assignment.formula.format(*operands)
+    text = dialect.formula(assignment.formula, dtype).format(*operands)
     return f"({text}) != 0" if target == torch.bool else text
 
 

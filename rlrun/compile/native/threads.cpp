@@ -4,6 +4,7 @@
 // core. A helper yields its core between parts. On a busy machine it therefore seldom runs, and
 // seldom loses its core in the middle of a part.
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <time.h>
@@ -67,6 +68,7 @@ class Team {
   static inline Bell new_job, part_done;
   static inline void (*work)(const void*, long);
   static inline const void* job;
+  static inline fenv_t arithmetic[MOST_PARTS];  // How the caller rounds, and treats denormals.
   long threads;
 
   // Each thread begins at a part of its own, whose data is likely still in its cache.
@@ -82,6 +84,7 @@ class Team {
   // A helper ends when it has had nothing to do for a second, and is started again when needed.
   static void* help(void* argument) {
     const long seat = (long)argument;
+    fesetenv(&arithmetic[seat]);  // Not every system passes that on to a new thread.
     long seen = 0;
     const auto has_news = [&] { return ticket.get() != seen; };
     do {
@@ -102,7 +105,8 @@ class Team {
   }
 
   static void start_helper(long seat) {
-    pthread_t helper;  // It inherits the caller's way of rounding and of treating denormals.
+    pthread_t helper;
+    fegetenv(&arithmetic[seat]);
     if (pthread_create(&helper, nullptr, help, (void*)seat)) return;
     pthread_detach(helper);
   }

@@ -18,7 +18,7 @@ from rlrun.compile.native.source import TYPES
 from rlrun.compile.recording import Guard, Recorder, Unrecordable, tensors_in
 
 _REDUCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
-_UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+UNWRITTEN = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _NUMBERS_IN_A_PAGE = 512
 
@@ -29,7 +29,7 @@ def trace(function: Callable[[], object]) -> list[Statement]:
     Python's numbers become data too, so the statements' code does not depend on their values.
     """
     with torch.random.fork_rng(devices=[]):
-        tracer = _Tracer()
+        tracer = Tracer()
         try:
             with Guard(), tracer:
                 function()
@@ -40,7 +40,9 @@ def trace(function: Callable[[], object]) -> list[Statement]:
     return tracer.statements
 
 
-class _Tracer(Recorder):
+class Tracer(Recorder):
+    """Turns each operation into statements, or else into a call that is left to torch."""
+
     def __init__(self) -> None:
         super().__init__()
         self.statements: list[Statement] = []
@@ -64,13 +66,13 @@ class _Tracer(Recorder):
         if torch.Tag.inplace_view in op.tags or not (op._schema.is_mutable or any(is_new)):
             return result
         is_constant = not given and torch.Tag.nondeterministic_seeded not in op.tags
-        if is_constant and name not in _UNWRITTEN and not formula_for(name, arguments):
+        if is_constant and name not in UNWRITTEN and not self._formula(name, arguments):
             name, arguments = "clone", {"self": result.clone()}  # As arange's result is.
         for tensor in (tensor for tensor, new in zip(results, is_new, strict=True) if new):
             shape = tuple(tensor.shape) if tensor.is_contiguous() else ()
             storage = tensor.untyped_storage()
             self._buffers.setdefault(storage, Buffer(storage.nbytes(), None, shape))
-        if name in _UNWRITTEN or (results and not any(tensor.numel() for tensor in results)):
+        if name in UNWRITTEN or (results and not any(tensor.numel() for tensor in results)):
             return result
         is_plain = op.namespace == "aten" and not any(a.is_out for a in op._schema.arguments)
         if is_plain and all(tensor.dtype in TYPES for tensor in given + results):
@@ -116,7 +118,7 @@ class _Tracer(Recorder):
             return Product(target, self._view(arguments["self"]), self._view(arguments["mat2"]))
         if name in _REDUCTIONS and isinstance(values, Tensor) and values.numel():
             return _reduction(_REDUCTIONS[name], target, self._view(values), arguments.get("dim"))
-        if (formula := formula_for(name, arguments)) is None:
+        if (formula := self._formula(name, arguments)) is None:
             return None
         names = [*dict.fromkeys(key for _, key, *_ in string.Formatter().parse(formula) if key)]
         inputs, dtype = [arguments[key] for key in names], result.dtype
@@ -136,6 +138,9 @@ class _Tracer(Recorder):
             tuple(view.spread(target.shape) for view in operands),
             dtype,
         )
+
+    def _formula(self, name: str, arguments: dict[str, Any]) -> str | None:
+        return formula_for(name, arguments)
 
     def _view(self, tensor: Tensor) -> View:
         if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():

@@ -8,10 +8,19 @@ import numpy as np
 
 from rlrun.errors import InputError, suggest
 
+_HOW_TO_INSTALL = (
+    "On Python 3.13 rlrun leaves dm_control out, since it requires labmaze, which has no wheel "
+    "there and which these tasks never use. To install it without labmaze: "
+    "pip install dm-env dm-tree lxml scipy tqdm && pip install --no-deps dm_control"
+)
+
 
 class ControlTask(gym.Env[np.ndarray, np.ndarray]):
     def __init__(self, name: str, **task_kwargs: Any) -> None:
-        from dm_control import suite
+        try:
+            from dm_control import suite
+        except ModuleNotFoundError as error:
+            raise InputError(f"{name} needs {error.name}. {_HOW_TO_INSTALL}") from None
 
         tasks = {f"dmc/{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
         if name not in tasks:

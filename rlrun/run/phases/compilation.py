@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rlrun.backends.handles import Handle
 from rlrun.compile.gpu import Gpu
-from rlrun.compile.library import compiler
+from rlrun.compile.toolchain import compiler
 from rlrun.config.schema import Config
 from rlrun.run.metrics_log import MetricsLog
 from rlrun.run.state import RunState

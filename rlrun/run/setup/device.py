@@ -44,6 +44,7 @@ def check_device(config: Config) -> None:
         count := Gpu.count()
     ):
         reason = "no GPU is visible" if torch.version.cuda else "this build of torch has no CUDA"
+        reason = Gpu.driver_problem() or reason
         raise unusable(config, f"the last GPU here is cuda:{count - 1}" if count else reason)
 
 
@@ -59,6 +60,8 @@ def choose_device(config: Config, work: int, has_images: bool) -> tuple[str, lis
     """Choose the learner's device, with a notice if it is the CPU. A GPU is announced later."""
     if config.device.startswith("cuda"):
         return config.device, []
+    if config.device == "auto" and (problem := Gpu.driver_problem()):
+        return "cpu", [f"The learner runs on the CPU, since {problem}."]
     if config.device == "cpu" or not Gpu.count():
         return "cpu", ["The learner runs on the CPU."]
     if has_images or work >= _WORK_WORTH_A_GPU:

@@ -13,7 +13,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from rlrun import algos
 from rlrun.algos.base import Algorithm
 from rlrun.compile.gpu import Gpu
-from rlrun.compile.library import compiler
+from rlrun.compile.toolchain import compiler
 from rlrun.config.compare import declared_defaults, with_gained_keys
 from rlrun.config.compose import Algorithms, compose
 from rlrun.config.fields import Role, keys, select
@@ -201,7 +201,9 @@ def _with_arithmetic_settled(
     if compiles == "auto":
         compiles = _pays(config)
         if compiles and device == "cpu" and not (compiles := bool(compiler())):
-            notices.append("The update runs uncompiled: no C++ compiler (g++) was found.")
+            notices.append(
+                "The update runs uncompiled: no C++ compiler (g++ or clang++) was found."
+            )
     if (cpus := threads) == "auto":
         most = min(machine.cpu_allowance(), _MOST_THREADS) if device == "cpu" else 1
         is_large = work >= _WORK_WORTH_THREADS or has_images

@@ -11,6 +11,8 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
+from rlrun.system import copies
+
 PREFIX = f"{__name__}."
 
 
@@ -29,8 +31,14 @@ def _file_of(module: str) -> Path:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        """Run the file so that its imports find its siblings first, as a script's do."""
+        """Run the file so that its imports find its siblings first, as a script's do.
+
+        A run's copy may be anyone's code, so its siblings come after all that is installed.
+        """
         folder = os.path.dirname(self.path)
+        if copied := copies.search_path(Path(folder)):
+            with copies.importing(copied):
+                return super().exec_module(module)
         is_new = folder not in sys.path
         if is_new:
             sys.path.insert(0, folder)

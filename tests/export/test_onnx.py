@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from helpers import (
@@ -80,3 +81,40 @@ def test_export_turns_onnxruntimes_telemetry_off_before_it_is_imported():
     )
     command = [sys.executable, "-c", watching, train(runtime="inline").path]
     assert b"TELEMETRY OFF: 1" in subprocess.run(command, capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind"),
+    [
+        (tiny("sac", env="dmc/cartpole-balance", action_repeat=1), "float"),
+        (tiny("ppo", env="Hopper-v5", algo__recurrent="gru", algo__prev_actions=1), "double"),
+        (tiny("dqn", env="Taxi-v4"), "int64"),
+        (tiny("ppo", env=f"{TASKS}:Spot", obs__normalize_images=True), "uint8"),
+    ],
+)
+def test_precision_float32_leaves_no_float64_and_the_default_keeps_its_inputs(settings, kind):
+    run = rlrun.train(**settings, runtime="inline")
+    export.run([str(run.path), "out=wide.onnx"])
+    export.run([str(run.path), "out=narrow.onnx", "precision=float32"])
+    wide, narrow = (onnxruntime.InferenceSession(f"{x}.onnx") for x in ("wide", "narrow"))
+    assert wide.get_inputs()[0].type == f"tensor({kind})"
+    graph = onnx.shape_inference.infer_shapes(onnx.load("narrow.onnx")).graph
+    types = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
+    assert onnx.TensorProto.DOUBLE not in types | {x.data_type for x in graph.initializer}
+    rows = {name: values[-2:] for name, values in stored_rows(run)[0].items()}
+    rows["carry"] = np.zeros((2, wide.get_inputs()[-1].shape[-1] if kind == "double" else 0), "f")
+    given = {port.name: rows[port.name] for port in wide.get_inputs()}
+    rounded = {k: x.astype("f") if x.dtype == np.float64 else x for k, x in given.items()}
+    np.testing.assert_allclose(narrow.run(None, rounded)[0], wide.run(None, given)[0], atol=1e-4)
+
+
+def test_an_encoder_that_computes_in_float64_is_refused_that_precision():
+    write(
+        "mine.py",
+        "from torch import nn\nclass Wide(nn.Module):\n"
+        "    def __init__(self, spec):\n        super().__init__()\n"
+        "    def forward(self, seen):\n        return seen['vector'].double().exp().float()\n",
+    )
+    run = train(algo__encoder="mine.py:Wide", runtime="inline")
+    with pytest.raises(rlrun.RunError, match="actor itself computes in float64"):
+        export.run([str(run.path), "precision=float32"])

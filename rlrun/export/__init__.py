@@ -1,0 +1,1 @@
+"""Writing a policy for programs that have no rlrun, and checking that it acts there as here."""
