@@ -1,5 +1,6 @@
 """Memory and a lock that can be handed to other processes, and that vanish with the last one."""
 
+import ctypes
 import fcntl
 import mmap
 import os
@@ -18,7 +19,7 @@ from rlrun.data.columns import Field
 from rlrun.data.spec import Arrays
 from rlrun.system.platforms import IS_LINUX
 
-_ALIGNMENT = 64
+_ALIGNMENT, _CLOSE_ON_EXEC = 64, 1
 
 
 class _Descriptor:
@@ -38,7 +39,11 @@ def _receive_descriptor(duplicate: Any) -> _Descriptor:
 
 def _nameless_file() -> _Descriptor:
     if IS_LINUX:
-        return _Descriptor(os.memfd_create("rlrun"))
+        # conda's Python lacks os.memfd_create, since it is built against an old C library.
+        number = ctypes.CDLL(None, use_errno=True).memfd_create(b"rlrun", _CLOSE_ON_EXEC)
+        if number < 0:
+            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+        return _Descriptor(number)
     with tempfile.TemporaryFile() as file:
         return _Descriptor(os.dup(file.fileno()))
 

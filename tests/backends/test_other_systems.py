@@ -63,3 +63,8 @@ def test_a_missing_dm_control_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "dm_control", None)
     with pytest.raises(rlrun.InputError, match="pip install --no-deps dm_control"):
         rlrun.train(**tiny(env="dmc/cartpole-balance"))
+
+
+def test_a_python_without_memfd_create_trains_as_condas_must(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create")
+    assert rlrun.train(**tiny(runtime="inline")).steps == 160
