@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from rlrun import algos
     from rlrun.agent import Agent
     from rlrun.api import load_agent, load_policy, resume, train
+    from rlrun.envs.robots.base import MujocoVectorEnv
     from rlrun.nets.normalizer import Normalizer
     from rlrun.policy.policy import Policy
     from rlrun.replay.standalone import Replay
@@ -21,6 +22,7 @@ __all__ = [
     "Agent",
     "Callback",
     "InputError",
+    "MujocoVectorEnv",
     "Normalizer",
     "Policy",
     "Replay",
@@ -42,6 +44,7 @@ _HOMES = {
     "load_agent": "api",
     "Agent": "agent",
     "Callback": "run.callbacks",
+    "MujocoVectorEnv": "envs.robots.base",
     "Normalizer": "nets.normalizer",
     "Replay": "replay.standalone",
     "Policy": "policy.policy",

@@ -20,6 +20,7 @@ class Stream(IntEnum):
     PROBE = 6
     CALLBACK = 7
     SEARCH = 8
+    SIMULATOR = 9
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:

@@ -8,6 +8,7 @@ from torch import nn
 
 from rlrun.algos.base import Algorithm, BuiltInConfig
 from rlrun.algos.bc import BC, BCConfig
+from rlrun.algos.distill import Distill, DistillConfig
 from rlrun.algos.dqn import DQN, DQNConfig
 from rlrun.algos.drq import DrQ, DrQConfig
 from rlrun.algos.iql import IQL, IQLConfig
@@ -40,6 +41,8 @@ __all__ = [
     "TD3",
     "BCConfig",
     "DQNConfig",
+    "Distill",
+    "DistillConfig",
     "DrQ",
     "DrQConfig",
     "IQLConfig",
@@ -58,6 +61,7 @@ BUILT_IN: dict[str, Any] = {
     "ppo": PPO,
     "bc": BC,
     "iql": IQL,
+    "distill": Distill,
 }
 
 

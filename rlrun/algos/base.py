@@ -33,6 +33,7 @@ class Algorithm(nn.Module):
     actions: ClassVar[Literal["continuous", "discrete", "any"] | None] = None
     for_images: ClassVar[bool] = False  # `rlrun check` suggests it only for those.
     only_imitates: ClassVar[bool] = False  # Online, it would learn nothing from its own actions.
+    needs_teacher: ClassVar[bool] = False  # `rlrun check` does not suggest it.
     actor: Any
 
     @classmethod

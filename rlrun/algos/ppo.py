@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from rlrun.algos.base import LR_SCHEDULES, ActivationName, Algorithm, LrSchedule, MemoryConfig
 from rlrun.algos.costs import lagrangian
@@ -24,6 +25,8 @@ from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 from rlrun.nets.recurrent import Memory
 
+_LR_STEP, _LR_RANGE = 1.5, (1e-5, 1e-2)  # Of `desired_kl`, as in rsl_rl (Rudin et al., 2021).
+
 
 @dataclass(frozen=True)
 class PPOConfig(MemoryConfig, OnPolicyConfig):
@@ -36,6 +39,8 @@ class PPOConfig(MemoryConfig, OnPolicyConfig):
     normalize_advantages: bool = setting(True, "Standardize advantages in each minibatch")
     lr_schedule: LrSchedule = setting("linear", LR_SCHEDULES)
     log_std: float = setting(-0.5, "Log of the first std of continuous actions in [-1, 1]")
+    desired_kl: float | None = setting(None, "Adapt the learning rate to keep this KL", above=0)
+    symmetry: bool = setting(False, "Also learn from the environment's mirror of each step")
 
 
 class Minibatch(NamedTuple):
@@ -49,13 +54,22 @@ class Minibatch(NamedTuple):
     advantage: Tensor
     value_target: Tensor
     cost_target: Tensor | tuple[()] = ()  # With a cost limit.
+    mirrored: tuple[Observation, Tensor] | tuple[()] = ()  # The observation and the action.
+
+    def with_mirrored(self) -> "Minibatch":
+        """Append the mirrored steps, which have the same probabilities, advantages and targets."""
+        if not self.mirrored:
+            return self
+        own = self._replace(mirrored=())
+        other = own._replace(observation=self.mirrored[0], action=self.mirrored[1])
+        return tree_map(lambda *halves: torch.cat(halves), own, other)
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
 
-def _head(inputs: int, outputs: int, gain: float, config: PPOConfig) -> nn.Sequential:
+def _head(inputs: int, outputs: int, gain: float, config: Any) -> nn.Sequential:
     layers = mlp(inputs, config.hidden, outputs, ACTIVATIONS[config.activation])
     return initialize_orthogonally(layers, gain)
 
@@ -67,10 +81,10 @@ def _encode(encoder: Encoder, observation: Observation, shape: torch.Size) -> Te
     return encode(flat).unflatten(0, shape)
 
 
-class ActorCritic(nn.Module):
-    """The policy, with the value function beside it unless that sees other keys."""
+class StochasticActor(nn.Module):
+    """An encoder, any memory, and a head that gives a distribution over any kind of action."""
 
-    def __init__(self, config: PPOConfig, spec: Spec) -> None:
+    def __init__(self, config: Any, spec: Spec) -> None:
         super().__init__()
         self.action = spec.action
         self.encoder = Encoder(spec, config)
@@ -78,8 +92,6 @@ class ActorCritic(nn.Module):
         self.carry_size = self.memory.carry_size
         floats = spec.action.floats
         self.policy = _head(self.memory.size, floats + sum(spec.action.counts), 0.01, config)
-        if not spec.has_own_critic:
-            self.value = _head(self.memory.size, 1, 1.0, config)
         if floats:
             self.log_std = nn.Parameter(torch.full((floats,), config.log_std))
 
@@ -98,6 +110,15 @@ class ActorCritic(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Return the features and the carries along sequences [batch, steps, ...]."""
         return self.memory.unroll(_encode(self.encoder, observation, first.shape), carry, first)
+
+
+class ActorCritic(StochasticActor):
+    """The policy, with the value function beside it unless that sees other keys."""
+
+    def __init__(self, config: PPOConfig, spec: Spec) -> None:
+        super().__init__(config, spec)
+        if not spec.has_own_critic:
+            self.value = _head(self.memory.size, 1, 1.0, config)
 
 
 class PrivilegedCritic(nn.Module):
@@ -125,10 +146,11 @@ class PPO(Algorithm):
     Config = PPOConfig
     actions = "any"
     _training_modes: Sequence[bool] = ()  # Of the actor's modules.
+    lr_factor: Tensor  # Of `lr`, with `desired_kl`.
 
     @classmethod
     def data_view(cls, config: PPOConfig) -> View:
-        return Rollouts(critic=True, cost=True)
+        return Rollouts(critic=True, cost=True, mirrored=config.symmetry)
 
     def __init__(self, config: PPOConfig, spec: Spec) -> None:
         super().__init__()
@@ -139,6 +161,8 @@ class PPO(Algorithm):
         self.limit_critic = _head(inputs, 1, 1.0, config) if spec.has_cost else None
         learned = filter(None, (self.actor, self.group_critic, self.limit_critic))
         self.optimizer = Adam(*learned, lr=config.lr, max_grad_norm=config.max_grad_norm, eps=1e-5)
+        if config.desired_kl:
+            self.register_buffer("lr_factor", torch.ones(()))
 
     def train(self, mode: bool = True) -> Self:
         """Keep the actor in eval mode, or dropout and batch norm would move the ratio from 1."""
@@ -183,6 +207,7 @@ class PPO(Algorithm):
             advantage=sequences(advantage),
             value_target=sequences(targets[0]),
             cost_target=sequences(targets[1]) if self.limit_critic else (),
+            mirrored=tree_map(sequences, rollout.mirrored),
         )
 
     def generalized_advantage(
@@ -204,7 +229,7 @@ class PPO(Algorithm):
         return values, self.limit_critic(features).squeeze(-1) if self.limit_critic else None
 
     def update(self, batch: Minibatch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        config = self.config
+        config, count, batch = self.config, len(batch.first), batch.with_mirrored()
         features, _ = self.actor.unroll(batch.observation, batch.carry, batch.first)
         policy = self.actor.distribution(features, batch.observation)
         values, costs = self.values_and_costs(self.actor, batch.observation, features)
@@ -222,15 +247,27 @@ class PPO(Algorithm):
         if self.limit_critic:
             cost_losses["cost_loss"] = (costs - batch.cost_target).square().mean()
             loss = loss + config.value_weight * cost_losses["cost_loss"]
-        self.optimizer.step(loss, config.lr_scale(progress))
+        kl, lr_scale = (ratio - 1 - log_ratio)[:count].mean(), config.lr_scale(progress)
+        if config.desired_kl:
+            lr_scale = self.adapt_lr(kl.detach(), config.desired_kl * lr_scale)
+        self.optimizer.step(loss, lr_scale)
         return cost_losses | {
+            "lr": config.lr * lr_scale,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "value": values.mean(),
             "entropy": entropy,
-            "kl": (ratio - 1 - log_ratio).mean(),
-            "clipped": ((ratio - 1).abs() > config.clip).float().mean(),
+            "kl": kl,
+            "clipped": ((ratio[:count] - 1).abs() > config.clip).float().mean(),
         }
+
+    def adapt_lr(self, kl: Tensor, desired: Tensor) -> Tensor:
+        """Lower the rate if the KL is over twice the desired one, and raise it if under half."""
+        change = torch.where(
+            kl > 2 * desired, 1 / _LR_STEP, torch.where(kl < desired / 2, _LR_STEP, 1)
+        )
+        low, high = (limit / self.config.lr for limit in _LR_RANGE)
+        return self.lr_factor.copy_((self.lr_factor * change).clamp(low, high))
 
     def policy_loss(
         self, batch: Minibatch, policy: Distribution, ratio: Tensor, advantage: Tensor

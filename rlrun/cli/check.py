@@ -16,7 +16,7 @@ from rlrun.data.columns import ACTOR, CRITIC
 from rlrun.data.spec import Spec
 from rlrun.envs.checks import diagnosis
 from rlrun.envs.checks.cautions import SEVERAL
-from rlrun.envs.checks.probe import probe_actions
+from rlrun.envs.checks.probe import usual_algorithm
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, RunError, gist
 from rlrun.run.setup.memory import row_bytes
@@ -36,8 +36,7 @@ def run(arguments: list[str]) -> None:
 
 
 def _choose(config: Config) -> str:
-    action = probe_actions(config)
-    return "sac" if action.continuous and action.bounded else "ppo"
+    return usual_algorithm(config, must_serve=True)
 
 
 def _report(plan: Plan, notices: list[str]) -> None:
@@ -108,7 +107,9 @@ def _fits(name: str, spec: Spec) -> bool:
     except InputError:
         return False
     found = algos.find(name)
-    return not found.only_imitates and (bool(spec.image_shapes) or not found.for_images)
+    return not (found.only_imitates or found.needs_teacher) and (
+        bool(spec.image_shapes) or not found.for_images
+    )
 
 
 def _describe(action: ActionSpec) -> str:

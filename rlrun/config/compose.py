@@ -199,6 +199,7 @@ def _layers(
     built_in = [algo] if algo else []
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
     own += [f"{name}-memory" for name in built_in if has_memory]
+    own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if _text(composed, "preset") == "auto":
         files += _presets(env, algo)

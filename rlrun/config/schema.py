@@ -18,7 +18,7 @@ _ARITHMETIC = _HOW_RUN | Role.ARITHMETIC
 class AlgoConfig:
     name: str = setting(
         "auto",
-        "sac, td3, ddpg, dqn, pqn, ppo, drq, bc, iql, FILE.py:NAME or module:NAME; as algo=NAME",
+        "As algo=NAME: sac, td3, ddpg, dqn, pqn, ppo, drq, bc, iql, distill, or FILE.py:NAME",
         Role.CODE,
     )
     lr: float = setting(3e-4, "Adam's learning rate", above=0)

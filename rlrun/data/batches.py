@@ -63,6 +63,7 @@ class Rollout(NamedTuple):
     cut_observation: Observation  # [cuts, ...]: what each cut step led to.
     carry: Tensor  # [envs, size]: the policy's state when the round began.
     columns: dict[str, Tensor] = {}  # noqa: RUF012  # Those of the step.
+    mirrored: tuple[Observation, Tensor] | tuple[()] = ()  # The observation and the action.
 
 
 def raw(observation: Observation) -> dict[str, Tensor]:

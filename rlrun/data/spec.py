@@ -19,7 +19,7 @@ Arrays = dict[str, np.ndarray]
 MASK = "action_mask"
 MASK_KEYS = (MASK, "action_masks")  # Under which environments give it.
 PIXELS = "pixels"
-COST, MULTIPLIER = "cost", "multiplier"
+COST, MULTIPLIER, TEACHER = "cost", "multiplier", "teacher"
 # Among a module's weights, the bytes of JSON that hold its state beyond parameters and buffers.
 PYTHON_STATE = "(python)"
 ACHIEVED_GOAL = "observation/achieved_goal"

@@ -44,3 +44,6 @@ class Sequences(View):
 @dataclass(frozen=True, kw_only=True)
 class Rollouts(View):
     """Each round's steps in order, which are dropped once they have been learned from."""
+
+    mirrored: bool = False  # A rollout also has what the environment's `mirror` makes of it.
+    teacher: str | None = None  # A run whose most likely actions are the column "teacher".

@@ -85,6 +85,7 @@ class EnvBatch(ABC):
 
     # One simulator holds all the environments. It is seeded as a whole, and resets each itself.
     is_vector: bool
+    saves_whole = False  # It has `save` and `load`, so that no episode need be played again.
 
     def __init__(
         self, task: Task, members: list[Any], count: int, heartbeat: Heartbeat | None

@@ -21,19 +21,19 @@ class Reductions:
 
     def __init__(self, rules: Mapping[str, str], num_envs: int) -> None:
         self.rules = rules
-        self._values = {name: np.zeros(num_envs) for name in rules}
-        self._counts = {name: np.zeros(num_envs, int) for name in rules}
+        # For each name, its value so far and the number of steps that gave one.
+        self.held = {name: (np.zeros(num_envs), np.zeros(num_envs, int)) for name in rules}
 
     def add(self, name: str, env_ids: Any, values: Any) -> None:
         """Add finite values, for one environment or for an array of them."""
-        held, counts = self._values[name], self._counts[name]
+        held, counts = self.held[name]
         if combine := _COMBINE.get(self.rules[name]):
             values = np.where(counts[env_ids], combine(held[env_ids], values), values)
         held[env_ids] = values
         counts[env_ids] += 1
 
     def clear(self, env_ids: np.ndarray) -> None:
-        for counts in self._counts.values():
+        for _, counts in self.held.values():
             counts[env_ids] = 0
 
     def over(self, last: dict[str, float], env_id: int) -> dict[str, float]:
@@ -42,8 +42,9 @@ class Reductions:
             return last
         found = {k: value for k, value in last.items() if self.rules.get(k, "last") == "last"}
         for name, rule in self.rules.items():
-            if count := self._counts[name][env_id]:
-                found[name] = float(self._values[name][env_id] / (count if rule == "mean" else 1))
+            values, counts = self.held[name]
+            if count := counts[env_id]:
+                found[name] = float(values[env_id] / (count if rule == "mean" else 1))
         return found
 
 

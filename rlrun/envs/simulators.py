@@ -95,6 +95,12 @@ def is_vector(simulator: Any) -> bool:
     return isinstance(simulator, VectorEnv) or hasattr(simulator, "single_action_space")
 
 
+def is_robots(simulator: Any) -> bool:
+    """Whether it is a `MujocoVectorEnv`. Importing that class to ask would import MuJoCo."""
+    kinds = type(getattr(simulator, "unwrapped", simulator)).__mro__
+    return any(kind.__module__ == "rlrun.envs.robots.base" for kind in kinds)
+
+
 def spaces_of(simulator: Any) -> tuple[Any, Any]:
     """Return the observation space and the action space of one environment."""
     if is_vector(simulator):

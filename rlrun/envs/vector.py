@@ -13,10 +13,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from rlrun.data.columns import Leaf, first_nonfinite
 from rlrun.data.spec import Arrays
-from rlrun.data.values import as_array, is_by_env
+from rlrun.data.values import as_array, freeze, is_by_env, thaw
 from rlrun.envs import simulators
 from rlrun.envs.batch import NONFINITE_REWARD, EnvBatch, Episode, Rows, as_info, select
 from rlrun.envs.info import entries, info_name
+from rlrun.envs.layers import layers
 from rlrun.envs.task import Task
 from rlrun.errors import RunError
 from rlrun.system.heartbeat import Heartbeat
@@ -25,6 +26,8 @@ _Filter = Callable[[str], bool]  # Of the names in `info`.
 
 _ONE = np.array(1, "int32")  # numpy adds it sooner than it converts a 1.
 _FINAL = "final_obs"
+_SAVING = ("save_state", "load_state")
+_COUNTS = ("_t", "_returns", "_costs", "_ended", "_info")
 _NOT_LOGGED = (
     "_",
     _FINAL,
@@ -50,6 +53,28 @@ class Vector(EnvBatch):
         self._ended = np.zeros(self.count, bool)  # In the call before.
         self._info: Arrays = {}  # NaN where this episode has given no such number.
         self._device: torch.device | None = None  # Where its tensors are, if it has any.
+        # A wrapper without those methods may have state that only playing again would rebuild.
+        self._layers = [*layers(simulator)]
+        self.saves_whole = all(hasattr(type(each), x) for each in self._layers for x in _SAVING)
+
+    def save(self) -> Any:
+        """Return the state of the simulator and of the episodes' counts, for JSON to hold."""
+        own = {name: getattr(self, name) for name in _COUNTS} | {"rules": self._reductions.held}
+        with self._watch:
+            states = [
+                freeze(x.save_state(), f"{type(x).__name__}.save_state()") for x in self._layers
+            ]
+        return [freeze(own, "The episodes"), states]
+
+    def load(self, saved: Any) -> None:
+        own = thaw(saved[0])
+        self._reductions.held |= {
+            k: x for k, x in own.pop("rules").items() if k in self._reductions.held
+        }
+        vars(self).update(own)
+        with self._watch:
+            for layer, state in zip(self._layers, saved[1], strict=True):
+                layer.load_state(thaw(state))
 
     def reset(self, seeds: dict[int, int]) -> Rows:
         observation, info = self._reset_member(0, seeds[min(seeds)])

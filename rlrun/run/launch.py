@@ -37,7 +37,7 @@ from rlrun.run.setup.start import apply_changes, start_fresh, start_from
 from rlrun.run.state import RunState
 from rlrun.run.workers import TooManyRestarts, Workers
 from rlrun.state import own_globals
-from rlrun.store import checkpoints, code_copy, demonstrations, provenance, relocation
+from rlrun.store import checkpoints, code_copy, demonstrations, provenance, relocation, teachers
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
@@ -186,6 +186,7 @@ def _launch(
         if not is_over:
             folder.write_changes(checkpoint.changes)  # First, since it vouches for the config.
             code_copy.keep(folder, config)
+            teachers.keep(folder, config)
             folder.write_config(config)
             folder.record_launch()
         for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):

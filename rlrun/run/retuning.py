@@ -51,6 +51,10 @@ def _check_takes_effect(checkpoint: Checkpoint, wanted: Config, key: str, was: A
         return
     before = replace(wanted.algo, **{key.removeprefix("algo."): was})
     old, new = (algos.build(algo, checkpoint.spec, wanted.seed) for algo in (before, wanted.algo))
+    if old.state_dict().keys() != new.state_dict().keys():
+        raise InputError(
+            f"{key} cannot be turned on or off within a run. Start a new one with init_from."
+        )
     if is_overwritten(old, new, storage.under_prefix("algorithm", checkpoint.learner)):
         raise InputError(
             f"{key} cannot change within a run: it only sets the first value of something that "

@@ -32,6 +32,7 @@ class EnvSnapshot(NamedTuple):
     has_ended: bool  # The episode ends with the record, and the next has begun.
     calls_made: int = 0  # How many environment calls it had been given where the record begins.
     call_ages: Sequence[int] = ()  # For a vector, how far into the record each later one came.
+    whole: Any = None  # A simulator's own state and the policy's frames, in place of a record.
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,13 @@ from rlrun.config.schema import Config
 from rlrun.system import usercode
 from rlrun.trees import Tree, flatten, merge, nest
 
+_PATHS = [key for key in (*named(Config, Role.PATH), "algo.teacher") if key != "run_dir"]
+
 
 def places_in(settings: Tree) -> dict[str, Path]:
     """Return the path of each file or folder that the settings name, by its dotted key."""
     flat = flatten(settings)
-    texts = {key: flat.get(key) for key in named(Config, Role.PATH) if key != "run_dir"}
+    texts = {key: flat.get(key) for key in _PATHS}
     texts |= {key: str(name).rpartition(":")[0] for key, name in code_in(settings).items()}
     return {k: Path(x) for k, x in texts.items() if isinstance(x, str) and os.path.isabs(x)}
 

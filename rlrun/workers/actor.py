@@ -22,7 +22,7 @@ from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
-from rlrun.seeds import Stream, derive, generator
+from rlrun.seeds import Stream, derive, generator, seed_globals
 from rlrun.store.actor_state import LONGEST_RECORD, ActorState, EnvCall
 from rlrun.system.heartbeat import Heartbeat
 from rlrun.trees import Tree
@@ -72,7 +72,7 @@ class Actor:
         self._is_compiled, self._network_state = False, state.network
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
         try:
-            lost = self._episodes.rebuild(state, self._player.see)
+            lost = self._restore(state)
             self._player.carry[...] = state.carry
             if lost:
                 self._record(self._episodes.begin(lost))
@@ -100,12 +100,14 @@ class Actor:
         weights = self._link.weights(self._schedule.version(round_))
         self._player.load(weights, self._network_state)
         taken: list[np.ndarray] = []
+        if envs.saves_whole:  # Its state has none of the global generators, on which it may draw.
+            seed_globals(derive(self._config.seed, Stream.SIMULATOR, self._index, round_), False)
         try:
             self._episodes.take(env_calls)
             with self._player.state.in_use():
                 inference = self._collect(round_, taken)
                 self._network_state = self._player.state.read_own(weights)
-            notices = self._reset_if_due() if envs.is_vector else []
+            notices = self._reset_if_due() if envs.is_vector and not envs.saves_whole else []
         except RunError as error:
             calls = min(len(taken), self._config.actors.steps)
             run_step = round_ * self._schedule.round_steps + calls * self._schedule.envs
@@ -118,6 +120,18 @@ class Actor:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _restore(self, state: ActorState) -> list[int]:
+        """Bring back the episodes under way, and return the environments whose episode is lost."""
+        if not (state.snapshots and state.snapshots[0].whole):
+            return self._episodes.rebuild(state, self._player.see)
+        if not self._envs.saves_whole:
+            raise InputError(
+                "The run saved its simulator whole, and that no longer has load_state."
+            )
+        for name, frames in self._episodes.load(state.snapshots[0]).items():
+            self._player.seen[name][...] = frames
+        return []
 
     def _compile(self) -> None:
         self._is_compiled = True
@@ -210,5 +224,10 @@ class Actor:
         window = Window(self._heads, self._heads + counts)
         self._link.write(self._rings[0], window, columns)
         self._heads = window.heads
-        state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
+        if self._envs.saves_whole:
+            state = self._episodes.saved(
+                self._heads, self._player.seen, self._player.carry.copy(), actions
+            )
+        else:
+            state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
         return dataclasses.replace(state, surplus=self._surplus, network=self._network_state)

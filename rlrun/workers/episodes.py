@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.data.spec import Arrays
-from rlrun.data.values import thaw
+from rlrun.data.values import freeze, thaw
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.task import Task
+from rlrun.envs.vector import Vector
 from rlrun.seeds import Stream, derive
 from rlrun.store.actor_state import LONGEST_RECORD, ActorState, EnvCall, EnvSnapshot
 
@@ -98,6 +99,29 @@ class Episodes:
         return ActorState(
             heads, numbers, lengths, digests, carry, (actions,), len(actions), snapshots
         )
+
+    def saved(
+        self, heads: np.ndarray, seen: Arrays, carry: np.ndarray, actions: np.ndarray
+    ) -> ActorState:
+        """Return the state of an actor whose simulator is saved whole. It needs no record."""
+        assert isinstance(self._envs, Vector)
+        whole, zeros = [self._envs.save(), freeze(seen, "The frames")], np.zeros_like(self._numbers)
+        snapshot = EnvSnapshot(
+            self._envs.lasting[0].read(), {}, False, self._calls_made[0], (), whole
+        )
+        return ActorState(
+            heads, self._numbers.copy(), zeros, zeros, carry, (actions[:1],), 1, [snapshot]
+        )
+
+    def load(self, snapshot: EnvSnapshot) -> Arrays:
+        """Continue from what `saved` gave, and return the policy's frames."""
+        envs = self._envs
+        assert isinstance(envs, Vector)
+        envs.reset({0: derive(self._task.config.seed, Stream.PROBE)})
+        self._make_env_calls(0, snapshot.calls_made)
+        envs.lasting[0].restore(snapshot.lasting)
+        envs.load(snapshot.whole[0])
+        return thaw(snapshot.whole[1])
 
     def rebuild(self, state: ActorState, see: Callable[[Rows], None]) -> list[int]:
         """Replay each episode from its seed and actions.

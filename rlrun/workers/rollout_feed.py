@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_flatten
 
-from rlrun.algos import takes_bytes
+from rlrun.algos import takes_bytes, view_of
 from rlrun.algos.base import Algorithm
 from rlrun.compile.blocks import Block
 from rlrun.compile.rehearsal import Rehearsal, UpdateModule
@@ -14,15 +14,21 @@ from rlrun.compile.stacks import Stacks
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
-from rlrun.data.spec import COST
+from rlrun.data.spec import COST, TEACHER, Arrays
+from rlrun.envs import simulators
+from rlrun.envs.mirror import Mirror
+from rlrun.envs.opening import index_of
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
 from rlrun.nets.features import BatchFeatures, Features
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
+from rlrun.store.teachers import teacher_file
+from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
+from rlrun.workers.labeller import Labeller
 from rlrun.workers.return_scale import RolloutScale
 
 _ROWS_IN_A_PIECE = 16
@@ -52,6 +58,19 @@ class RolloutFeed(Feed):
         self._device = features.device
         self._behaviour = PolicyNetwork(task.config, task.spec, device=self._device)
         self._normalized = Observation()
+        self._labeller = self._mirror = self._mirroring_env = None
+        if teacher := teacher_file(task.config):
+            self._labeller = Labeller(teacher, task, exchange.rings)
+            self._parts["teacher/"] = self._labeller.memory
+        if getattr(view_of(self._algo), "mirrored", False):
+            with preserved():
+                self._mirroring_env = simulators.build(
+                    task.config, index=index_of(task.config, "hindsight")
+                )
+            self._mirror = Mirror(self._mirroring_env, task.spec)
+
+    def close(self) -> None:
+        simulators.close(self._mirroring_env)
 
     def trace_stacks(self) -> Stacks:
         if self._algo.has_users_code:  # It may change its layers around a call, as with a hook.
@@ -91,6 +110,8 @@ class RolloutFeed(Feed):
         columns = {leaf.name: rings.take(leaf.name, slots) for leaf in self._spec.outcomes}
         if self.multiplier and self._algo.scale_rewards:
             columns[COST] = self._cost_scaler(columns[COST], first)
+        if self._labeller:
+            columns[TEACHER] = self._labeller.label(new)[steps].reshape(*self._shape, -1)
         cuts = np.flatnonzero(cut)
         arrays = {
             "observation": self._sampler.observe(ring, index - 1),
@@ -103,17 +124,47 @@ class RolloutFeed(Feed):
             "carry": carry,
             "columns": self._with_multiplier(columns),
         }
+        if self._mirror:
+            arrays["mirrored"] = self._mirrored(self._mirror, ring, index)
         with self.stacks.in_use():
             data = self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
         whole = Block(*tree_flatten(data))
         for _ in range(self._algo.epochs):
             yield self._epoch(whole, rng)
 
+    def _mirrored(
+        self, mirror: Mirror, ring: np.ndarray, index: np.ndarray
+    ) -> tuple[Arrays, np.ndarray]:
+        """Mirror these steps: each of the rows that the policy saw, and the action that it took."""
+        depths, rings = self._spec.sampled_depths, self._rings
+        deepest = max(depths.values())
+        seen = Sampler(
+            rings, dict.fromkeys([*(x.name for x in self._spec.leaves), "action"], deepest)
+        ).observe(ring, index - 1)
+        # Each frame goes with the action that followed it, as `mirror` expects.
+        taken = np.concatenate(
+            [seen["action"][:, 1:], rings.take("action", rings.slots(ring, index))[:, None]], axis=1
+        )
+        flat = {name: x.reshape(-1, *x.shape[2:]) for name, x in (seen | {"action": taken}).items()}
+        stacks = {k: x.reshape(len(ring), deepest, *x.shape[1:]) for k, x in mirror(flat).items()}
+        action = stacks["action"][:, -1].reshape(*self._shape, -1)
+        if "action" in depths:
+            earlier = mirror(flat | {"action": seen["action"].reshape(len(flat["action"]), -1)})
+            is_blank = (seen["action"] == self._spec.action.blank).all(axis=-1, keepdims=True)
+            stacks["action"] = np.where(
+                is_blank, seen["action"], earlier["action"].reshape(taken.shape)
+            )
+        return {name: stacks[name][:, -depth:] for name, depth in depths.items()}, action
+
     def _made_up(self, rng: np.random.Generator) -> dict[str, Any]:
         (envs, steps), spec, never = self._shape, self._spec, np.zeros(self._shape, bool)
-        return {
+
+        def actions() -> np.ndarray:
+            return spec.action.sample(rng, never.size, None).reshape(envs, steps, -1)
+
+        arrays: dict[str, Any] = {
             "observation": made_up_observations(spec, never.size, rng),
-            "action": spec.action.sample(rng, never.size, None).reshape(envs, steps, -1),
+            "action": actions(),
             "reward": rng.standard_normal(self._shape, "float32"),
             "first": never | (np.arange(steps) == 0),
             "terminal": never.copy(),
@@ -122,6 +173,11 @@ class RolloutFeed(Feed):
             "carry": np.zeros((envs, self._behaviour.carry_size), "float32"),
             "columns": self._made_up_columns(self._shape, rng),
         }
+        if self._labeller:
+            arrays["columns"][TEACHER] = actions()
+        if self._mirror:
+            arrays["mirrored"] = made_up_observations(spec, never.size, rng), actions()
+        return arrays
 
     def _prepare(
         self, algorithm: Algorithm, behaviour: PolicyNetwork, features: BatchFeatures, **arrays: Any
@@ -138,6 +194,11 @@ class RolloutFeed(Feed):
                 observation={name: x.unflatten(0, self._shape) for name, x in seen.items()},
                 cut_observation=at_cuts | own(raw.cut_observation, keeps_bytes),
             )
+            if raw.mirrored:
+                frames, action = raw.mirrored
+                seen = features.beyond_actor(frames, keeps_bytes) | own(frames, keeps_bytes)
+                mirrored = {name: x.unflatten(0, self._shape) for name, x in seen.items()}
+                rollout = rollout._replace(mirrored=(mirrored, action))
             return algorithm.prepare(rollout, behaviour.actor)
 
     def _normalize_images(self, features: Features, raw: Observation) -> Observation:

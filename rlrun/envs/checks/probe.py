@@ -21,6 +21,7 @@ from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.batch import as_info
 from rlrun.envs.checks import cautions
 from rlrun.envs.checks.reporting import check_columns
+from rlrun.envs.checks.saving import check_saving
 from rlrun.envs.layers import mask_method, methods_of, reset
 from rlrun.envs.opening import around
 from rlrun.envs.rendering import gl
@@ -79,9 +80,15 @@ def with_registration(config: Config) -> Config:
     return replace(config, env=reference, env_package=config.env_package or package)
 
 
-def probe_actions(config: Config) -> ActionSpec:
+def usual_algorithm(config: Config, must_serve: bool = False) -> str:
+    """Choose SAC for continuous actions, and PPO for any others and for a batch of robots.
+
+    SAC refuses actions without bounds, so those get PPO if the choice `must_serve`.
+    """
     with trying(config) as simulator:
-        return spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
+        action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
+        suits_sac = action.continuous and (action.bounded or not must_serve)
+        return "sac" if suits_sac and not simulators.is_robots(simulator) else "ppo"
 
 
 def probe(
@@ -130,6 +137,8 @@ def _probe(
         for lasting in envs.lasting:
             lasting.read()  # To refuse now what could not be stored later.
         notices += cautions.cautions(config, spec, envs, row, sockets)
+        if isinstance(envs, Vector) and envs.saves_whole:
+            check_saving(envs, seed)
         methods = methods_of(simulator) if config.callbacks else None
         made = registry.registration_of(simulator) if config.replay.load else None
         is_users_single = not is_vector and _is_users(config)

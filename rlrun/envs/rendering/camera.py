@@ -37,6 +37,9 @@ class Camera:
         if isinstance(inner, ControlTask):
             model, size = inner.model, (width, height or width * 3 // 4)
             self._aim = functools.partial(inner.aim, *size, settings.camera, effects)
+        elif hasattr(type(inner), "scene") and hasattr(inner, "viewer"):  # A MujocoVectorEnv.
+            model, size = inner.scene(), (width, height or width * 3 // 4)
+            self._aim = functools.partial(inner.viewer.aim, *size, settings.camera, effects)
         elif renderer:
             model = renderer.model
             size = width, height or round(width * renderer.height / renderer.width)

@@ -27,7 +27,8 @@ class Learning:
         state, workers = self._state, self._workers
         self._first_unsent_round = 0  # The learner has had the environment calls before it.
         self._values = state.checkpoint.values_at(state.progress.step)
-        task = replace(state.task, config=state.config_at(state.progress.step))
+        config = replace(state.config_at(state.progress.step), run_dir=str(state.folder.location))
+        task = replace(state.task, config=config)
         own = (state.exchange, task, state.schedule, state.checkpoint.learner, self._gpu)
         self._learner = workers.spawn(workers.backend, "The learner", Learner, *own)
         return self._learner

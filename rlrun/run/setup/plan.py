@@ -24,7 +24,7 @@ from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
 from rlrun.data.spec import Arrays, Spec
 from rlrun.data.views import View
 from rlrun.envs.checks.diagnosis import find_seed_argument
-from rlrun.envs.checks.probe import probe, probe_actions, with_registration
+from rlrun.envs.checks.probe import probe, usual_algorithm, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError
 from rlrun.formats import migrations, storage
@@ -36,18 +36,19 @@ from rlrun.run.setup.device import check_device, choose_device, gpus_for, try_gp
 from rlrun.run.setup.hindsight import check_hindsight
 from rlrun.run.setup.limits import check_memory
 from rlrun.run.setup.offline import check_loading, probe_data, without_actors
+from rlrun.run.setup.symmetry import check_symmetry
 from rlrun.run.setup.views import columns_of, with_groups, with_view_settled
 from rlrun.store.folder import RunFolder, policy_file, short_name
+from rlrun.store.teachers import teacher_file
 from rlrun.system import machine, usercode
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree, flatten
+from rlrun.workers.labeller import read_teacher
 
 ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
     family_of=algos.family_of,
-    choose=lambda config: (
-        "iql" if config.offline else "sac" if probe_actions(config).continuous else "ppo"
-    ),
+    choose=lambda config: "iql" if config.offline else usual_algorithm(config),
 )
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
@@ -141,6 +142,10 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     algorithm = algos.build(config.algo, spec, config.seed)
     if config.replay.her:
         check_hindsight(Task(config, spec))
+    if getattr(view, "mirrored", False):
+        check_symmetry(Task(config, spec))
+    if teacher := teacher_file(config):
+        read_teacher(teacher, Task(config, spec))
     if config.replay.compress and not spec.of_kind("image", "recorded"):
         raise InputError(
             "replay.compress is for images, and these observations have none. Remove it."
@@ -270,6 +275,7 @@ def _check_exclusive(config: Config, is_vector: bool) -> None:
         "actors.count": config.actors.count > 1,
         "actors.envs": config.actors.envs > 1 and not is_vector,
         "replay.her": config.replay.her,
+        "algo.symmetry": getattr(algos.view_of(config.algo), "mirrored", False),
         "eval.stop_at": config.eval.stop_at is not None,
         "eval.stop_at_success": config.eval.stop_at_success is not None,
     }

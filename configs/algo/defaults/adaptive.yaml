@@ -1,0 +1,3 @@
+# With algo.desired_kl, which sets the learning rate itself.
+algo:
+  lr_schedule: constant

@@ -1,0 +1,1 @@
+"""The base of a batched task on a MuJoCo model of the user's."""
