@@ -61,15 +61,16 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def summarize(error: BaseException) -> str:
     """Describe an exception in one line, with the last place in the user's code that it passed."""
-    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-    package = str(Path(__file__).parent)
-    places = [
-        f" ({frame.filename}, line {frame.lineno})"
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((*libraries, package))
-    ]
     what = f"It called sys.exit({error})" if isinstance(error, SystemExit) else None
-    return f"{what or f'{type(error).__name__}: {error}'}{places[-1] if places else ''}"
+    place = place_in(traceback.extract_tb(error.__traceback__))
+    return f"{what or f'{type(error).__name__}: {error}'}{place}"
+
+
+def place_in(frames: traceback.StackSummary) -> str:
+    """Spell the last of these frames that is in the user's code, if any is."""
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    own = (x for x in frames if not x.filename.startswith((*libraries, str(Path(__file__).parent))))
+    return "".join([f" ({frame.filename}, line {frame.lineno})" for frame in own][-1:])
 
 
 def gist(error: Exception) -> str:

@@ -10,7 +10,9 @@ import pytest
 import warm
 from helpers import ROOT
 
-BLOCK = re.compile(r"^```(bash|python|yaml)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(bash|python|yaml|xml)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL
+)
 PAGES = [*sorted(ROOT.glob("tests/released/*/*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # By content, so that examples which a release shares with today run once.
 EXAMPLES = {tuple(BLOCK.findall(page.read_text())): page for page in PAGES}

@@ -24,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config import yaml_files
 from rlrun.config.recipes import note_stored
+from rlrun.config.relocation import moved_along
 from rlrun.config.schema import Config
 from rlrun.config.validation import canonical
 from rlrun.errors import InputError
@@ -79,7 +80,12 @@ class UserFolder(ConfigSource):
         if not text.strip() and file.stem != PRIMARY:  # That one is often a placeholder.
             raise InputError(f"{file} is empty. If it should change nothing, write {{}} in it.")
         if VERSION_KEY in settings:  # A run's own, in which nothing is left to resolve.
-            settings = literal(upgrade_settings(settings, settings.pop(VERSION_KEY), file))
+            settings = upgrade_settings(settings, settings.pop(VERSION_KEY), file)
+            settings = literal(
+                moved_along(settings, file.resolve().parent)
+                if file.name == "config.yaml"
+                else settings
+            )
         settings, header = canonical(settings), self._get_header_dict(text.replace("\xa0", " "))
         note_stored({"algo": settings} if group == "algo" else settings)
         if config_path.startswith("experiment/"):

@@ -21,6 +21,8 @@ class Deployed(nn.Module):
     `in_float32`, none of rlrun's own arithmetic in it is in float64.
     """
 
+    has_typed_actions = True  # Or else they are all floats.
+
     def __init__(self, network: PolicyNetwork, remembers: bool, in_float32: bool) -> None:
         super().__init__()
         self.spec, self.actor, self.remembers = network.spec, network.actor, remembers
@@ -58,7 +60,8 @@ class Deployed(nn.Module):
                 values = values if piece.dtype.startswith("float") else values.round()
             else:
                 values = own.long() + low
-            outputs.append(values.to(self.dtype_of(piece.dtype)).reshape(-1, *piece.shape))
+            dtype = self.dtype_of(piece.dtype) if self.has_typed_actions else torch.float32
+            outputs.append(values.to(dtype).reshape(-1, *piece.shape))
         return (*outputs, carry) if self.remembers else tuple(outputs)
 
     def see(self, inputs: list[Tensor], past: Tensor) -> Any:
@@ -78,13 +81,16 @@ class Deployed(nn.Module):
 
 
 @contextmanager
-def unvalidated() -> Iterator[None]:
-    """Turn off a distribution's checks of its arguments, which branch on their values."""
-    validated, Distribution._validate_args = Distribution._validate_args, False
+def traceable() -> Iterator[None]:
+    """Turn off torch's fused transformers, and distributions' checks, which branch on values."""
+    was = Distribution._validate_args, torch.backends.mha.get_fastpath_enabled()
+    Distribution._validate_args = False
+    torch.backends.mha.set_fastpath_enabled(False)
     try:
         yield
     finally:
-        Distribution._validate_args = validated
+        Distribution._validate_args = was[0]
+        torch.backends.mha.set_fastpath_enabled(was[1])
 
 
 class _Centred(nn.Module):

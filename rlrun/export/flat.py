@@ -21,6 +21,7 @@ class FlatPolicy:
 
     def __init__(self, deployed: Deployed) -> None:
         self._deployed, spec = deployed, deployed.spec
+        deployed.has_typed_actions = False
         self._earlier = [(spec.depths[x.name] - 1) * x.size for x in deployed.leaves]
         frames = sum(self._earlier)
         self.layout = {

@@ -13,10 +13,9 @@ import numpy as np
 import torch
 
 from rlrun.compile.portable.function import write_function
-from rlrun.compile.recording import Unrecordable
 from rlrun.compile.toolchain import c_compiler
 from rlrun.errors import InputError, RunError, summarize
-from rlrun.export.deployed import Deployed, unvalidated
+from rlrun.export.deployed import Deployed, traceable
 from rlrun.export.flat import FlatPolicy, Part
 from rlrun.export.trial import EPISODES, Trial, stateful
 from rlrun.formats.storage import write_bytes
@@ -100,11 +99,11 @@ def export(policy: Policy, path: Path) -> list[str]:
     flat = FlatPolicy(deployed := Deployed(policy.network, trial.remembers, in_float32=True))
     ports = {key: torch.zeros(size) for key, size in flat.sizes.items()}
     try:
-        with unvalidated():
+        with traceable():
             source = write_function(lambda: flat.act(**ports), ports, name)
     except Exception as error:
-        cause = f"{error}." if isinstance(error, Unrecordable) else summarize(error)
-        raise RunError(f"This actor cannot be written in C: {cause} Try an .onnx file.") from None
+        cause = summarize(error).removeprefix("Unrecordable: ")
+        raise RunError(f"This actor cannot be written in C: {cause}.") from None
     layout = [line for each in flat.layout.items() for line in _describe(*each)]
     text = _HEADER.substitute(
         names | flat.sizes,

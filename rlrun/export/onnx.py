@@ -14,7 +14,7 @@ import torch
 
 from rlrun.data.spec import Arrays
 from rlrun.errors import InputError, RunError, summarize
-from rlrun.export.deployed import Deployed, unvalidated
+from rlrun.export.deployed import Deployed, traceable
 from rlrun.export.trial import EPISODES, Trial, flat_actions
 from rlrun.formats.storage import replacing
 from rlrun.policy.policy import Policy
@@ -67,7 +67,8 @@ def _convert(deployed: Deployed, inputs: Arrays) -> Any:
         with (
             warnings.catch_warnings(action="ignore"),
             contextlib.redirect_stdout(io.StringIO()),
-            unvalidated(),
+            contextlib.redirect_stderr(io.StringIO()),
+            traceable(),
         ):
             return torch.onnx.export(
                 deployed,

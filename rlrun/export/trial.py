@@ -1,9 +1,9 @@
 """Short episodes on which an export must give the policy's own actions."""
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
-import torch
 
 from rlrun.data.spec import MASK, Arrays
 from rlrun.envs.batch import Rows
@@ -41,13 +41,14 @@ class Trial:
             self.frames.append(frame)
             actions.append(flat_actions(spec.action.to_columns(taken := player.act(None)).values()))
         self._actions = np.stack(actions)
-        # What acting changes beside the carry. A tensor that is only noted down does no harm.
+        # What acting changes beside the carry. An object that is only noted down does no harm,
+        # and if it is read again the trial shows that. A slow counter may not show.
         changes = (
             [(before.describe(x), before.current(x), x[1]) for x in before.changes()]
             if before
             else []
         )
-        lasting = (name for name, now, key in changes if key == VALUES or not torch.is_tensor(now))
+        lasting = (name for name, now, key in changes if key == VALUES or isinstance(now, Number))
         self.own_state: str | None = next(lasting, None)
         self._changed = changes[0][0] if changes else None
         # An actor may not have declared its memory, but cannot use it without changing its carry.

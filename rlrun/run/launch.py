@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rlrun import algos
 from rlrun.backends import ray_cluster
+from rlrun.config import relocation
 from rlrun.config.compare import check_resumable, check_same, check_unedited, with_gained_keys
 from rlrun.config.recipes import code_in, objects_in, with_objects
 from rlrun.config.request import Composition
@@ -37,7 +38,7 @@ from rlrun.run.setup.start import apply_changes, start_fresh, start_from
 from rlrun.run.state import RunState
 from rlrun.run.workers import TooManyRestarts, Workers
 from rlrun.state import own_globals
-from rlrun.store import checkpoints, code_copy, demonstrations, provenance, relocation, teachers
+from rlrun.store import checkpoints, code_copy, demonstrations, provenance, teachers
 from rlrun.store.checkpoints import Checkpoint
 from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
 from rlrun.store.salvage import blank_damaged_rows
@@ -185,7 +186,7 @@ def _launch(
         folder.remove_partial_files()
         if not is_over:
             folder.write_changes(checkpoint.changes)  # First, since it vouches for the config.
-            code_copy.keep(folder, config)
+            notices = [*notices, *code_copy.keep(folder, config)]
             teachers.keep(folder, config)
             folder.write_config(config)
             folder.record_launch()

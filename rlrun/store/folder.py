@@ -16,12 +16,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlrun.config import yaml_files
+from rlrun.config import relocation, yaml_files
 from rlrun.config.schema import Config
 from rlrun.errors import DamagedFileError, InputError, MachineError, is_machines_fault
 from rlrun.formats import migrations, storage
 from rlrun.formats.migrations import VERSION_KEY
-from rlrun.store import relocation
 from rlrun.system import usercode
 from rlrun.system.platforms import IS_LINUX
 from rlrun.trees import Tree, to_tree

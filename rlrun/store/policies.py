@@ -1,9 +1,11 @@
 """Opening a stored policy, with the user's code wherever its run now finds that."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from rlrun import algos
+from rlrun.config import relocation
 from rlrun.config.recipes import with_objects
 from rlrun.data.spec import Spec
 from rlrun.data.values import thaw
@@ -11,7 +13,7 @@ from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.policy import Policy
-from rlrun.store import code_copy, relocation
+from rlrun.store import code_copy
 from rlrun.store.folder import RunFolder
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
@@ -26,6 +28,8 @@ def read_policy(path: Path, code: Tree | None = None) -> Policy:
         with suppress(InputError):  # The file need not lie in a run.
             folder = RunFolder.find(path.resolve().parent)[0]
             settings = relocation.placed_like(settings, code_copy.usable_settings(folder))
+            if notice := code_copy.edits(folder, settings):
+                print(notice, file=sys.stderr)
     config = algos.to_config(with_objects(settings, code or {}))
     network = PolicyNetwork(config, Spec.from_tree(header["spec"]))
     load_arrays(network, weights)

@@ -1,51 +1,76 @@
 """Finding the user's source files that some files import, without running any of them."""
 
 import ast
+import filecmp
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from rlrun.system import usercode
+from rlrun.errors import InputError
 
+Found = dict[Path, Path]  # Files, each with the folder from which it is imported.
+
+_HOMES = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
+# Each ends in a slash, so that a project called rlrun-study is not taken for rlrun.
+_INSTALLED = tuple({f"{path}/" for home in _HOMES for path in (home, Path(home).resolve())})
 _ENTRY_POINT = re.compile(r"([\w.]+):\w+")  # As in gymnasium's registrations.
 
 
-def used_by(references: Iterable[str], folder: str | None) -> dict[Path, Path]:
-    """Find the files that these references name, and all of the user's that those import.
+def is_installed(path: str | Path) -> bool:
+    """Whether this lies in the standard library, among the installed packages or in rlrun."""
+    return f"{path}/".startswith(_INSTALLED) or bool(
+        re.search("/(site|dist)-packages/", f"{path}/")
+    )
 
-    Map each to the folder from which it is imported. `folder` is where named modules lie that are
-    not installed. What only the calling script imports is left out, since runs are shared and such
-    a file may hold a password.
-    """
-    homes, pending = [Path(folder)] if folder else [], list[tuple[Path, Path]]()
-    for reference in references:
-        if parts := usercode.split(reference):
-            pending.append((parts[0], parts[0].parent))
-            homes.append(parts[0].parent)
-        elif folder:
-            pending += _files_of(reference.rpartition(":")[0], [Path(folder)])
-    if not homes:
-        return {}
-    # Code may compute the names of its imports.
-    ran = usercode.imported_by_runs()
-    pending += ((file, home) for file in ran for home in homes if file.is_relative_to(home))
-    # It may also import from elsewhere in its project, by the current folder or `sys.path`.
-    entries = (Path(entry).resolve() for entry in sys.path)
-    near = [x for x in entries if any(h.is_relative_to(x) or h.parent in x.parents for h in homes)]
-    roots, found = [*dict.fromkeys([*homes, *near])], dict[Path, Path]()
+
+def files_of(source: str, roots: Iterable[Path]) -> Found:
+    """Find a FILE.py, or a module with its packages in the first root that has any of those."""
+    if source.endswith(".py") and os.path.isabs(source):
+        return {Path(source): Path(source).parent}
+    parts = [*filter(None, source.split("."))]
+    for root in roots:
+        paths = (root.joinpath(*parts[: count + 1]) for count in range(len(parts)))
+        files = (file for path in paths for file in (path / "__init__.py", Path(f"{path}.py")))
+        if found := {file: root for file in files if os.path.isfile(file)}:
+            return found
+    return {}
+
+
+def with_imports(files: Found, roots: list[Path]) -> Found:
+    """Add all the files under these roots that the given ones may import, at any depth."""
+    pending, found = [*files.items()], Found()
     while pending:
         file, root = pending.pop(0)
-        if file not in found and file.is_file() and not usercode.is_installed(file):
-            found[file] = root
-            for level, name in _imports(file):
-                beside = (
-                    (each, root) for each, _ in _files_of(name, file.parents[level - 1 : level])
+        if file in found or not os.path.isfile(file) or is_installed(file):
+            continue
+        found[file] = root
+        for level, name in _imports(file):
+            if level:
+                pending += (
+                    (each, root) for each in files_of(name, file.parents[level - 1 : level])
                 )
-                pending += beside if level else _files_of(name, roots)
+            else:
+                pending += files_of(name, roots).items()
     return found
+
+
+def check_unmixed(files: Found) -> None:
+    """Refuse files whose names this process has already given to other code of the user's."""
+    for file, root in files.items():
+        name = (
+            os.path.relpath(file.with_suffix(""), root).replace("/", ".").removesuffix(".__init__")
+        )
+        other = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
+        is_another = os.path.isfile(other) and not is_installed(other)
+        if is_another and not filecmp.cmp(file, other, shallow=False):
+            raise InputError(
+                f"The run needs {file}, but this process has already imported another {name}, "
+                f"from {other}. Load the run in a new process."
+            )
 
 
 def _imports(file: Path) -> Iterator[tuple[int, str]]:
@@ -59,14 +84,5 @@ def _imports(file: Path) -> Iterator[tuple[int, str]]:
                 yield from ((node.level, package + each.name) for each in node.names)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield from ((0, x[1]) for x in [_ENTRY_POINT.fullmatch(node.value)] if x)
-
-
-def _files_of(module: str, roots: Iterable[Path]) -> list[tuple[Path, Path]]:
-    """List the files of a dotted name and of its packages, with the first root that has any."""
-    parts = [*filter(None, module.split("."))]
-    for root in roots:
-        paths = (root.joinpath(*parts[: count + 1]) for count in range(len(parts)))
-        files = (file for path in paths for file in (path / "__init__.py", Path(f"{path}.py")))
-        if found := [(file, root) for file in files if os.path.isfile(file)]:
-            return found
-    return []
+                if node.value.endswith(".py"):  # It may be loaded by its path.
+                    yield 1, node.value.removesuffix(".py").replace("/", ".")

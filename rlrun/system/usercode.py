@@ -1,14 +1,11 @@
 """Users' classes and factories, as settings name them: FILE.py:NAME, module:NAME, or in person."""
 
-import filecmp
 import importlib
 import importlib.util
 import inspect
 import itertools
 import os
-import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,13 +15,11 @@ from typing import Any
 import cloudpickle
 
 from rlrun.errors import InputError, suggest, summarize
-from rlrun.system import copies, userfile
+from rlrun.system import copies, sources, userfile
+from rlrun.system.sources import is_installed
 
 IN_MEMORY = "<python>"  # Opens the name of an object that no file can supply again.
 
-_HOMES = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
-# Each ends in a slash, so that a project called rlrun-study is not taken for rlrun.
-_INSTALLED = tuple({f"{path}/" for home in _HOMES for path in (home, Path(home).resolve())})
 _LIBRARIES = ("rlrun", "torch", "gymnasium", *sys.stdlib_module_names)
 
 _folders: list[str] = []  # Where settings say that modules of the user's lie.
@@ -140,6 +135,7 @@ def note_stored(references: Iterable[object]) -> None:
 def one_command() -> Iterator[None]:
     """Run a command, which announces its own imports and has them told from its caller's."""
     _stored.clear()
+    _folders.clear()
     _note_imports(is_for_runs=False)
     try:
         yield
@@ -154,23 +150,25 @@ def _note_imports(is_for_runs: bool) -> None:
 def import_source(source: str) -> ModuleType:
     """Import a FILE.py or a module that the settings name. No other function does."""
     source = _canonical(source)
-    package, folders = source.partition(".")[0], [Path(x).resolve() for x in (*_folders, ".")]
+    is_file, package = source.endswith(".py"), source.partition(".")[0]
+    folders = (Path(folder).resolve() for folder in _folders)
     holding = (folder for folder in folders if holds_module(folder, package))
-    home = Path(source).parent if source.endswith(".py") else next(holding, None)
+    home = Path(source).parent if is_file else next(holding, None)
     copied = copies.search_path(home) if home else []
     if _stored.get(source) is False:
-        _announce(source, copied)
+        _announce(source, home, copied)
         _stored[source] = True
-    if source.endswith(".py"):
+    if is_file:
         if not Path(source).is_file():
             raise InputError(f"There is no file {source}.")
         return importlib.import_module(userfile.name_for(Path(source)))
-    if copied:
-        with copies.importing(copied):
+    origin = _origin(package)
+    if home and (copied or not (origin and Path(origin).resolve().is_relative_to(home))):
+        # Nothing in the folder can stand in for an installed module, nor the caller's for its own.
+        with copies.importing(copied or [home]):
             return importlib.import_module(source)
-    if home and str(home) not in sys.path and not _origin(package):
-        # The folder goes last, so that nothing else in it can stand in for an installed module.
-        sys.path.append(str(home))
+    if not origin and holds_module(Path.cwd(), package) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     return importlib.import_module(source)
 
 
@@ -184,19 +182,20 @@ def _origin(package: str) -> str | None:
     return spec.origin if spec else None
 
 
-def _announce(source: str, copied: list[Path]) -> None:
-    """Say what a run is about to import. `copied` has its folders, if it is the run's own copy."""
-    about = f" The original is missing, so this is the run's copy in {copied[0]}." if copied else ""
-    print(f"Importing {source}, which the run names.{about}", file=sys.stderr, flush=True)
-    for folder, file in ((each, x) for each in copied for x in each.rglob("*.py")):
-        name = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
-        other = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
-        is_another = os.path.isfile(other) and not is_installed(other) and name != "__main__"
-        if is_another and not filecmp.cmp(file, other, shallow=False):
-            raise InputError(
-                f"The run needs {file}, but this process has already imported another {name}, "
-                f"from {other}. Load the run in a new process."
-            )
+def _announce(source: str, home: Path | None, copied: list[Path]) -> None:
+    """Say what a run is about to import, and refuse it if other code would stand in for its own.
+
+    `copied` is the search path of the run's copy, if the source is in that.
+    """
+    where = f" It is in {home}." if home and not source.endswith(".py") else ""
+    where = f" The original is missing, so this is the run's copy in {home}." if copied else where
+    print(f"Importing {source}, which the run names.{where}", file=sys.stderr, flush=True)
+    if home:
+        roots = copied or [home]
+        files = sources.with_imports(sources.files_of(source, roots), roots)
+        files.pop(Path(source), None)  # A FILE.py gets a name of its own.
+        sources.check_unmixed(files)
+        copies.check_unshadowed(files)
 
 
 def is_code(reference: str) -> bool:
@@ -254,13 +253,6 @@ def would_be_users(package: str) -> bool:
     spec = importlib.util.find_spec(package)
     places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
     return any(place and not is_installed(place) for place in places)
-
-
-def is_installed(path: str | Path) -> bool:
-    """Whether this lies in the standard library, among the installed packages or in rlrun."""
-    return bool(
-        f"{path}/".startswith(_INSTALLED) or re.search("/(site|dist)-packages(/|$)", str(path))
-    )
 
 
 def imported(modules: Iterable[str] | None = None) -> set[Path]:

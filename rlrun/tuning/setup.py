@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium import ActionWrapper, ObservationWrapper
 
 from rlrun import algos
+from rlrun.config import relocation
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, keys, named, setting
 from rlrun.config.overrides import is_mapping, is_swept, key_of, parse_value, quoted
@@ -126,6 +127,7 @@ class Setup:
         ranges = [each.override for each in self.ranges]
         asked = Study(self._settings, self.options.terms, ranges, made_with=self._made_with)
         stored = Study.load(folder) if (folder / STUDY).is_file() else asked
+        stored.settings = relocation.placed_like(stored.settings, asked.settings)
         has_scores = any(trial.state in ("complete", "pruned") for trial in stored.trials)
         if not has_scores:  # The metric may have been misspelt, or the environment mended.
             stored.terms, stored.made_with, stored.seconds = asked.terms, asked.made_with, 0.0

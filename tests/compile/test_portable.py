@@ -97,6 +97,11 @@ def test_indexing_and_changes_in_place():
     def ids(x):
         return x.abs().long().clamp(max=4)
 
+    def assign(x):
+        x[:, [1, 3]] = 0
+        x[0, ids(x)[1, 0, :1]] = x[1, 4]
+        return x.index_add(1, order.abs() % 3, x[:, :4])
+
     def among_constants(x):
         filled = torch.arange(20.0)
         before = x[0, 0, 0] * filled
@@ -115,6 +120,9 @@ def test_indexing_and_changes_in_place():
         ),
         "moves": lambda x: x.flip(1).roll(2, 2).repeat(1, 2, 1).tril(),
         "pads": lambda x: F.pad(F.pad(x, (2, 1), "reflect"), (-1, 3, 1, 0), value=0.5),
+        "assignments": assign,
+        "scatters": lambda x: x.scatter_add(1, ids(x)[:, :3], x) + x.scatter(2, ids(x)[..., :1], x),
+        "products": lambda x: x.prod(1).sum() + torch.cdist(x[0], x[1]),
         "among constants": among_constants,
     }
     check(operations, (2, 5, 6), ("gcc", "clang"))
@@ -170,7 +178,10 @@ def test_work_on_weights_alone_is_done_once():
 @pytest.mark.parametrize(
     ("operation", "cause"),
     [
-        (lambda x: x.sort().values + x.median(), "no C form for torch's median, sort"),
+        (
+            lambda x: x.sort().values + x.median(),
+            "no C form for torch's sort .*test_portable.py, line .*, median",
+        ),
         (lambda x: x + torch.rand(4), r"draws random numbers \(rand\)"),
         (lambda x: x if x.sum() > 0 else -x, "depends on a tensor's values"),
         (lambda x: x.half() * 2, "float16"),

@@ -7,10 +7,12 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from c_programs import WAYS, actions_in_c, run_c
 from emulation import needs_qemu
 from gymnasium import spaces
 from helpers import ROOT, train, write
+from torch import nn
 
 import rlrun
 from rlrun.cli import export
@@ -140,6 +142,30 @@ def test_nested_spaces_have_their_offsets_in_a_comment(capsys):
         assert "action[2]: action/gear (1 value)" in text
 
 
+class Switches(Panel):
+    action_space = spaces.MultiBinary(3)
+
+    def step(self, action):
+        return super().step({"power": action})
+
+
+class DialAlone(nn.Module):
+    """It ignores the other keys, and notes things down as research code does."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.parts = spec.parts
+
+    def forward(self, observation):
+        self.last = torch.distributions.Normal(self.parts(observation)["dial"], 1.0)
+        return self.last.mean
+
+
+def test_flags_as_actions_and_inputs_that_the_network_ignores():
+    run = train("ppo", env=Switches, algo__encoder=DialAlone, obs__frame_stack=2, runtime="inline")
+    assert_acts_as_the_policy(run, Switches())
+
+
 def test_a_mask_with_no_option_left_allows_all():
     run = train("dqn", env="Taxi-v4", runtime="inline")
     export.run([str(run.path), "out=policy.h"])
@@ -175,7 +201,7 @@ def test_a_users_encoder_is_inside():
 @pytest.mark.parametrize(
     ("ending", "cause"),
     [
-        ("tokens.sort(1).values.flatten(1)", "no C form for torch's sort"),
+        ("tokens.sort(1).values.flatten(1)", "no C form for torch's sort .*mine.py, line"),
         ("tokens.flatten(1) * self.calls.add_(1e-9).cos().item()", "changes .*calls"),
     ],
 )

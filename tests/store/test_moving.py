@@ -180,3 +180,45 @@ def test_an_offline_runs_data_moves_with_it():
     cli("train", *offline, "gif.enabled=false", "compile=false", "run_dir=clone", cwd="project")
     os.rename("project", "renamed")
     cli("resume", "renamed/clone", "steps=200")
+
+
+def test_no_other_code_of_the_same_name_is_used_in_silence():
+    for name, bonus in (("a", 0.0), ("b", 1.0)):
+        make_project(name)
+        write(f"{name}/envs/__init__.py", "")
+        write(
+            f"{name}/envs/swing.py", FILES["envs/swing.py"].replace("from physics", "from .physics")
+        )
+        write(f"{name}/common/rewards.py", f"BONUS = {bonus}")
+        write(f"{name}/nets.py", f"from common.rewards import BONUS\n{FILES['nets.py']}")
+    train_in("a", env="envs.swing:make", runtime="inline")
+    before = score("a/outputs/run")
+    assert score("../a/outputs/run", cwd="b") == before
+    shutil.copytree("a/outputs", "b/outputs")
+    said = cli("eval", "b/outputs/run", "episodes=1").stderr
+    assert "differs from the run's own copy" in said and "b/common/rewards.py" in said
+    script = "import rlrun; rlrun.load_policy('a/outputs/run'); rlrun.load_policy('b/outputs/run')"
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "has already imported another common.rewards" in said
+
+
+def test_a_copy_whose_helper_has_an_installed_modules_name_is_refused():
+    make_project()
+    write("project/wave.py", "GAIN = 2")
+    write("project/nets.py", f"from wave import *\n{FILES['nets.py']}")
+    assert "wave.py" in train_in("project", runtime="inline").stdout
+    os.rename("project/outputs/run", "run")
+    shutil.rmtree("project")
+    assert "never replaces an installed module" in cli("eval", "run", status=2).stderr
+
+
+def test_a_study_and_a_runs_config_follow_their_project():
+    make_project()
+    settings = overrides(tiny("nets.py:Mine", **BY_FILE, runtime="inline", run_dir="study"))
+    study = ("tune", *settings, "algo.lr=1e-3,1e-4", "trials=2", "finalists=1", "fresh_seeds=2")
+    cli(*study, cwd="project")
+    train_in("project", runtime="inline")
+    os.rename("project", "renamed")
+    cli(*study, cwd="renamed")
+    for config in ("study/best.yaml", "outputs/run/config.yaml"):
+        cli("train", "--config-name", config, "run_dir=null", cwd="renamed")

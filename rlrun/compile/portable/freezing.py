@@ -1,5 +1,6 @@
 """Tracing a function whose weights will never change, so that work on them alone is done now."""
 
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from rlrun.compile.native.source import TYPES
 from rlrun.compile.native.tracing import UNWRITTEN, Tracer
 from rlrun.compile.portable import lowering
 from rlrun.compile.recording import Guard, Unrecordable, tensors_in
+from rlrun.errors import place_in
 
 aten = torch.ops.aten
 
@@ -33,13 +35,8 @@ def freeze(
     with torch.no_grad(), unfused, sdpa_kernel(SDPBackend.MATH), Guard(), tracer:
         function()
     statements = _without_constant_copies(fusion.prune(tracer.statements), tracer.ports)
-    left = {
-        each.op.overloadpacket.__name__
-        for each in statements
-        if isinstance(each, TorchCall) and each.op is not aten.take.default
-    }
-    if left:
-        raise Unrecordable(f"it has no C form for torch's {', '.join(sorted(left))}")
+    if tracer.unserved:
+        raise Unrecordable(f"it has no C form for torch's {', '.join(tracer.unserved)}")
     return statements, tracer.ports
 
 
@@ -55,6 +52,7 @@ class _Freezer(Tracer):
         super().__init__()
         self.ports = [self._view(tensor).buffer for tensor in ports]
         self._lowering = list[Any]()  # The operations that are being rewritten.
+        self.unserved: dict[str, None] = {}  # Those that could not be, with their lines of code.
 
     def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, given = op.overloadpacket.__name__, tensors_in((args, kwargs))
@@ -75,16 +73,18 @@ class _Freezer(Tracer):
                 raise Unrecordable(f"it computes in {tensor.dtype}")
         count, result = len(self.statements), super().perform(op, args, kwargs)
         last = self.statements[-1] if len(self.statements) > count else None
-        if not (isinstance(last, TorchCall) and last.op is op) or op in self._lowering:
+        if not (isinstance(last, TorchCall) and last.op is op):
             return result
         if op is aten.take.default and all(each.is_contiguous() for each in (*args, result)):
             return result
         self.statements.pop()
+        is_circular = op in self._lowering
         self._lowering.append(op)
         with self:
-            parts = lowering.lower(op, args, kwargs, result)
+            parts = NotImplemented if is_circular else lowering.lower(op, args, kwargs, result)
             if parts is NotImplemented:
-                self.statements.append(last)
+                name = self._lowering[0].overloadpacket.__name__
+                self.unserved[name + place_in(traceback.extract_stack())] = None
             else:
                 for whole, part in zip(tensors_in(result), tree_leaves(parts), strict=False):
                     if part is not whole and whole.numel():

@@ -40,6 +40,8 @@ class _Writer:
         self._names: dict[Buffer, str] = {}
         self._steps = fusion.fuse([*map(self._with_own_constants, statements)])
         self._unstored = layout.in_registers(self._steps)
+        for loop in (step for step in self._steps if isinstance(step, FusedLoop)):
+            _drop_unread(loop, self._unstored)
         views = [view for step in self._steps for view in (*step.reads, *step.writes)]
         self._written = {view.buffer for step in self._steps for view in _results(step)}
         # C lets memory have only one type, so each type has an arena of its own.
@@ -52,7 +54,7 @@ class _Writer:
                 self._sizes[dtype] = size
 
     def source(self) -> Source:
-        blocks = ("{\n" + self._write(step) + "\n}" for step in self._steps)
+        blocks = ("{\n" + self._write(step) + "\n}" for step in self._steps if step.writes)
         unused = [f"(void){name};" for name in (*self._ports.values(), "work")]
         body, types = "\n".join([" ".join(unused), *blocks]), self._dialect.types
         arrays = [self._define(buffer, key[0]) for key, buffer in self._constants.items()]
@@ -153,6 +155,17 @@ class _Writer:
             pointers = [self._dialect.pointer(*each) for each in enumerate((results, left, own))]
             lines += within("", pointers + write_product(results, left, own, split))
         return lines
+
+
+def _drop_unread(loop: FusedLoop, unstored: set[Buffer]) -> None:
+    """Drop the values that lead nowhere, of which a C compiler would warn."""
+    read, kept = set[View](), list[Assignment]()
+    for each in reversed(loop.assignments):
+        if each.target.buffer not in unstored or each.target in read:
+            read.discard(each.target)
+            read.update(each.operands)
+            kept.append(each)
+    loop.assignments = kept[::-1]
 
 
 def _results(step: Step) -> list[View]:

@@ -4,6 +4,7 @@ All that moves values by an index becomes `take`. Where the index follows from s
 computed while tracing. Any other operation goes to torch's own table of decompositions.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -66,7 +67,11 @@ def _take(values: Tensor, places: Tensor) -> Tensor:
 
 
 def _index(values: Tensor, indices: list[Tensor | None]) -> Tensor:
-    """Take the places that indices of 0 would give, each moved on by its real indices."""
+    return _take(values, _indexed_places(values, indices))
+
+
+def _indexed_places(values: Tensor, indices: list[Tensor | None]) -> Tensor:
+    """Return the places that indices of 0 would give, each moved on by its real indices."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     places, zeros = (
         _places(values),
@@ -79,38 +84,48 @@ def _index(values: Tensor, indices: list[Tensor | None]) -> Tensor:
     )
     # As in numpy, the indices' dimensions come first unless they stand side by side.
     before = min(given) if max(given) - min(given) < len(given) else 0
-    return _take(
-        values, starts + steps.reshape(*steps.shape, *[1] * (starts.ndim - before - steps.ndim))
-    )
+    return starts + steps.reshape(*steps.shape, *[1] * (starts.ndim - before - steps.ndim))
 
 
 def _index_select(values: Tensor, dim: int, index: Tensor) -> Tensor:
     return _index(values, [*[None] * (dim % values.ndim), index.reshape(-1)])
 
 
-def _gather(values: Tensor, dim: int, index: Tensor, **_: Any) -> Tensor:
+def _gathered_places(values: Tensor, dim: int, index: Tensor) -> Tensor:
     places = _places(values)
-    starts = places.gather(dim, torch.zeros(index.shape).long())
-    return _take(values, starts + index * places.stride(dim))
+    return places.gather(dim, torch.zeros(index.shape).long()) + index * places.stride(dim)
 
 
-def _scatter(values: Tensor, dim: int, index: Tensor, source: Any, **reduction: Any) -> Any:
-    """Write one value into each row, as is done to encode one-hot."""
-    dim %= values.ndim
-    if reduction or index.shape != (*values.shape[:dim], 1, *values.shape[dim + 1 :]):
+def _put(values: Tensor, places: Tensor, new: Any, adds: bool) -> Tensor:
+    """Write or add `new` at these places, by asking for each value which of them lead to it."""
+    new = torch.as_tensor(new).to(values.dtype).expand(places.shape).flatten()
+    hits = _places(values).unsqueeze(-1) == places.flatten()
+    if adds:
+        return values + torch.where(hits, new, 0).sum(-1)
+    last = torch.where(hits, torch.arange(len(new)), -1).amax(-1)
+    return torch.where(last < 0, values, _take(new, last.clamp(min=0)))
+
+
+def _scatter(values: Tensor, dim: int, index: Tensor, new: Any, reduce: str | None = None) -> Any:
+    if reduce not in (None, "add"):
         return NotImplemented
-    if isinstance(source, Tensor):
-        source = source[tuple(map(slice, index.shape))]
-    options = torch.arange(values.shape[dim]).view(-1, *[1] * (values.ndim - 1 - dim))
-    return torch.where(options == index, source, values).to(values.dtype)
+    new = new[tuple(map(slice, index.shape))] if isinstance(new, Tensor) else new
+    return _put(values, _gathered_places(values, dim, index), new, bool(reduce))
 
 
 def _index_put(values: Tensor, indices: list[Any], new: Tensor, adds: bool = False) -> Any:
-    """Set the values that a mask marks to one number."""
+    if all(index is None or index.dtype != torch.bool for index in indices):
+        return _put(values, _indexed_places(values, indices), new, adds)
     mask = indices[0]
-    if adds or len(indices) > 1 or mask.dtype != torch.bool or new.numel() > 1:
+    if adds or len(indices) > 1 or new.numel() > 1:
         return NotImplemented
     return torch.where(mask.view(*mask.shape, *[1] * (values.ndim - mask.ndim)), new, values)
+
+
+def _product(values: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    factors = values.flatten().unbind() if dim is None else values.split(1, dim)
+    product: Tensor = functools.reduce(torch.mul, factors)
+    return product if keepdim or dim is None else product.squeeze(dim)
 
 
 def _pad(values: Tensor, margins: list[int], fill: float = 0) -> Tensor:
@@ -212,7 +227,10 @@ _LOWERINGS: dict[str, Callable[..., Any]] = {
     "_unsafe_index": _index,
     "index_select": _index_select,
     "embedding": lambda table, index, *_: _index(table, [index]),
-    "gather": _gather,
+    "gather": lambda values, dim, index: _take(values, _gathered_places(values, dim, index)),
+    "scatter_add": lambda values, dim, index, new: _scatter(values, dim, index, new, "add"),
+    "prod": _product,
+    "_cdist_forward": lambda a, b, p, *_: (a.unsqueeze(-2) - b.unsqueeze(-3)).norm(p, dim=-1),
     "scatter": _scatter,
     "index_put": _index_put,
     "constant_pad_nd": _pad,

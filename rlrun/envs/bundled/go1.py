@@ -17,7 +17,9 @@ import mujoco  # isort: skip  # After rlrun, which chooses how MuJoCo will draw.
 
 SCENE = "mujoco/playground/assets/mujoco_playground/_src/locomotion/go1/xmls"
 FEET = ("FR", "FL", "RR", "RL")  # Each leg has three joints: sideways, thigh and knee.
-STANCE = np.array([[0.19, -0.13], [0.19, 0.13], [-0.19, -0.13], [-0.19, 0.13]])  # Of the feet, in m.
+STANCE = np.array(
+    [[0.19, -0.13], [0.19, 0.13], [-0.19, -0.13], [-0.19, 0.13]]
+)  # Of the feet, in m.
 FOOT_RADIUS = 0.023
 TOP_COMMAND = np.array([1.0, 0.5, 1.0])  # Forward and sideways in m/s, and turning in rad/s.
 COMMAND_STEPS = PUSH_STEPS = 250  # 5 s.

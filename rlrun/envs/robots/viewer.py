@@ -47,6 +47,7 @@ class Viewer:
         if self._camera is not None or model.ncam:
             return self._camera or 0
         mujoco.mjv_defaultFreeCamera(model, view := mujoco.MjvCamera())
+        view.distance, view.elevation = 2.5 * model.stat.extent, -20
         if model.njnt and model.jnt_type[0] in (
             mujoco.mjtJoint.mjJNT_FREE,
             mujoco.mjtJoint.mjJNT_SLIDE,

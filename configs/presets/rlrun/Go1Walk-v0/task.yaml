@@ -2,8 +2,8 @@ log:
   info: {velocity_error: last, fell: last}
 actors:
   count: 1
-  envs: 256
-  steps: 24
+  envs: 128
+  steps: 16
 eval:
   every: 0
 checkpoint:

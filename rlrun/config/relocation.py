@@ -45,12 +45,15 @@ def moved_along(settings: Tree, run: Path) -> Tree:
 def placed_like(older: Tree, current: Tree) -> Tree:
     """Give the settings of a policy or a checkpoint the paths that their run has now."""
     older = merge(older, {"eval": {"task": spelt_out(older["eval"]["task"])}})
-    now, names, others = places_in(current), code_in(older), code_in(current)
+    was, now, names, others = places_in(older), places_in(current), code_in(older), code_in(current)
 
     def is_same(key: str) -> bool:
-        return key not in names or Path(names[key]).name == Path(others[key]).name
+        return (
+            Path(names.get(key, was[key])).name == Path(others.get(key, now[key])).name
+            or key == "env_folder"
+        )
 
-    return with_places(older, {k: now[k] for k in places_in(older) if k in now and is_same(k)})
+    return with_places(older, {k: now[k] for k in was if k in now and is_same(k)})
 
 
 def serves(settings: Tree, key: str, path: Path) -> bool:
