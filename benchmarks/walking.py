@@ -142,17 +142,18 @@ def plain_episode(act: Any, rng: np.random.Generator) -> tuple[float, bool]:
     pose, action, errors, push = data.qpos[7:].copy(), np.zeros(12, "f"), [], rng.integers(250)
     data.qpos[7:] += rng.uniform(-0.1, 0.1, 12)
     mujoco.mj_forward(model, data)
-    axes = data.body("trunk").xmat.reshape(3, 3)
+    axes, eased = data.body("trunk").xmat.reshape(3, 3), np.zeros(3)
     for step in range(1000):
         if step % 250 == 0:
             wanted = go1.TOP_COMMAND * rng.uniform(-1, 1, 3)
+        eased += np.clip(wanted - eased, -0.02 * go1.TOP_CHANGE, 0.02 * go1.TOP_CHANGE) * (step > 0)
         true = (data.qvel[3:6], -axes[2], data.qpos[7:] - pose, data.qvel[6:])
         noise = go1.NOISE.values()
         sensed = [
             x + most * rng.uniform(-1, 1, len(x)) for x, most in zip(true, noise, strict=True)
         ]
         clock = 2 * np.pi * step * 0.02 / go1.STRIDE_SECONDS
-        seen = np.hstack([*sensed, action, wanted, np.sin(clock), np.cos(clock)], dtype="f")
+        seen = np.hstack([*sensed, action, eased, np.sin(clock), np.cos(clock)], dtype="f")
         act(seen.ctypes, action.ctypes)
         data.ctrl = pose + go1.ACTION_RADIANS * action
         if step % 250 == push:

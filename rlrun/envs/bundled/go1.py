@@ -22,6 +22,8 @@ STANCE = np.array(
 )  # Of the feet, in m.
 FOOT_RADIUS = 0.023
 TOP_COMMAND = np.array([1.0, 0.5, 1.0])  # Forward and sideways in m/s, and turning in rad/s.
+# The policy is given the command through this limit, in a second. An abrupt reversal would trip it.
+TOP_CHANGE = np.array([2.5, 2.0, 5.0])
 COMMAND_STEPS = PUSH_STEPS = 250  # 5 s.
 ACTION_RADIANS = 0.6  # How far an action of 1 moves a joint's target from the standing pose.
 # In a trot, diagonal legs swing together. The policy gets a clock, and is rewarded for keeping it.
@@ -60,11 +62,11 @@ class Go1Walk(MujocoVectorEnv):
         self.single_action_space = Box(-1, 1, (12,))
         self.pose = self.model.key("home").qpos[7:]
         self.feet = [self.model.site(foot).id for foot in FEET]
-        self.command, self.error_sum = np.zeros((num_envs, 3)), np.zeros(num_envs)
+        self.command, self.eased = np.zeros((num_envs, 3)), np.zeros((num_envs, 3))
         self.action, self.earlier_action = np.zeros((num_envs, 12)), np.zeros((num_envs, 12))
         self.friction = self.sim.expand("geom_friction")[:, self.model.geom("floor").id, 0]
         self.mass = self.sim.expand("body_mass")[:, self.model.body("trunk").id]
-        self.push_step = np.zeros(num_envs, int)
+        self.push_step, self.error_sum = np.zeros(num_envs, int), np.zeros(num_envs)
 
     def start(self, ids: np.ndarray) -> None:
         rng, count = self.np_random, len(ids)
@@ -73,7 +75,7 @@ class Go1Walk(MujocoVectorEnv):
         self.sim.qpos[ids, 7:] += rng.uniform(-0.1, 0.1, (count, 12))
         self.command[ids] = TOP_COMMAND * rng.uniform(-1, 1, (count, 3))
         self.push_step[ids] = rng.integers(PUSH_STEPS, size=count)
-        self.action[ids] = self.error_sum[ids] = 0
+        self.action[ids] = self.eased[ids] = self.error_sum[ids] = 0
 
     def act(self, action: np.ndarray) -> None:
         self.earlier_action, self.action = self.action, action.astype(float)
@@ -93,7 +95,7 @@ class Go1Walk(MujocoVectorEnv):
         clock = 2 * np.pi * self.steps * self.dt / STRIDE_SECONDS
         return {
             "sensors": np.hstack([*sensed, self.action]),
-            "command": np.column_stack([self.command, np.sin(clock), np.cos(clock)]),
+            "command": np.column_stack([self.eased, np.sin(clock), np.cos(clock)]),
             "privileged": np.column_stack(
                 [self.velocity, self.foot_heights, self.sim.qpos[:, 2], self.friction, self.mass]
             ),
@@ -101,30 +103,33 @@ class Go1Walk(MujocoVectorEnv):
 
     def reward(self, action: np.ndarray) -> dict[str, np.ndarray]:
         velocity, spin, heights = self.velocity, self.sim.qvel[:, 3:6], self.foot_heights
-        error = np.linalg.norm(self.command[:, :2] - velocity[:, :2], axis=1)
+        error = np.linalg.norm(self.eased[:, :2] - velocity[:, :2], axis=1)
         phases = 2 * np.pi * ((self.steps * self.dt / STRIDE_SECONDS)[:, None] + LEG_PHASES)
         wanted_heights = SWING_HEIGHT * np.sin(phases).clip(min=0)
         # A foot swings from as far behind its place as the command carries it, to as far ahead.
-        carried = self.command[:, None, :2] + self.command[:, None, 2:] * STANCE[:, ::-1] * [-1, 1]
+        carried = self.eased[:, None, :2] + self.eased[:, None, 2:] * STANCE[:, ::-1] * [-1, 1]
         wanted_places = STANCE - np.cos(phases)[..., None] * carried * STRIDE_SECONDS / 4
         places = (self.sim.site_xpos[:, self.feet] - self.sim.qpos[:, None, :3]) @ self.axes
         sliding = squares(self.sim.sensordata.reshape(-1, 4, 3)[..., :2]) * (heights < 0.005)
         terms = {
             "velocity": 1.5 * np.exp(-(error**2) / 0.2) - 0.5 * error,
-            "turning": 0.6 * np.exp(-((self.command[:, 2] - spin[:, 2]) ** 2) / 0.25),
+            "turning": 0.6 * np.exp(-((self.eased[:, 2] - spin[:, 2]) ** 2) / 0.25),
             "lifting": 1.0 * np.exp(-((heights - wanted_heights) ** 2) / 0.001).mean(axis=1),
             "placing": 1.0 * np.exp(-squares(places[..., :2] - wanted_places) / 0.005).mean(axis=1),
-            "alive": 0.5 - 50.0 * self.terminated(),
+            "alive": 0.5 - 100.0 * self.terminated(),
             "tilt": -5.0 * squares(self.axes[:, 2, :2]),
             "height": -50.0 * (self.sim.qpos[:, 2] - 0.28) ** 2,
             "bouncing": -0.5 * velocity[:, 2] ** 2 - 0.03 * squares(spin[:, :2]),
             "sliding": -0.1 * sliding.sum(axis=1),
             "jerk": -0.03 * squares(self.action - self.earlier_action),
         }
-        self.error_sum += error
-        # The next observation shows the new command, and the next reward follows it.
+        self.error_sum += np.linalg.norm(self.command[:, :2] - velocity[:, :2], axis=1)
+        # The next observation shows the change, and the next reward follows it.
         due = np.flatnonzero(self.steps % COMMAND_STEPS == 0)
         self.command[due] = TOP_COMMAND * self.np_random.uniform(-1, 1, (len(due), 3))
+        self.eased += np.clip(
+            self.command - self.eased, -TOP_CHANGE * self.dt, TOP_CHANGE * self.dt
+        )
         return {name: self.dt * term for name, term in terms.items()}
 
     def terminated(self) -> np.ndarray:
