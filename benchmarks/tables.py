@@ -198,6 +198,34 @@ def exported() -> Table:
         yield [name, *(spread(values) for key, values in row.items() if key != "source")]
 
 
+def _walked(row: Row) -> list[str]:
+    return [f"{row['error']:.3f}", str(row["falls"])]
+
+
+def walking() -> Table:
+    yield ["Seed", "Trainer", "Error, m/s", "Falls", "Seconds in all", "To 0.2 m/s", "At step"]
+    for seed, row in read("walking").items():
+        for name in ("rlrun", "rsl_rl"):
+            goal = ["never" if each is None else number(each) for each in row[name]["goal"]]
+            yield [seed, name, *_walked(row[name]), number(row[name]["seconds"]), *goal]
+    yield ["", "Standing still", *_walked(read("walking_standing")["standing"]), "", "", ""]
+
+
+def walking_in_c() -> Table:
+    yield ["Seed", "Error in C, m/s", "Falls in 20", "Seconds to resume", "The same bits"]
+    for seed, row in read("walking_in_c").items():
+        resumed = read("walking_resumed")[seed]
+        yield [seed, *_walked(row), number(resumed["seconds"]), "yes" if resumed["same"] else "no"]
+
+
+def students() -> Table:
+    yield ["Seed", "Teacher's error", "Falls", "Student's error", "Falls", "Ratio", "Its seconds"]
+    for seed, row in read("students").items():
+        teacher, student = row["teacher"], row["student"]
+        over = f"{student['error'] / teacher['error']:.3f}"
+        yield [seed, *_walked(teacher), *_walked(student), over, number(student["seconds"])]
+
+
 def evaluation() -> Table:
     yield ["Run", "Seconds", "Over the one with none"]
     (row,) = read("evaluation").values()
@@ -297,6 +325,9 @@ TABLES: dict[str, Callable[[], Table]] = (
             acting,
             evaluation,
             exported,
+            walking,
+            walking_in_c,
+            students,
             copies,
             lag,
             tuning,

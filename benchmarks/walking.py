@@ -5,6 +5,7 @@ Needs the `robots` extra, install-peers.sh, a C compiler, and an otherwise idle 
 
 import argparse
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -173,15 +174,24 @@ def resuming(seed: int) -> None:
     subprocess.run(["cp", "-r", run, copy], check=True)
     checkpoints = sorted(copy.glob("checkpoints/*"), key=lambda path: int(path.name))
 
+    metrics = copy / "metrics.jsonl"
+
+    def last_step() -> int:
+        return json.loads(metrics.read_bytes().rsplit(b"\n", 2)[-2])["step"]
+
     def resume(path: Path) -> tuple[subprocess.Popen[str], float]:
         started, line = time.time(), command("resume", path, "gif.enabled=false")
         process = subprocess.Popen(line, stdout=subprocess.PIPE, text=True, start_new_session=True)
         assert process.stdout is not None
-        next(each for each in process.stdout if each.startswith("Resuming"))
-        next(each for each in process.stdout if " steps, " in each)
+        said = next(each for each in process.stdout if each.startswith("Resuming"))
+        step = int(said.split()[-1].strip(".").replace(",", ""))
+        # The rows after that step are dropped first.
+        while not (metrics.stat().st_mtime > started and last_step() > step):
+            time.sleep(0.05)
         return process, round(time.time() - started, 1)
 
     first, _ = resume(checkpoints[-4])
+    time.sleep(3)
     os.killpg(first.pid, signal.SIGKILL)
     first.wait()
     second, seconds = resume(copy)

@@ -45,6 +45,7 @@ class Push(rlrun.MujocoVectorEnv):
         self.goals = np.zeros((num_envs, 2))
         self.views = {"goal": self.goals[:, 0], "place": self.sim.qpos[:, 0]}
         self.filter, self.history, self.gain = Filter(num_envs), deque(maxlen=2), 1.0
+        self.filters, self.speed = [Filter(num_envs)], self.sim.qvel
         self.earlier = self.latest = np.zeros((num_envs, 1))
 
     def start(self, ids):
@@ -56,12 +57,17 @@ class Push(rlrun.MujocoVectorEnv):
         self.earlier, self.latest = self.latest, action
         self.history.append(action)
         self.filter.level += self.filter.rng.normal() + np.random.normal()
+        self.filters[0].level = self.filters[0].level / 2 + self.speed[:, 0]
+        self.speed = self.sim.qvel.copy()
         touch = self.sim.sensor("ground").data
         self.sim.ctrl[:] = self.gain * (self.history[0] + self.earlier) / 2 + 0.01 * touch
 
     def observe(self):
         away = self.views["goal"] - self.views["place"]
-        return {"sensors": np.c_[away, self.sim.qvel, self.filter.level], "privileged": self.goals}
+        return {
+            "sensors": np.c_[away, self.sim.qvel, self.filter.level, self.filters[0].level],
+            "privileged": self.goals,
+        }
 
     def reward(self, action):
         return {"near": -abs(self.views["goal"] - self.views["place"]), "effort": -(action**2) / 9}

@@ -58,8 +58,7 @@ class Minibatch(NamedTuple):
 
     def with_mirrored(self) -> "Minibatch":
         """Append the mirrored steps, which have the same probabilities, advantages and targets."""
-        if not self.mirrored:
-            return self
+        assert self.mirrored, "algo.symmetry needs the mirrored steps from PPO's own prepare."
         own = self._replace(mirrored=())
         other = own._replace(observation=self.mirrored[0], action=self.mirrored[1])
         return tree_map(lambda *halves: torch.cat(halves), own, other)
@@ -164,6 +163,11 @@ class PPO(Algorithm):
         if config.desired_kl:
             self.register_buffer("lr_factor", torch.ones(()))
 
+    @property
+    def needed_metrics(self) -> dict[str, str]:
+        uses = {"desired_kl": "lr", "symmetry": "mirrored_kl"}
+        return {f"algo.{key}": metric for key, metric in uses.items() if getattr(self.config, key)}
+
     def train(self, mode: bool = True) -> Self:
         """Keep the actor in eval mode, or dropout and batch norm would move the ratio from 1."""
         if self.actor.training:
@@ -229,7 +233,8 @@ class PPO(Algorithm):
         return values, self.limit_critic(features).squeeze(-1) if self.limit_critic else None
 
     def update(self, batch: Minibatch, noise: Noise, progress: Tensor) -> dict[str, Tensor]:
-        config, count, batch = self.config, len(batch.first), batch.with_mirrored()
+        config, count = self.config, len(batch.first)
+        batch = batch.with_mirrored() if config.symmetry else batch
         features, _ = self.actor.unroll(batch.observation, batch.carry, batch.first)
         policy = self.actor.distribution(features, batch.observation)
         values, costs = self.values_and_costs(self.actor, batch.observation, features)
@@ -243,15 +248,18 @@ class PPO(Algorithm):
         value_loss = self.value_loss(batch, values)
         entropy = policy.entropy().mean()
         loss = policy_loss + config.value_weight * value_loss + self.entropy_loss(entropy)
-        cost_losses = {}
+        optional = {}
         if self.limit_critic:
-            cost_losses["cost_loss"] = (costs - batch.cost_target).square().mean()
-            loss = loss + config.value_weight * cost_losses["cost_loss"]
-        kl, lr_scale = (ratio - 1 - log_ratio)[:count].mean(), config.lr_scale(progress)
+            optional["cost_loss"] = (costs - batch.cost_target).square().mean()
+            loss = loss + config.value_weight * optional["cost_loss"]
+        kls, lr_scale = ratio - 1 - log_ratio, config.lr_scale(progress)
+        kl = kls[:count].mean()
+        if config.symmetry:
+            optional["mirrored_kl"] = kls[count:].mean()
         if config.desired_kl:
             lr_scale = self.adapt_lr(kl.detach(), config.desired_kl * lr_scale)
         self.optimizer.step(loss, lr_scale)
-        return cost_losses | {
+        return optional | {
             "lr": config.lr * lr_scale,
             "policy_loss": policy_loss,
             "value_loss": value_loss,

@@ -1,7 +1,9 @@
 """An environment's `mirror(observation, action)`, applied to columns of rows."""
 
+import itertools
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rlrun.data.spec import Arrays, Spec
@@ -9,14 +11,26 @@ from rlrun.data.values import as_array
 from rlrun.envs.layers import layers
 from rlrun.errors import InputError, summarize
 
+_CHANGING = (
+    gym.ObservationWrapper,
+    gym.ActionWrapper,
+    gym.vector.VectorObservationWrapper,
+    gym.vector.VectorActionWrapper,
+)
+
 
 class Mirror:
     def __init__(self, simulator: Any, spec: Spec) -> None:
-        owners = (layer for layer in layers(simulator) if hasattr(type(layer), "mirror"))
-        if (owner := next(owners, None)) is None:
+        outer = [*itertools.takewhile(lambda x: not hasattr(type(x), "mirror"), layers(simulator))]
+        if (owner := next(itertools.islice(layers(simulator), len(outer), None), None)) is None:
             raise InputError(
                 "algo.symmetry needs the environment to have a method mirror(observation, action), "
                 "which returns both for a batch with left and right swapped."
+            )
+        if changing := [type(x).__name__ for x in outer if isinstance(x, _CHANGING)]:
+            raise InputError(
+                f"{changing[0]} changes the observations or actions that the environment's mirror "
+                "is written for. Give that wrapper a mirror of its own."
             )
         if beside := [leaf.name for leaf in spec.leaves if leaf.path is None]:
             raise InputError(

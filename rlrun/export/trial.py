@@ -16,7 +16,7 @@ from rlrun.state.contents import VALUES
 from rlrun.state.snapshot import Snapshot
 
 EPISODES, _FEWEST_STEPS, _MOST_STEPS = 64, 3, 10
-_TOLERANCE = 1e-4  # Of an action, as a share of half its range.
+_TOLERANCE, _IN_FLOAT32 = 1e-3, 1e-4  # Of an action, as a share of half its range.
 _INPUT_TOLERANCE = 1e-3  # Of a normalized observation, in standard deviations.
 
 
@@ -60,7 +60,9 @@ class Trial:
         """Refuse an export whose actions [steps, episodes, size] are not the policy's."""
         space = self._policy.spec.action
         is_whole = np.concatenate([[p.dtype[:5] != "float"] * p.size for p in space.pieces])
-        limits = np.where(is_whole, 0, _TOLERANCE * space.scaling[1])
+        limits = np.where(
+            is_whole, 0, (_IN_FLOAT32 if deployed.in_float32 else _TOLERANCE) * space.scaling[1]
+        )
         is_wrong = ~np.isclose(actions, self._actions, rtol=1e-6, atol=limits)
         # Rounding may tip a near tie between two choices, and then that episode goes its own way.
         wrong, tipped = is_wrong.any(axis=(0, 2)), is_wrong[..., is_whole].any(axis=(0, 2))

@@ -2,6 +2,7 @@
 
 import ast
 import filecmp
+import glob
 import os
 import re
 import sys
@@ -17,6 +18,7 @@ Found = dict[Path, Path]  # Files, each with the folder from which it is importe
 _HOMES = (*map(sysconfig.get_path, ("purelib", "stdlib")), str(Path(__file__).parents[1]))
 # Each ends in a slash, so that a project called rlrun-study is not taken for rlrun.
 _INSTALLED = tuple({f"{path}/" for home in _HOMES for path in (home, Path(home).resolve())})
+_NAMED_FILES = (".py", ".xml", ".urdf")  # Code, and the models of robots.
 _ENTRY_POINT = re.compile(r"([\w.]+):\w+")  # As in gymnasium's registrations.
 
 
@@ -49,7 +51,13 @@ def with_imports(files: Found, roots: list[Path]) -> Found:
             continue
         found[file] = root
         for level, name in _imports(file):
-            if level:
+            if level < 0:
+                beside = (
+                    file.parent / name,
+                    *file.parent.glob(f"*/{glob.escape(Path(name).name)}"),
+                )
+                pending += ((each.resolve(), root) for each in beside if not os.path.isabs(name))
+            elif level:
                 pending += (
                     (each, root) for each in files_of(name, file.parents[level - 1 : level])
                 )
@@ -65,7 +73,7 @@ def check_unmixed(files: Found) -> None:
             os.path.relpath(file.with_suffix(""), root).replace("/", ".").removesuffix(".__init__")
         )
         other = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
-        is_another = os.path.isfile(other) and not is_installed(other)
+        is_another = file.suffix == ".py" and os.path.isfile(other) and not is_installed(other)
         if is_another and not filecmp.cmp(file, other, shallow=False):
             raise InputError(
                 f"The run needs {file}, but this process has already imported another {name}, "
@@ -74,7 +82,10 @@ def check_unmixed(files: Found) -> None:
 
 
 def _imports(file: Path) -> Iterator[tuple[int, str]]:
-    """Yield each module that the file may import, with the number of dots before its name."""
+    """Yield each module that the file may import, with the number of dots before its name.
+
+    Also yield the names of files that it may load by their paths, with -1.
+    """
     with suppress(SyntaxError, ValueError):  # It will say so itself, if it is ever imported.
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
@@ -84,5 +95,5 @@ def _imports(file: Path) -> Iterator[tuple[int, str]]:
                 yield from ((node.level, package + each.name) for each in node.names)
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 yield from ((0, x[1]) for x in [_ENTRY_POINT.fullmatch(node.value)] if x)
-                if node.value.endswith(".py"):  # It may be loaded by its path.
-                    yield 1, node.value.removesuffix(".py").replace("/", ".")
+                if node.value.endswith(_NAMED_FILES) and node.value.isprintable():
+                    yield -1, node.value

@@ -136,10 +136,9 @@ class Learner:
                 self._network.actor = self._algorithm.actor
             weights = to_arrays(self._network)
         self._check_finite(round_, weights)
+        if reported:
+            self._check_complete(metrics)
         if multiplier and reported:
-            if "cost_loss" not in metrics:  # As when a subclass has replaced the whole update.
-                name = self._config.algo.name
-                raise RunError(f'cost.limit needs the update of {name} to return a "cost_loss".')
             metrics[MULTIPLIER] = np.array([multiplier.value])
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
@@ -222,6 +221,14 @@ class Learner:
             raise RunError(f'replay.prioritized needs {name} to return a "priority".')
         self._read_metrics(round_, reported)
         return torch.cat(given).flatten(1).numpy(force=True)
+
+    def _check_complete(self, metrics: Arrays) -> None:
+        """Stop an update that ignores a setting, as when a subclass has replaced all of it."""
+        needed = {"cost.limit": "cost_loss"} if self._feed.multiplier else {}
+        for key, metric in (needed | getattr(self._algorithm, "needed_metrics", {})).items():
+            if metric not in metrics:
+                name = self._config.algo.name
+                raise RunError(f'{key} needs the update of {name} to return a "{metric}".')
 
     def _check_finite(self, round_: int, arrays: Arrays) -> None:
         for name, values in arrays.items():

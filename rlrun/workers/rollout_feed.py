@@ -15,15 +15,15 @@ from rlrun.config.schedule import Schedule
 from rlrun.config.schema import OnPolicyConfig
 from rlrun.data.batches import Observation, Rollout
 from rlrun.data.spec import COST, TEACHER, Arrays
-from rlrun.envs import simulators
 from rlrun.envs.mirror import Mirror
-from rlrun.envs.opening import index_of
+from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
 from rlrun.nets.encoders import IMAGES_IN_A_GPUS_PIECE
 from rlrun.nets.features import BatchFeatures, Features
 from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.replay.rings import Window
 from rlrun.replay.sampler import Sampler
+from rlrun.seeds import Stream, derive
 from rlrun.store.teachers import teacher_file
 from rlrun.system.process_state import preserved
 from rlrun.workers.exchange import Exchange
@@ -63,14 +63,15 @@ class RolloutFeed(Feed):
             self._labeller = Labeller(teacher, task, exchange.rings)
             self._parts["teacher/"] = self._labeller.memory
         if getattr(view_of(self._algo), "mirrored", False):
+            seed, index = derive(task.config.seed, Stream.PROBE), index_of(task.config, "hindsight")
             with preserved():
-                self._mirroring_env = simulators.build(
-                    task.config, index=index_of(task.config, "hindsight")
-                )
-            self._mirror = Mirror(self._mirroring_env, task.spec)
+                self._mirroring_env = open_batch(task, [seed], first_index=index)
+                self._mirroring_env.reset({0: seed})  # Its mirror may use what `reset` sets up.
+            self._mirror = Mirror(self._mirroring_env.simulator, task.spec)
 
     def close(self) -> None:
-        simulators.close(self._mirroring_env)
+        if self._mirroring_env:
+            self._mirroring_env.close()
 
     def trace_stacks(self) -> Stacks:
         if self._algo.has_users_code:  # It may change its layers around a call, as with a hook.

@@ -59,6 +59,7 @@ class Shifting(Sides):
     ("settings", "message"),
     [
         ({"env": "Pendulum-v1"}, r"needs the environment to have a method mirror\(observation"),
+        ({"env": Sides, "wrappers": ["gymnasium.wrappers:ClipAction"]}, "ClipAction changes"),
         ({"env": Shifting}, "applied twice, it changes the observation/target"),
         ({"env": Sides, "algo__recurrent": True}, "cannot mirror what a policy remembers"),
     ],
@@ -95,3 +96,14 @@ def test_one_step_of_the_rate():
     kls = torch.tensor([0.021, 0.019, 0.0051, 0.004, 0.004, 0.004])
     rates = [6e-3 * float(ppo.adapt_lr(kl, torch.tensor(0.01))) for kl in kls]
     assert rates == pytest.approx([4e-3, 4e-3, 4e-3, 6e-3, 9e-3, 1e-2])
+
+
+class OwnUpdate(algos.PPO):
+    def update(self, batch, noise, progress):
+        return {"loss": batch.advantage.mean()}
+
+
+@pytest.mark.parametrize(("key", "value"), [("symmetry", True), ("desired_kl", 0.01)])
+def test_a_subclass_that_would_ignore_them_is_stopped(key, value):
+    with pytest.raises(rlrun.RunError, match=f"algo.{key} needs the update"):
+        train("ppo", env=Sides, algo__name=OwnUpdate, runtime="inline", **{f"algo__{key}": value})

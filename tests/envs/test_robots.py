@@ -218,3 +218,25 @@ def test_the_go1_needs_no_setting_but_its_name():
         "go1", "eval/return"
     )[0].keys()
     assert "mean_velocity_error" in cli("eval", "go1", "episodes=1").stdout
+
+
+def test_an_edited_constant_takes_effect_in_a_resumed_run():
+    old, new = Push(2), Push(2, max_episode_steps=5)
+    old.reset(seed=0)
+    old.set_gain(3.0)
+    new.load_state(old.save_state())
+    assert (new.gain, new.max_episode_steps) == (3.0, 5)
+
+
+def test_a_run_alone_has_its_model_file():
+    write("project/xml/cart.xml", CART)
+    write(
+        "project/task.py",
+        "import pathlib, rlrun\nclass Task(rlrun.MujocoVectorEnv):\n"
+        "    def __init__(self, num_envs=1):\n"
+        "        super().__init__(pathlib.Path(__file__).parent / 'xml' / 'cart.xml', num_envs)\n"
+        "    observe, reward = lambda self: self.sim.qvel, lambda self, action: action\n",
+    )
+    train("ppo", **BATCH | {"env": "project/task.py:Task"}, runtime="inline", run_dir="run")
+    os.rename("project", "gone")
+    cli("eval", "run", "episodes=1")

@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rlrun.envs.rendering import gl
-from rlrun.envs.robots import attributes
+from rlrun.envs.robots.attributes import Attributes
 from rlrun.errors import InputError, suggest
 from rlrun.system.machine import cpu_allowance
 
@@ -22,6 +22,7 @@ with gl.ready_for_mujoco():
     from rlrun.envs.robots.viewer import Viewer
 
 _ENVS_FOR_A_THREAD = 8
+_NOT_STATE = ("sim", "viewer", "metadata", "render_mode", "closed", "_attributes")
 
 
 class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
@@ -65,7 +66,7 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
         self._substeps = substeps
         self._keyframe = -1 if keyframe is None else keyframes.index(keyframe)
         self._terms: dict[str, np.ndarray] = {}  # Of the reward, summed over each episode so far.
-        self._has_begun = False
+        self._attributes: Attributes | None = None  # From the first reset on.
 
     def start(self, ids: np.ndarray) -> None:
         """Begin an episode in these environments, whose state and model values are fresh.
@@ -107,8 +108,7 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
     @cached_property
     def single_observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
         """The shapes that `observe` gives, unless a subclass sets another space."""
-        if not self._has_begun:
-            self.reset(seed=0)
+        self._begun()
         return self._space_of(self._observe(), "observe")
 
     @cached_property
@@ -120,8 +120,8 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
         return batch_space(self.single_observation_space, self.num_envs)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if not self._has_begun:
-            self._has_begun = True
+        if not self._attributes:
+            self._attributes = Attributes(vars(self), _NOT_STATE)
             self.sim.keep_model_values()
         super().reset(seed=seed)
         self._begin(np.arange(self.num_envs))
@@ -152,17 +152,22 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
 
     def save_state(self) -> dict[str, Any]:
         """Return all that later steps depend on: the physics, and a subclass's own attributes."""
-        own = {name: value for name, value in vars(self).items() if name not in _NOT_STATE}
-        return {"physics": self.sim.save(), "attributes": attributes.save(own)}
+        return {"attributes": self._begun().save(), "physics": self.sim.save()}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        if not self._has_begun:
-            self.reset(seed=0)
-        attributes.restore(vars(self), state["attributes"])
+        self._begun().restore(state["attributes"])
         self.sim.load(state["physics"])
+        self._begun().separate(state["attributes"])
 
     def close_extras(self, **_: Any) -> None:
         self.viewer.close()
+
+    def _begun(self) -> Attributes:
+        """Reset, unless that has been done, and return the keeper of the attributes."""
+        if not self._attributes:
+            self.reset(seed=0)
+        assert self._attributes
+        return self._attributes
 
     def _begin(self, ids: np.ndarray) -> None:
         self.sim.restore_model_values(ids)
@@ -205,9 +210,6 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
                 f"for each of the {self.num_envs} environments, so sum or index along axis 1."
             )
         return np.array(np.broadcast_to(np.ravel(values), self.num_envs))
-
-
-_NOT_STATE = ("sim", "viewer", "metadata", "render_mode", "closed")
 
 
 def _copied(observation: Any) -> Any:

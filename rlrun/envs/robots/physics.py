@@ -58,6 +58,7 @@ class Physics(batch.Batch):
         own = {name: self.expanded(name) for name in sorted(batch.MODEL_FIELDS)}
         return {
             "state": self.state.copy(),
+            "varied": dict(self._varied),
             "outputs": {name: values.copy() for name, values in self._outputs.items()},
             "model": {name: values.copy() for name, values in own.items() if values is not None},
         }
@@ -65,6 +66,7 @@ class Physics(batch.Batch):
     def load(self, saved: dict[str, Any]) -> None:
         for name, values in saved["model"].items():
             super().expand(name)[...] = values
+        self._varied = dict(saved["varied"])
         for name in saved["outputs"]:
             self.bind(name)
         self.state[...] = saved["state"]
