@@ -32,7 +32,7 @@ def check_unshadowed(files: dict[Path, Path]) -> None:
     """Refuse a copy that was trained with a module of its own in place of an installed one."""
     for file, root in files.items():
         name = file.relative_to(root).parts[0].removesuffix(".py") if root in file.parents else ""
-        if name and file in _listed(root, "files"):
+        if name and file.suffix == ".py" and file in _listed(root, "files"):
             spec = PathFinder.find_spec(name, _installed_path())
             if spec and spec.origin and is_installed(spec.origin):
                 raise InputError(

@@ -140,6 +140,26 @@ class Forgetful(Glide):
         return next(self.counter)
 
 
+class Reduced(Glide):
+    def terminated(self):
+        return np.any(self.sim.qpos > 9)
+
+
+class Editing(Glide):
+    def start(self, ids):
+        self.model.opt.gravity[2] = -1
+
+
+class NotANumber(Glide):
+    def act(self, action):
+        self.sim.ctrl[:] = np.nan
+
+
+class Misspelt(Glide):
+    def observe(self):
+        return self.goal
+
+
 class Unsummed(Glide):
     def reward(self, action):
         return {"speed": self.sim.qvel}
@@ -149,6 +169,10 @@ class Unsummed(Glide):
     ("env", "message"),
     [
         (Forgetful, "After load_state, .* another reward"),
+        (Reduced, r"terminated has shape \(\)"),
+        (Editing, r'Write to self.sim.expand\("opt.gravity"\)'),
+        (NotANumber, "act set controls that are NaN"),
+        (Misspelt, "no attribute 'goal' .*test_robots.py, line"),
         (Unsummed, r"reward speed has shape \(5, 2\)"),
     ],
 )
@@ -220,12 +244,42 @@ def test_the_go1_needs_no_setting_but_its_name():
     assert "mean_velocity_error" in cli("eval", "go1", "episodes=1").stdout
 
 
-def test_an_edited_constant_takes_effect_in_a_resumed_run():
-    old, new = Push(2), Push(2, max_episode_steps=5)
-    old.reset(seed=0)
-    old.set_gain(3.0)
+def test_edited_constants_take_effect_in_a_resumed_run_and_all_else_is_restored():
+    def task(constant):
+        class Annealed(Glide):
+            scales = {"annealed": 1.0, "constant": constant, "dropped": 0}
+
+            def __init__(self):
+                super().__init__(2, max_episode_steps=constant)
+                self.sim.expand("dof_damping")[:] = constant
+
+        (env := Annealed()).reset(seed=0)
+        return env
+
+    old, new = task(1), task(7)
+    old.scales["annealed"], old.level = 0.5, 3
+    del old.scales["dropped"]
     new.load_state(old.save_state())
-    assert (new.gain, new.max_episode_steps) == (3.0, 5)
+    assert new.scales == {"annealed": 0.5, "constant": 7} and new.level == 3
+    assert new.max_episode_steps == 7 and (new.sim.expand("dof_damping") == 7).all()
+
+
+class Counting(Glide):
+    calls = 0
+
+    def reward(self, action):
+        self.calls += 1
+        return float(self.calls)
+
+
+def test_each_evaluation_starts_from_the_same_curriculum():
+    run = train("ppo", **BATCH | {"env": Counting}, eval__every=200, runtime="inline")
+    assert [row["eval/return"] for row in metrics(run, "eval/return")] == [1275, 1275]
+
+
+def test_check_finds_no_fault_in_a_sound_task():
+    said = cli("check", f"env={ROBOTS}:Push").stdout
+    assert "does not render" not in said and "will not repeat" not in said
 
 
 def test_a_run_alone_has_its_model_file():

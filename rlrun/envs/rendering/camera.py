@@ -65,7 +65,9 @@ class Camera:
             if hasattr(self._simulator, "render") and isinstance(error, AttributeError):
                 raise
             picture = np.empty(0)
-        if picture.ndim > 2 and picture.shape[0] == getattr(self._simulator, "num_envs", None):
+        if picture.ndim > 3 or (
+            picture.ndim > 2 and len(picture) == getattr(self._simulator, "num_envs", None)
+        ):
             picture = picture[0]  # A batched simulator draws each environment.
         if picture.ndim not in (2, 3):
             raise InputError(

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from rlrun.envs.rendering import gl
 from rlrun.envs.robots.attributes import Attributes
-from rlrun.errors import InputError, suggest
+from rlrun.errors import InputError, RunError, suggest, summarize
 from rlrun.system.machine import cpu_allowance
 
 with gl.ready_for_mujoco():
@@ -47,11 +47,10 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
         """`substeps` are the physics steps for each action. Episodes start from `keyframe`."""
         if not isinstance(model, mujoco.MjModel):
             model = mujoco.MjModel.from_xml_path(os.fspath(model))
-        keyframes = [model.key(number).name for number in range(model.nkey)]
-        if keyframe is not None and keyframe not in keyframes:
-            raise InputError(
-                f"The model has no keyframe {keyframe}. {suggest(keyframe, keyframes)}"
-            )
+        keyframes = _check_name(model.key, model.nkey, "keyframe", keyframe)
+        _check_name(model.camera, model.ncam, "camera", camera)
+        if min(substeps, max_episode_steps) < 1:
+            raise InputError("substeps and max_episode_steps must be at least 1.")
         threads = num_threads or min(cpu_allowance(), -(-num_envs // _ENVS_FOR_A_THREAD))
         self.model, self.sim = model, Physics(model, num_envs, threads)
         self.num_envs, self.render_mode = num_envs, render_mode
@@ -108,8 +107,14 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
     @cached_property
     def single_observation_space(self) -> spaces.Space[Any]:  # type: ignore[override]
         """The shapes that `observe` gives, unless a subclass sets another space."""
-        self._begun()
-        return self._space_of(self._observe(), "observe")
+        try:
+            self._begun()
+            return self._space_of(self._observe(), "observe")
+        except InputError:
+            raise
+        except Exception as error:  # An AttributeError would read as if this space were missing.
+            name = type(self).__name__
+            raise InputError(f"{name} failed at its first reset. {summarize(error)}") from error
 
     @cached_property
     def action_space(self) -> spaces.Space[Any]:  # type: ignore[override]
@@ -121,20 +126,26 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         if not self._attributes:
-            self._attributes = Attributes(vars(self), _NOT_STATE)
+            self._attributes = Attributes(self, _NOT_STATE)
             self.sim.keep_model_values()
         super().reset(seed=seed)
         self._begin(np.arange(self.num_envs))
+        self.sim.check_model()
         return self._observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         self.act(actions)
+        if not np.isfinite(self.sim.ctrl).all():  # MuJoCo would go on with no controls at all.
+            raise RunError(f"{type(self).__name__}.act set controls that are NaN or infinite.")
         is_unstable = self.sim.advance(self._substeps)
         self.steps += 1
         reward = self._add_up(self.reward(actions))
         terminated = self._column(self.terminated(), "terminated").astype(bool) | is_unstable
         truncated = (self.steps >= self.max_episode_steps) & ~terminated
-        info: dict[str, Any] = {k: self._column(x, f"info {k}") for k, x in self.info().items()}
+        info: dict[str, Any] = {
+            k: self._column(x.item() if isinstance(x, np.generic) else x, f"info {k}")
+            for k, x in self.info().items()
+        }
         if self._terms:
             info["reward"] = {name: total.copy() for name, total in self._terms.items()}
         if is_unstable.any():
@@ -149,6 +160,14 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
     def render(self) -> Any:
         """Draw the first environment."""
         return self.viewer.draw(self.scene(), self.sim.state[0])[None]
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what outlives episodes, such as a curriculum, so that each evaluation is alike."""
+        return {"attributes": self._begun().save()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._begun().restore(state["attributes"])
+        self._begun().separate(state["attributes"])
 
     def save_state(self) -> dict[str, Any]:
         """Return all that later steps depend on: the physics, and a subclass's own attributes."""
@@ -190,7 +209,9 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
             }
             return spaces.Dict(parts, sort_keys=False)
         if values.shape[:1] != (self.num_envs,):
-            raise InputError(f"{name} has shape {values.shape}, and needs {self.num_envs} rows.")
+            raise InputError(
+                f"{name} has shape {values.shape}. Its first axis must be that of the environments."
+            )
         low, high = (0, 255) if values.dtype == np.uint8 else (-np.inf, np.inf)
         return spaces.Box(low, high, values.shape[1:], values.dtype)
 
@@ -204,12 +225,25 @@ class MujocoVectorEnv(VectorEnv[Any, Any, Any]):
         return total
 
     def _column(self, values: Any, name: str) -> np.ndarray:
-        if np.shape(values) not in ((), (self.num_envs,), (self.num_envs, 1)):
+        # Python's own numbers are constants, and numpy's come from reducing over all environments.
+        is_reduced = isinstance(values, np.generic)
+        if is_reduced or np.shape(values) not in ((), (self.num_envs,), (self.num_envs, 1)):
             raise InputError(
                 f"{type(self).__name__}'s {name} has shape {np.shape(values)}. It needs one value "
-                f"for each of the {self.num_envs} environments, so sum or index along axis 1."
+                f"for each of the {self.num_envs} environments, so sum or index along axis 1. "
+                "Write a constant as a plain float."
             )
         return np.array(np.broadcast_to(np.ravel(values), self.num_envs))
+
+
+def _check_name(view: Any, count: int, kind: str, name: str | None) -> list[str]:
+    """Return the names of the model's parts of one kind, and refuse a name that none has."""
+    names = [view(number).name for number in range(count)]
+    if name is not None and name not in names:
+        raise InputError(
+            f"The model has no {kind} {name}. {suggest(name, names) if names else 'It has none.'}"
+        )
+    return names
 
 
 def _copied(observation: Any) -> Any:

@@ -1,5 +1,7 @@
 """MuJoCo's batch of simulations, with a state that can be saved whole."""
 
+import operator
+import zlib
 from typing import Any
 
 import mujoco
@@ -7,6 +9,7 @@ import numpy as np
 from mujoco import batch
 
 from rlrun.data.spec import Arrays
+from rlrun.errors import InputError
 
 _BLOW_UPS = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{x}")) for x in ("QPOS", "QVEL", "QACC")]
 
@@ -18,6 +21,18 @@ class Physics(batch.Batch):
         super().__init__(model, count, threads)
         self._outputs: Arrays = {}
         self._varied: Arrays = {}  # The values that each episode starts from.
+        self._early = set[str]()  # Those of their names that a constructor gave.
+        self._checksums = self._model_checksums()
+
+    def check_model(self) -> None:
+        """Refuse a change to the model, of which the batch simulates a copy."""
+        for name, checksum in self._model_checksums().items():
+            if checksum != self._checksums[name]:
+                raise InputError(
+                    f"The task changes self.model.{name}, which no longer reaches the physics. "
+                    f'Write to self.sim.expand("{name}"), or change the model before you pass it '
+                    "to the constructor."
+                )
 
     def bind(self, name: str) -> np.ndarray:
         values = super().bind(name)
@@ -38,6 +53,7 @@ class Physics(batch.Batch):
     def keep_model_values(self) -> None:
         """Have every episode start from the model values that each simulation has now."""
         self._varied = {name: self.expand(name).copy() for name in self._varied}
+        self._early = set(self._varied)
 
     def restore_model_values(self, ids: np.ndarray) -> None:
         for name, values in self._varied.items():
@@ -55,22 +71,34 @@ class Physics(batch.Batch):
         return np.asarray((self.warning[:, _BLOW_UPS, 1] > before).any(axis=1))
 
     def save(self) -> dict[str, Any]:
-        own = {name: self.expanded(name) for name in sorted(batch.MODEL_FIELDS)}
+        """Copy the state. A model value that is as the constructor set it is left to that."""
+        own = ((name, self.expanded(name)) for name in sorted(batch.MODEL_FIELDS))
+        first = {name: self._varied[name] for name in self._early}
         return {
             "state": self.state.copy(),
-            "varied": dict(self._varied),
+            "varied": {name: x for name, x in self._varied.items() if name not in first},
             "outputs": {name: values.copy() for name, values in self._outputs.items()},
-            "model": {name: values.copy() for name, values in own.items() if values is not None},
+            "model": {
+                k: x.copy()
+                for k, x in own
+                if x is not None and not np.array_equal(x, first.get(k, ()))
+            },
         }
 
     def load(self, saved: dict[str, Any]) -> None:
-        for name, values in saved["model"].items():
+        self._varied = {name: self._varied[name] for name in self._early} | saved["varied"]
+        for name, values in (self._varied | saved["model"]).items():
             super().expand(name)[...] = values
-        self._varied = dict(saved["varied"])
         for name in saved["outputs"]:
             self.bind(name)
         self.state[...] = saved["state"]
         self._overwrite(saved["outputs"])
+
+    def _model_checksums(self) -> dict[str, int]:
+        fields = {
+            name: operator.attrgetter(name)(self.model) for name in sorted(batch.MODEL_FIELDS)
+        }
+        return {name: zlib.crc32(np.asarray(values).tobytes()) for name, values in fields.items()}
 
     def _overwrite(self, outputs: Arrays) -> None:
         for name, values in outputs.items():
