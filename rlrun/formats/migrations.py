@@ -118,6 +118,8 @@ def _settings_of_7(settings: Tree) -> Tree:
     if {"residual", "weight_decay"} <= algo.keys() and _SCHEDULE_KEYS & algo.keys():
         memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}
         algo = memory | algo
+    if algo.get("name") == "ppo":  # A subclass gains these from its Config.
+        algo = {"desired_kl": None, "symmetry": False} | algo
     if any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS) and _SCHEDULE_KEYS & algo.keys():
         implied = _lr_schedule_of(algo, algo.pop("anneal_lr", False))
         algo["lr_schedule"] = algo.get("lr_schedule") or implied

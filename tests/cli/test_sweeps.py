@@ -104,8 +104,8 @@ def jobs_of(monkeypatch, *arguments):
     ("values", "names"),
     [
         ("choice(sac,td3)", ["sac", "td3"]),
-        ("glob(*)", ["bc", "ddpg", "dqn", "drq", "iql", "ppo", "pqn", "sac", "td3"]),
-        ("glob(d*,exclude=dqn)", ["ddpg", "drq"]),
+        ("glob(*)", ["bc", "ddpg", "distill", "dqn", "drq", "iql", "ppo", "pqn", "sac", "td3"]),
+        ("glob(d*,exclude=dqn)", ["ddpg", "distill", "drq"]),
         ("auto,td3", ["auto", "td3"]),
     ],
 )

@@ -243,7 +243,10 @@ def test_tab_completion_in_bash():
     """
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     output = subprocess.check_output(["bash", "-c", script], env=os.environ | {"PATH": path})
-    assert output.decode().splitlines() == ["algo=ddpg algo=dqn algo=drq", "algo.temperature="]
+    assert output.decode().splitlines() == [
+        "algo=ddpg algo=distill algo=dqn algo=drq",
+        "algo.temperature=",
+    ]
 
 
 def test_a_hydra_program_that_calls_rlrun_is_left_as_it_was():

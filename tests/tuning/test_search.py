@@ -112,6 +112,7 @@ def test_each_default_space_is_valid_and_changes_no_compiled_update(algo):
     env = "CartPole-v1" if algos.find(algo).actions == "discrete" else "Pendulum-v1"
     ranges = [parse_range(text) for text in default_ranges(algo, env == "Pendulum-v1")]
     data = ["offline=true", f"replay.load={ROOT}/tests/stored/v6/swings-v0"] * (algo == "bc")
+    data += [f"algo.teacher={ROOT}/tests/stored/v6/sac"] * (algo == "distill")
     for end in (0, -1):
         values = [
             each.set_to(each.extremes[end]) for each in ranges if "target_every" not in each.key

@@ -50,6 +50,8 @@ algo:
   max_grad_norm: 0.5
   normalize_advantages: true
   log_std: -0.5
+  desired_kl: null
+  symmetry: false
 actors:
   count: 1
   envs: 1
