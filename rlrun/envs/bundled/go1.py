@@ -133,7 +133,7 @@ class Go1Walk(MujocoVectorEnv):
         return {name: self.dt * term for name, term in terms.items()}
 
     def terminated(self) -> np.ndarray:
-        """It has fallen if it leans by more than 60°, or its trunk is near the ground."""
+        """Flag the robots that lean by more than 60°, or whose trunk is near the ground."""
         return (self.axes[:, 2, 2] < 0.5) | (self.sim.qpos[:, 2] < 0.15)
 
     def info(self) -> dict[str, np.ndarray]:
