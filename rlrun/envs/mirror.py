@@ -42,10 +42,13 @@ class Mirror:
         """Mirror every leaf [rows, ...], and an algorithm's "action" [rows, size]."""
         spec, count = self._spec, len(columns["action"])
         observation = _nested({x.path or (): columns[x.name].copy() for x in spec.leaves})
-        # Not clipped, since a sampled action's probability is that of its own value.
+        # Continuous actions are not clipped, since a sample's probability is that of its own value.
+        # A choice of -1 marks an episode's start, and the user's code should not be given it.
         given = [
             (
-                x.scaling[0] + x.scaling[1] * own if x.continuous else (own + x.low).astype(x.dtype)
+                x.scaling[0] + x.scaling[1] * own
+                if x.continuous
+                else (own.clip(min=0) + x.low).astype(x.dtype)
             ).reshape(count, *x.shape)
             for x, own in spec.action.split(columns["action"])
         ]

@@ -107,3 +107,15 @@ class OwnUpdate(algos.PPO):
 def test_a_subclass_that_would_ignore_them_is_stopped(key, value):
     with pytest.raises(rlrun.RunError, match=f"algo.{key} needs the update"):
         train("ppo", env=Sides, algo__name=OwnUpdate, runtime="inline", **{f"algo__{key}": value})
+
+
+class Strict(Sides):
+    def mirror(self, observation, action):
+        assert set(action.tolist()) <= {3, 4}
+        return super().mirror(observation, action)
+
+
+def test_mirror_is_given_only_actions_of_its_space():
+    own = {"algo__prev_actions": 2, "obs__frame_stack": 3, "runtime": "inline"}
+    run = train("ppo", env=Strict, env_args={"discrete": True}, algo__symmetry=True, **own)
+    assert metrics(run, "train/mirrored_kl")
