@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rlrun import algos
+from rlrun.data.agents import CENTRAL
 from rlrun.data.batches import Observation
 from rlrun.data.columns import ACTOR
 from rlrun.data.spec import Arrays
@@ -74,6 +75,11 @@ class Agent:
 
     @torch_defaults()
     def _estimate(self, method: str, given: Any, mask: Any, *action: torch.Tensor) -> Any:
+        if any(leaf.name.startswith(CENTRAL) for leaf in self._spec.leaves):
+            raise InputError(
+                "This critic is central, so one agent's observation does not tell its value. "
+                "agents.critic=own trains one that does."
+            )
         many = is_batch(spec := self._spec, given)
         observation = self._features((read_batch if many else read_one)(spec, given, mask))
         if action and len(action[0]) != (count := len(next(iter(observation.values())))):
@@ -97,14 +103,18 @@ def _missing(*_: Any) -> Any:
     raise NotImplementedError
 
 
-def read_agent(run: Path, code: Tree) -> Agent:
+def read_agent(run: Path, code: Tree, agent: str | None) -> Agent:
     checkpoint = checkpoints.newest_of(run)
     assert checkpoint.path is not None
-    policy = read_policy(checkpoint.path / POLICY, code)
-    algorithm = algos.build(config := policy.config.algo, policy.spec, policy.config.seed)
-    load_arrays(algorithm, under_prefix("algorithm", checkpoint.learner))
+    policy = read_policy(checkpoint.path / POLICY, code, agent)
+    spec = checkpoint.spec.policy_of(agent)
+    learned = spec.own(checkpoint.learner)
+    algorithm = algos.build(config := policy.config.algo, spec, policy.config.seed)
+    load_arrays(algorithm, under_prefix("algorithm", learned))
     is_scaled = getattr(config, "scale_rewards", False)
-    scale = reward_scale(under_prefix("feed", checkpoint.learner)) if is_scaled else 1.0
-    features = batch_features(Task(policy.config, policy.spec), policy.network)
-    load_statistics(features, checkpoint.learner)
+    scale = reward_scale(under_prefix("feed", learned)) if is_scaled else 1.0
+    features = batch_features(Task(policy.config, spec), policy.network)
+    load_statistics(features, learned)
+    if features.critic:
+        features.critic.fixed = features.actor.fixed
     return Agent(algorithm.eval(), policy, features, scale)

@@ -44,19 +44,20 @@ def resume(run: PathLike, /, **changes: Any) -> launch.Run:
 
 
 @_as_guest()
-def load_policy(run: PathLike, /, policy: str | int | None = None) -> Policy:
+def load_policy(run: PathLike, /, policy: str | int | None = None, agent: Any = None) -> Policy:
     """Load the policy of a run, a checkpoint or a file.
 
-    `policy` may be "latest", "best", a step or a name that a callback saved.
+    `policy` may be "latest", "best", a step or a name that a callback saved. With several
+    agents, `agent` says whose policy it is, unless they all act alike.
     """
     file = policy_file(run, None if policy is None else str(policy))
-    return read_policy(file, getattr(run, "_code", {}))
+    return read_policy(file, getattr(run, "_code", {}), None if agent is None else str(agent))
 
 
 @_as_guest()
-def load_agent(run: PathLike, /) -> Agent:
+def load_agent(run: PathLike, /, agent: Any = None) -> Agent:
     """Load the whole algorithm from a run's latest checkpoint, or from the one named."""
-    return read_agent(Path(run), getattr(run, "_code", {}))
+    return read_agent(Path(run), getattr(run, "_code", {}), None if agent is None else str(agent))
 
 
 def _read(settings: Tree) -> Tree:

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     CALLBACK = 7
     SEARCH = 8
     SIMULATOR = 9
+    OPPONENT = 10
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:

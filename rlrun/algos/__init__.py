@@ -129,9 +129,10 @@ def build(
     config: AlgoConfig, spec: Spec, seed: int, device: torch.device | None = None
 ) -> Algorithm:
     """Build an algorithm in training mode. Its weights depend on `seed` alone."""
+    assert not spec.policies, "Networks are built from the spec of one policy."
     check_actions(config.name, spec)
     own_globals.before_building()
-    with seeded_globals(derive(seed, Stream.WEIGHTS)):
+    with seeded_globals(derive(seed, Stream.WEIGHTS, spec.number)):
         try:
             algorithm: Algorithm = find(config.name)(config, spec)
             start_training(algorithm)
@@ -159,7 +160,10 @@ def check_actions(name: str, spec: Spec) -> None:
     is_mixed = 0 < action.floats < action.size
     if serves != "any" and (is_mixed or serves not in (None, kind)):
         others = {"continuous": "sac, td3 or ppo", "discrete": "dqn, pqn or ppo", None: "ppo"}[kind]
-        raise InputError(f"{name} cannot serve {action.space} actions. Use algo={others}.")
+        whose = f"the {action.space} actions of {spec.agents[0]}" if spec.agents else None
+        raise InputError(
+            f"{name} cannot serve {whose or f'{action.space} actions'}. Use algo={others}."
+        )
     if serves == "continuous" and not action.bounded:
         raise InputError(
             f"{name} needs bounded actions, and these reach from {min(action.low):g} to "

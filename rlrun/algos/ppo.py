@@ -55,6 +55,19 @@ class Minibatch(NamedTuple):
     value_target: Tensor
     cost_target: Tensor | tuple[()] = ()  # With a cost limit.
     mirrored: tuple[Observation, Tensor] | tuple[()] = ()  # The observation and the action.
+    acted: Tensor | tuple[()] = ()  # Where it is given and false, a step is only padding.
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Return the mean over the steps that are not padding."""
+        if isinstance(self.acted, Tensor):
+            return (values * self.acted).sum() / self.acted.sum()
+        return values.mean()
+
+    def standardized(self, values: Tensor) -> Tensor:
+        if isinstance(self.acted, Tensor):
+            values = (values - self.mean(values)) * self.acted
+            return values / (self.mean(values.square()).sqrt() + 1e-8)
+        return (values - values.mean()) / (values.std() + 1e-8)
 
     def with_mirrored(self) -> "Minibatch":
         """Append the mirrored steps, which have the same probabilities, advantages and targets."""
@@ -193,6 +206,8 @@ class PPO(Algorithm):
                 behaviour, rollout.cut_observation, after_cuts
             )
         advantage = self.generalized_advantage(rollout, rollout.reward, values, cut_values)
+        acted = rollout.acted.float() if isinstance(rollout.acted, Tensor) else None
+        advantage = advantage if acted is None else advantage * acted
         targets = [advantage + values]
         if self.limit_critic:
             of_cost = self.generalized_advantage(rollout, rollout.columns[COST], costs, cut_costs)
@@ -212,6 +227,7 @@ class PPO(Algorithm):
             value_target=sequences(targets[0]),
             cost_target=sequences(targets[1]) if self.limit_critic else (),
             mirrored=tree_map(sequences, rollout.mirrored),
+            acted=() if acted is None else acted,
         )
 
     def generalized_advantage(
@@ -240,20 +256,20 @@ class PPO(Algorithm):
         values, costs = self.values_and_costs(self.actor, batch.observation, features)
         advantage = batch.advantage
         if config.normalize_advantages and advantage.numel() > 1:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            advantage = batch.standardized(advantage)
 
         log_ratio = policy.log_prob(batch.action) - batch.log_prob
         ratio = log_ratio.exp()
         policy_loss = self.policy_loss(batch, policy, ratio, advantage)
         value_loss = self.value_loss(batch, values)
-        entropy = policy.entropy().mean()
+        entropy = batch.mean(policy.entropy())
         loss = policy_loss + config.value_weight * value_loss + self.entropy_loss(entropy)
         optional = {}
         if self.limit_critic:
             optional["cost_loss"] = (costs - batch.cost_target).square().mean()
             loss = loss + config.value_weight * optional["cost_loss"]
         kls, lr_scale = ratio - 1 - log_ratio, config.lr_scale(progress)
-        kl = kls[:count].mean()
+        kl = batch.mean(kls[:count])
         if config.symmetry:
             optional["mirrored_kl"] = kls[count:].mean()
         if config.desired_kl:
@@ -263,10 +279,10 @@ class PPO(Algorithm):
             "lr": config.lr * lr_scale,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
-            "value": values.mean(),
+            "value": batch.mean(values),
             "entropy": entropy,
             "kl": kl,
-            "clipped": ((ratio[:count] - 1).abs() > config.clip).float().mean(),
+            "clipped": batch.mean(((ratio[:count] - 1).abs() > config.clip).float()),
         }
 
     def adapt_lr(self, kl: Tensor, desired: Tensor) -> Tensor:
@@ -280,10 +296,11 @@ class PPO(Algorithm):
     def policy_loss(
         self, batch: Minibatch, policy: Distribution, ratio: Tensor, advantage: Tensor
     ) -> Tensor:
-        return -clipped_surrogate(ratio, advantage, self.config.clip)
+        loss = -clipped_surrogate(ratio, advantage, self.config.clip)
+        return loss / batch.acted.mean() if isinstance(batch.acted, Tensor) else loss
 
     def value_loss(self, batch: Minibatch, values: Tensor) -> Tensor:
-        return (values - batch.value_target).square().mean()
+        return batch.mean((values - batch.value_target).square())
 
     def entropy_loss(self, entropy: Tensor) -> Tensor:
         return -self.config.entropy_bonus * entropy

@@ -44,13 +44,15 @@ def _report(plan: Plan, notices: list[str]) -> None:
     _show("Environment", plan.config.env)
     if plan.is_vector:
         _show("Batched", f"{plan.config.actors.envs:,} environments in each actor (actors.envs)")
-    for leaf in spec.leaves:
-        seen_by = " and the ".join(name for name in (ACTOR, CRITIC) if name in leaf.groups)
-        only = "" if {ACTOR, CRITIC} <= {*leaf.groups} else f", for the {seen_by or 'replay'} alone"
-        _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}{only}")
-    _show("Actions", _describe(spec.action))
+    if spec.agents:
+        _show("Agents", ", ".join(spec.agents))
+    for policy in spec.each_policy:
+        _report_spaces(policy)
     _show("Reward", "a number" if spec.reward_size == 1 else f"a vector of {spec.reward_size}")
-    _show("Algorithms", ", ".join(name for name in algos.BUILT_IN if _fits(name, spec)))
+    _show(
+        "Algorithms",
+        ", ".join(name for name in algos.BUILT_IN if all(_fits(name, x) for x in spec.each_policy)),
+    )
     rate, lengths = diagnosis.step_rate(task)
     _show("Step rate", f"{rate:,.0f} a second, in one process")
     length = f"{fmean(lengths):.0f} steps on average" if lengths else "none ended in the trial"
@@ -65,16 +67,28 @@ def _report(plan: Plan, notices: list[str]) -> None:
     trouble = None if plan.config.env_exclusive else diagnosis.trouble_side_by_side(task)
     if trouble:
         _show("Side by side", f"no. {trouble} {SEVERAL}")
-    row = row_bytes(plan)
+    row = row_bytes(plan) * (len(spec.agents) or 1)
     size = (
         f"{filesize.decimal(row * capacity)} for {capacity:,} steps ({filesize.decimal(row)} each)"
     )
     _show("Replay", f"{size}; {filesize.decimal(free_memory())} is free")
     for notice in notices + plan.notices:
         _show("Note", notice)
+    if spec.agents:  # Its API is checked at every step, and gymnasium's checker is for one agent.
+        return
     breaches = [] if plan.is_vector else diagnosis.breaches(task)
     for breach in breaches + diagnosis.misfits(task):
         _show("Warning", breach)
+
+
+def _report_spaces(spec: Spec) -> None:
+    if spec.agents:
+        _show("Policy", f"{spec.name}, for {', '.join(spec.agents)}")
+    for leaf in spec.leaves:
+        seen_by = " and the ".join(name for name in (ACTOR, CRITIC) if name in leaf.groups)
+        only = "" if {ACTOR, CRITIC} <= {*leaf.groups} else f", for the {seen_by or 'replay'} alone"
+        _show("Observation", f"{leaf.name}: {leaf.kind}, {leaf.dtype} {leaf.shape}{only}")
+    _show("Actions", _describe(spec.action))
 
 
 class _Renderer:

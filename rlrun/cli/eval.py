@@ -54,6 +54,7 @@ def run(arguments: list[str]) -> None:
         save(join(evaluator.rows)[1])
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {target}")
     logged = [*task.config.log.info, *([COST] if evaluator.reads.has_cost else [])]
+    logged += [f"agents/{agent}/return" for agent in task.spec.agents]
     print(json.dumps(scores.summary(logged)))
 
 

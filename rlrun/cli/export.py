@@ -18,6 +18,7 @@ class Options:
         None, "An .onnx or .h file; policy.onnx in the run by default", Role.TEXT
     )
     policy: str | None = setting(None, WHICH_POLICY)
+    agent: str | None = setting(None, "Of several agents, the one whose policy it is", Role.TEXT)
     precision: Literal["float32", "float64"] | None = setting(
         None, "float32 leaves no float64 in an ONNX graph. A C header is always in float32"
     )
@@ -32,9 +33,11 @@ def run(arguments: list[str]) -> None:
     file = policy_file(path, options.policy)
     out = output_path(options.out or beside(path, "policy.onnx"), ".onnx", ".h")
     if out.suffix.lower() == ".onnx":
-        lines = onnx.export(read_policy(file), out, options.precision == "float32")
+        lines = onnx.export(
+            read_policy(file, agent=options.agent), out, options.precision == "float32"
+        )
     elif options.precision == "float64":
         raise InputError("A C header is always in float32. For precision=float64, write ONNX.")
     else:
-        lines = header.export(read_policy(file), out)
+        lines = header.export(read_policy(file, agent=options.agent), out)
     print(*lines, sep="\n  ")

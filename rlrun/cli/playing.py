@@ -10,15 +10,15 @@ from typing import Any
 from rlrun.cli.arguments import WHICH_POLICY
 from rlrun.config.fields import Role, setting
 from rlrun.config.schema import CostConfig, EvalConfig
+from rlrun.data.spec import Spec
 from rlrun.envs.checks.probe import probe
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError, RunError, suggest
-from rlrun.policy.network import to_arrays
 from rlrun.store.folder import policy_file
-from rlrun.store.policies import read_policy
+from rlrun.store.policies import read_stored
 from rlrun.system import machine
 from rlrun.system.process_state import preserved
-from rlrun.workers.evaluator import Evaluator, SavedWeights, Scores
+from rlrun.workers.evaluator import Evaluator, Opponent, SavedWeights, Scores
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +32,11 @@ class PlayOptions:
     env: str | None = setting(None, "Another environment with the same spaces", Role.CODE)
     env_args: dict[str, Any] = setting({}, "Changes to the environment's arguments")
     variant: str | None = setting(None, "One of the run's eval.variants", Role.TEXT)
+    opponent: str | None = setting(
+        None,
+        "Of two agents: random, self, or a run or a policy's file; random after self-play",
+        Role.TEXT,
+    )
 
 
 @contextmanager
@@ -44,8 +49,9 @@ def playing(
     records: bool = False,
 ) -> Iterator[tuple[Evaluator, Task, SavedWeights]]:
     """Open an evaluator. One that `records` reads every key, and the run's columns too."""
-    policy = read_policy(policy_file(run, options.policy))
-    weights = to_arrays(policy.network)
+    policy = read_stored(policy_file(run, options.policy))
+    if records and policy.spec.agents:
+        raise InputError(f"save= records the experience of one agent, and {run} has several.")
     if options.variant and options.variant not in (variants := policy.config.eval.variants):
         advice = suggest(options.variant, variants) if variants else "It has none."
         raise InputError(f"The run has no variant {options.variant}. {advice}")
@@ -70,19 +76,34 @@ def playing(
     if differences := spec.at_any_precision().acting_differences(found.spec.at_any_precision()):
         raise InputError(f"The environment does not fit this policy: {differences}.")
     task = Task(dataclasses.replace(config, env_gives_cost=found.gives_cost), spec)
+    reads, opponent = found.spec if records else None, _opponent(options.opponent, spec)
     with (
         machine.one_thread(),
         preserved(),
         closing(
-            Evaluator(None, task, episodes, render, reads=found.spec if records else None)
+            Evaluator(None, task, episodes, render, reads=reads, opponent=opponent)
         ) as evaluator,
     ):
         try:
-            yield evaluator, task, (policy.step, weights)
+            yield evaluator, task, (policy.step, policy.weights)
         except (InputError, RunError, OSError):
             raise
         except (Exception, SystemExit):
             raise RunError(f"Playing failed:\n{traceback.format_exc().rstrip()}") from None
+
+
+def _opponent(name: str | None, spec: Spec) -> Opponent | None:
+    if name is None:
+        return None
+    if len(spec.agents) != 2:
+        count = len(spec.agents) or "one"
+        raise InputError(f"opponent= is for a game of two agents, and this run has {count}.")
+    if name in ("random", "self"):
+        return "random" if name == "random" else "self"
+    other = read_stored(policy_file(name))
+    if differences := other.spec.acting_differences(spec):
+        raise InputError(f"The opponent {name} does not play this game: {differences}.")
+    return other
 
 
 def report_cuts(scores: Scores, settings: EvalConfig) -> None:

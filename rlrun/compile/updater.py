@@ -130,6 +130,9 @@ class Updater:
         self._native, self.stacks = traced, self._traced_stacks
         return traced.left_to_torch
 
+    def give_up_compiling(self) -> None:
+        self._native, self.stacks = None, Stacks()
+
     def run(
         self, block: Block, rng: np.random.Generator, progress: float, plainly: bool = False
     ) -> list[Results]:

@@ -8,6 +8,7 @@ import copy
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import hydra
@@ -15,6 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from omegaconf import Container, DictConfig, OmegaConf, open_dict, read_write
+from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.config.compare import is_among
 from rlrun.config.fields import keys
@@ -38,6 +40,7 @@ class Algorithms(NamedTuple):
     # The built-in algorithm that it is or derives from, and the defaults that it sets otherwise.
     family_of: Callable[[str], tuple[str | None, Tree]]
     choose: Callable[[Config], str]  # What `algo=auto` stands for.
+    kind_of_task: Callable[[Config], str | None]  # With several agents, "team" or "game".
 
 
 def compose(request: Request, algorithms: Algorithms, kept: Tree | None = None) -> Composition:
@@ -68,12 +71,14 @@ class Composer:
             name = self._choose_algorithm(draft)
             schema = self._algorithms.schema_of(name := self._code.get("algo.name", name))
             family, own_defaults = self._algorithms.family_of(name)
-            files, self._kept = _layers(draft, family, schema), own_defaults | self._kept
+            kind = self._kind_of_task(draft)
+            files, self._kept = _layers(draft, family, schema, kind), own_defaults | self._kept
             while True:  # Only the full config can tell whether the algorithm has memory.
                 self._store([schema], files)
                 composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
                 config = parse(Config, self._resolve(composed), algo=schema)
-                if files == (files := _layers(composed, family, schema, config.algo.has_memory)):
+                has_memory = config.algo.has_memory
+                if files == (files := _layers(composed, family, schema, kind, has_memory)):
                     break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
         notice = f"Using the preset {' and '.join(used)}; preset=none turns it off."
@@ -139,6 +144,15 @@ class Composer:
         self.overrides.append(f"++algo.name={quoted(literal(name))}")
         return name
 
+    def _kind_of_task(self, draft: DictConfig) -> str | None:
+        if ":" in _text(draft, "env"):  # Only a class or a factory can have several agents.
+            with suppress(
+                InputError, OmegaConfBaseException
+            ):  # Later steps will say what is wrong.
+                settings: Tree = self._resolve(draft) | {"algo": {}}
+                return self._algorithms.kind_of_task(parse(Config, settings))
+        return None
+
     def _name_in(self, option: str) -> str | None:
         """Return the algorithm that an option of the algo group stands for."""
         if option in BUILT_IN and not self._request.folder:
@@ -193,11 +207,12 @@ def _is_on(composed: DictConfig, key: str) -> bool:
 
 
 def _layers(
-    composed: DictConfig, algo: str | None, schema: type, has_memory: bool = False
+    composed: DictConfig, algo: str | None, schema: type, kind: str | None, has_memory: bool = False
 ) -> list[str]:
     """List the algorithm's default files, and then the presets for the environment."""
     built_in = [algo] if algo else []
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
+    own += [kind, *(f"{name}-{kind}" for name in built_in)] if kind else []
     own += [f"{name}-memory" for name in built_in if has_memory]
     own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
@@ -215,6 +230,8 @@ def _layers(
 def _presets(env: str, algo: str | None) -> list[str]:
     """List the presets from the family down to the environment, or else the general one."""
     path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2])
+    if module := re.fullmatch(r"[\w.]*?(\w+):(parallel_|raw_)?env", env):  # As PettingZoo has them.
+        path = module[1]
     parts = [] if ".py:" in env else path.split("/")
     folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]
     if path.startswith("dmc/") and "-" in path:  # A domain's tasks share one body.

@@ -187,6 +187,39 @@ class CostConfig:
 
 
 @dataclass(frozen=True)
+class AgentsConfig:
+    policies: dict[str, tuple[str | int, ...]] = setting(
+        {}, "The agents of each policy, as {red:[a,b],blue:[c]}; by default, by equal spaces"
+    )
+    identify: bool | Literal["auto"] = setting(
+        "auto", "Tell a shared policy which agent it plays; auto: except in self-play", Role.SHAPING
+    )
+    critic: Literal["auto", "state", "observations", "own"] = setting(
+        "auto", "What critics see too: state, all observations, or only the agent's own"
+    )
+
+
+@dataclass(frozen=True)
+class SelfPlayConfig:
+    enabled: bool | Literal["auto"] = setting(
+        "auto", "Play against earlier selves; auto: in a turn-based game of two", Role.PLAYING
+    )
+    share: float = setting(
+        0.25, "Share of the environments whose opponent is from the pool", at_least=0, at_most=1
+    )
+    every: int = setting(50_000, "Steps between additions to the pool", at_least=1)
+    size: int = setting(20, "Policies in the pool: the first, and the newest", at_least=1)
+
+    @property
+    def has_pool(self) -> bool:
+        return self.enabled is True and self.share > 0
+
+    def pool_games(self, envs: int) -> int:
+        """Return how many of so many environments have an opponent from the pool."""
+        return round(self.share * envs)
+
+
+@dataclass(frozen=True)
 class EvalConfig:
     enabled: bool = setting(True, "Evaluate at all")
     env: str | None = setting(
@@ -256,7 +289,7 @@ class LogConfig:
 class Config:
     env: str = setting(
         "CartPole-v1",
-        "A gymnasium id, module:Id, dmc/DOMAIN-TASK, envpool/ID or FILE.py:NAME",
+        "A gymnasium id, module:NAME, dmc/DOMAIN-TASK, envpool/ID or FILE.py:NAME",
         _TASK | Role.CODE | Role.RESUMABLE,
     )
     env_args: Tree = setting({}, "Keyword arguments of the environment", _TASK)
@@ -337,6 +370,8 @@ class Config:
     replay: ReplayConfig = section(ReplayConfig)
     obs: ObsConfig = section(ObsConfig, Role.PLAYING)
     cost: CostConfig = section(CostConfig, _TASK)
+    agents: AgentsConfig = section(AgentsConfig, Role.PLAYING)
+    self_play: SelfPlayConfig = section(SelfPlayConfig)
     eval: EvalConfig = section(EvalConfig, _HOW_RUN)
     checkpoint: CheckpointConfig = section(CheckpointConfig, _HOW_RUN)
     gif: GifConfig = section(GifConfig, _HOW_RUN)

@@ -64,6 +64,8 @@ class Rollout(NamedTuple):
     carry: Tensor  # [envs, size]: the policy's state when the round began.
     columns: dict[str, Tensor] = {}  # noqa: RUF012  # Those of the step.
     mirrored: tuple[Observation, Tensor] | tuple[()] = ()  # The observation and the action.
+    # Only for several agents with memory. Where it is false, a step only pads its row.
+    acted: Tensor | tuple[()] = ()
 
 
 def raw(observation: Observation) -> dict[str, Tensor]:

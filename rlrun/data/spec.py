@@ -32,7 +32,8 @@ class Spec:
     """All that a network must know of its task.
 
     It lists every column, but its sizes and shapes are those of one `group`, which is the actor's
-    unless this is the spec that `critic` gives.
+    unless this is the spec that `critic` gives. With several agents, the run's spec is that of
+    joint rows (see agents.py), and networks are built from its `policies`.
     """
 
     leaves: tuple[Leaf, ...]
@@ -42,9 +43,47 @@ class Spec:
     prev_actions: int = 0
     outcomes: tuple[Leaf, ...] = ()  # What a step gives beside its reward. Their paths are in info.
     group: str = ACTOR
+    agents: tuple[str, ...] = ()  # All of the environment's, or those that a policy plays.
+    policies: tuple["Spec", ...] = ()
+    name: str = ""  # Of one of those policies,
+    number: int = 0  # and its place among them.
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # It never changes, and a checkpoint can save only a copy that shares it.
+
+    @property
+    def each_policy(self) -> tuple["Spec", ...]:
+        return self.policies or (self,)
+
+    def policy_of(self, agent: str | None) -> "Spec":
+        """Return the spec of this agent's policy. With None, there must be only one."""
+        for policy in self.policies:
+            if agent in policy.agents:
+                return policy
+        if agent is None and len(self.policies) < 2:
+            return self.each_policy[0]
+        if not self.agents:
+            raise InputError(f"This run has one agent, so remove agent={agent}.")
+        raise self.unknown_agent(agent)
+
+    def unknown_agent(self, agent: str | None) -> InputError:
+        problem = "Its agents act differently" if agent is None else f"It has no agent {agent}"
+        return InputError(f"{problem}. Set agent= to one of {', '.join(self.agents)}.")
+
+    @property
+    def prefix(self) -> str:
+        """What stands before the names of this policy's arrays, among those of the whole run."""
+        return f"policies/{self.name}/" if self.name else ""
+
+    def own(self, arrays: Arrays) -> Arrays:
+        """Return this policy's share of the run's arrays."""
+        if not (prefix := self.prefix):
+            return arrays
+        return {k.removeprefix(prefix): x for k, x in arrays.items() if k.startswith(prefix)}
+
+    def named(self, arrays: Arrays) -> Arrays:
+        """Return this policy's arrays under the names that they have among the run's."""
+        return {self.prefix + name: values for name, values in arrays.items()}
 
     def of_kind(self, *kinds: str) -> tuple[Leaf, ...]:
         return tuple(leaf for leaf in self.leaves if leaf.kind in kinds)
@@ -172,7 +211,7 @@ class Spec:
     def for_acting(self) -> "Spec":
         """Return the spec of an environment that gives only what the actor needs."""
         own = (replace(x, groups=(ACTOR, CRITIC)) for x in self.leaves if ACTOR in x.groups)
-        return replace(self, leaves=tuple(own), outcomes=())
+        return replace(self, leaves=tuple(own), outcomes=(), policies=())
 
     def acting_differences(self, found: "Spec") -> str:
         """Describe why the actor cannot play in another environment. It ignores further keys."""
@@ -207,4 +246,5 @@ class Spec:
             for key in ("leaves", "outcomes")
         }
         parts["action"] = ActionSpec.from_tree(tree["action"])
-        return cls(**tree | parts)
+        parts["policies"] = tuple(map(cls.from_tree, tree.get("policies", ())))
+        return cls(**tupled(tree) | parts)

@@ -102,7 +102,7 @@ class EnvBatch(ABC):
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
         self._reductions = Reductions(config.log.info, count)
         self._outcomes, self._costs = Outcomes(spec.outcomes, count), np.zeros(count)
-        self._mask_methods = [spec.mask and mask_method(member) for member in members]
+        self._mask_methods = [spec.mask and not spec.mask.path and mask_method(x) for x in members]
         self._checked = [
             leaf for leaf in spec.leaves + spec.outcomes if leaf.is_float or leaf.counts
         ]

@@ -18,7 +18,11 @@ def layers(simulator: Any) -> Iterator[Any]:
     """Yield the wrappers from the outermost inward, and then those of a SyncVectorEnv's members."""
     yield simulator
     own = getattr(simulator, "__dict__", {})
-    members = simulator.envs if isinstance(simulator, SyncVectorEnv) else [own.get("env")]
+    members = (
+        simulator.envs
+        if isinstance(simulator, SyncVectorEnv)
+        else [own.get("env", own.get("aec_env"))]
+    )
     for inner in members:
         if hasattr(inner, "step") and inner is not simulator:
             yield from layers(inner)

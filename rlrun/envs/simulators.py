@@ -18,7 +18,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from rlrun.config.schema import NO_ENV, ActorsConfig, Config
 from rlrun.envs import registry, wrapping
-from rlrun.envs.adapters import atari, envpool
+from rlrun.envs.adapters import atari, envpool, pettingzoo
 from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.adapters.minatar import ForgetLastAction
 from rlrun.envs.adapters.safety import with_cost_in_info
@@ -54,6 +54,8 @@ def build(
             if tupled.env_args == config.env_args:
                 raise
             simulator = _construct(tupled, render, num_envs)
+    if pettingzoo.kind_of(type(simulator)):
+        return _with_joint_steps(simulator, config)
     if hasattr(simulator, "step_wait") and not is_vector(simulator):
         raise InputError(
             f"{config.env} is a VecEnv of Stable-Baselines3's kind. Give one environment and set "
@@ -70,6 +72,17 @@ def build(
         return wrapping.wrap(simulator, config)
     except InputError:
         close(simulator)
+        raise
+
+
+def _with_joint_steps(env: Any, config: Config) -> pettingzoo.Agents:
+    """Adapt a PettingZoo environment. Its wrappers come first, since they are PettingZoo's too."""
+    try:
+        if not (adapter := pettingzoo.kind_of(type(wrapped := wrapping.wrap(env, config)))):
+            raise InputError(f"The wrappers gave {wrapped!r:.80}, not a PettingZoo environment.")
+        return adapter(wrapped, config.max_episode_steps)
+    except InputError:
+        close(env)
         raise
 
 
@@ -240,6 +253,13 @@ def _call(factory: Callable[..., Any], config: Config, render: bool, num_envs: i
     if sized != is_vector(simulator) and (is_optional if sized else takes_any):
         close(simulator)
         simulator = make(not sized)
+    if render and takes_any and not drawn and pettingzoo.kind_of(type(simulator)):
+        close(simulator)  # PettingZoo's factories pass their keywords on.
+        drawn = {"render_mode": "rgb_array"}
+        with suppress(TypeError):
+            return make(sized)
+        drawn = {}
+        simulator = make(sized)
     inner = getattr(simulator, "unwrapped", simulator)
     if render and getattr(inner, "render_mode", "absent") is None:
         for each in (inner, *getattr(inner, "envs", ())):  # A SyncVectorEnv has its members there.

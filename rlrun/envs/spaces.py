@@ -45,6 +45,17 @@ def action_spec(space: Any, bounds: tuple[float, float] | None = None) -> Action
     return ActionSpec(kind, (), "float32", low, high, tuple(parts), layout)
 
 
+def blank_of(space: Any) -> Any:
+    """Return an observation of zeros, with each choice at its first option."""
+    if isinstance(space, spaces.Dict):
+        return {key: blank_of(child) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(blank_of, space))
+    if space.shape is None or space.dtype == np.dtype(str):
+        return None
+    return np.full(space.shape, getattr(space, "start", 0), space.dtype)
+
+
 def _numbered(space: Any, numbers: Iterator[int]) -> Any:
     if isinstance(space, spaces.Dict):
         return {key: _numbered(child, numbers) for key, child in space.items()}

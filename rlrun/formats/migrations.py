@@ -114,6 +114,8 @@ def _settings_of_7(settings: Tree) -> Tree:
     added |= {"obs": {"normalize_flags": True, "actor": "all", "critic": "all"}}
     added |= {"replay": {"other_env": False, "sequence": None, "burn_in": None}}
     added |= {"cost": {"limit": None, "key": "cost", "rate": 15.0}, "env_gives_cost": False}
+    added |= {"agents": {"policies": {}, "identify": "auto", "critic": "auto"}}
+    added |= {"self_play": {"enabled": "auto", "share": 0.25, "every": 50_000, "size": 20}}
     algo = dict(settings["algo"])
     if {"residual", "weight_decay"} <= algo.keys() and _SCHEDULE_KEYS & algo.keys():
         memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}

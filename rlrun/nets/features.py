@@ -58,6 +58,7 @@ class Features(nn.Module):
         self._sees_actions = spec.prev_actions > 0
         self._floats, has_choices = spec.action.floats, spec.prev_actions and spec.action.counts
         self.past_choices = OneHot(spec.action.counts) if has_choices else None
+        self.fixed: dict[str, tuple[int, int]] = {}  # The depth and value of leaves not given.
 
     def forward(self, raw: dict[str, Tensor], keeps_bytes: bool = False) -> Observation:
         """Turn raw fields, each [batch, depth, *shape] and oldest first, into what networks see.
@@ -65,6 +66,9 @@ class Features(nn.Module):
         With `keeps_bytes`, images of uint8 are left for the built-in encoder to scale.
         """
         parts = []
+        for name, (depth, value) in self.fixed.items():
+            given = next(iter(raw.values()))
+            raw = raw | {name: given.new_full((given.shape[0], depth), value, dtype=torch.int64)}
         if self._continuous:
             values = _join([_rows(raw[leaf.name]) for leaf in self._continuous])
             normalizer = self.normalizer

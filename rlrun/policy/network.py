@@ -1,5 +1,6 @@
 """An algorithm's actor behind its normalizer, and the weights of any module as plain arrays."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from rlrun import algos
 from rlrun.config.schema import Config
+from rlrun.data.agents import IDENTITY
 from rlrun.data.spec import PYTHON_STATE, Arrays, Spec
 from rlrun.errors import InputError
 from rlrun.nets.features import Features
@@ -25,10 +27,12 @@ class PolicyNetwork(nn.Module):
         spec: Spec,
         actor: nn.Module | None = None,
         device: torch.device | None = None,
+        seat: int | None = None,
     ) -> None:
         """Build the network.
 
-        A given `actor` belongs to a new algorithm, and will go on to learn.
+        A given `actor` belongs to a new algorithm, and will go on to learn. With a `seat`, a
+        shared policy plays that one of its agents, and need not be told which.
         """
         super().__init__()
         self.spec, self.features = spec, Features(spec, config.obs, bool(config.algo.encoder))
@@ -39,6 +43,9 @@ class PolicyNetwork(nn.Module):
                 .actor.eval()
                 .requires_grad_(False)
             )
+        if seat is not None:
+            self.features.fixed = {IDENTITY: (spec.frame_stack, seat)}
+            self.spec = replace(spec, leaves=tuple(x for x in spec.leaves if x.name != IDENTITY))
         self.actor = actor
         self.carry_size: int = getattr(self.actor, "carry_size", 0)
         follow(self.to(device) if device else self, self.has_users_code, only_acts=True)
@@ -58,7 +65,7 @@ def load_arrays(module: nn.Module, arrays: Arrays) -> None:
 def check_shapes(source: str, ours: Arrays, theirs: Arrays) -> None:
     wrong = []
     for name, values in ours.items():
-        if name == PYTHON_STATE:  # Its length varies.
+        if name.endswith(PYTHON_STATE):  # Its length varies.
             continue
         if (there := theirs[name].shape if name in theirs else "missing") != values.shape:
             wrong.append(f"{name} is {there} there and {values.shape} here")

@@ -12,6 +12,7 @@ from rlrun.compile.library import Library
 from rlrun.compile.native.function import NativeFunction
 from rlrun.compile.program import Program
 from rlrun.compile.recording import Unrecordable
+from rlrun.config.schema import Config
 from rlrun.data.spec import Arrays
 from rlrun.envs.batch import Rows
 from rlrun.errors import summarize
@@ -45,16 +46,25 @@ class Player:
         self._ways: dict[bool, _Acting] = {}
 
     def load(self, weights: Arrays, own: Arrays | None = None) -> None:
-        """Load weights. `own` is what acting had changed in this network, from `state.read_own`."""
+        """Load weights. `own` is what acting had changed in this network, from `read_own`."""
         self.state.load(weights, own)
         with self.state.in_use():
             self._is_altered = bool(self.state.alteration())
         for way in self._ways.values():
             way.refresh()
 
-    def with_network(self, network: PolicyNetwork) -> "Player":
-        """Return a player of another network, which goes on with these episodes."""
-        player = Player(network, len(self.carry))
+    def in_use(self) -> AbstractContextManager[None]:
+        """Enter this around many actions, to spare each the switch to the network's globals."""
+        return self.state.in_use()
+
+    def read_own(self, loaded: Arrays) -> Arrays:
+        """Return what acting has changed in the network since `loaded` was loaded."""
+        with self.state.in_use():
+            return self.state.read_own(loaded)
+
+    def retuned(self, config: Config) -> "Player":
+        """Return a player with other values of the algorithm's, to go on with these episodes."""
+        player = Player(PolicyNetwork(config, self._network.spec), len(self.carry))
         player.carry[...] = self.carry
         for name, stacks in self.seen.items():
             player.seen[name][...] = stacks

@@ -1,18 +1,19 @@
 """A trained policy, and the file that holds it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlrun.config.fields import Role, select
 from rlrun.config.schema import Config
+from rlrun.data.agents import IDENTITY
 from rlrun.data.spec import Arrays, Spec
 from rlrun.data.values import freeze
 from rlrun.envs.batch import Rows
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.policy.inputs import read_batch, read_one
-from rlrun.policy.network import PolicyNetwork
+from rlrun.policy.network import PolicyNetwork, load_arrays
 from rlrun.policy.player import Player
 from rlrun.state.module_state import without_empty_state
 from rlrun.trees import nest, to_tree
@@ -86,6 +87,29 @@ class Policy:
         player.see(rows.select(opens, 0)._replace(opens=True))
         previous[...] = player.act(self._rng if sample else None)
         return spec.action.to_array(previous)
+
+
+class StoredPolicy(NamedTuple):
+    """What a policy's file holds. With several agents, that is every one's policy."""
+
+    config: Config
+    spec: Spec
+    weights: Arrays
+    step: int
+    examples: Arrays
+
+    def of(self, agent: str | None = None) -> Policy:
+        """Return this agent's policy. It may be left out if all agents act alike."""
+        spec, seat = self.spec.policy_of(agent), None
+        if IDENTITY in spec.fields and spec.agents:
+            if agent is None:
+                raise self.spec.unknown_agent(agent)
+            seat = spec.agents.index(agent)
+        network = PolicyNetwork(self.config, spec, seat=seat)
+        load_arrays(network, spec.own(self.weights))
+        policy = Policy(self.config, network, self.step)
+        policy.examples = spec.own(self.examples)
+        return policy
 
 
 def encode_policy(

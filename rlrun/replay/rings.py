@@ -5,6 +5,7 @@ of T steps is T + 1 rows, numbered `t` = 0 to T. So a row with t > 0 and the row
 step, and no observation is stored twice. A row's index counts up for ever; its slot wraps around.
 """
 
+import copy
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
@@ -54,6 +55,16 @@ class Rings:
         self.row_bytes = sum(field.nbytes for field in self.fields.values())
         self._memory = SharedArrays(columns, lazy=self.row_bytes > _LARGE_ROW)
         self._cursors = SharedArrays({"cursors": Field((2, count), "int64")})
+        self._names: Mapping[str, str] = {}
+
+    def renamed(self, names: Mapping[str, str]) -> "Rings":
+        """Return the same rings, for a reader that knows their columns by the keys of `names`."""
+        view = copy.copy(self)
+        view._names, view.fields = (
+            names,
+            {k: self.fields[x] for k, x in names.items()} | BOOKKEEPING,
+        )
+        return view
 
     @property
     def window(self) -> Window:
@@ -74,7 +85,7 @@ class Rings:
         return places if self.count == 1 else places + ring * size
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
-        if name in self._packed:
+        if (name := self._names.get(name, name)) in self._packed:
             return self._packed[name].take(slots)
         return self._memory.arrays[name].take(slots, axis=0)
 

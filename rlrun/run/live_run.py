@@ -12,8 +12,7 @@ from rlrun.config.schema import Config
 from rlrun.data.values import as_array, freeze
 from rlrun.errors import InputError, suggest
 from rlrun.formats import storage
-from rlrun.policy.network import PolicyNetwork, load_arrays
-from rlrun.policy.policy import Policy
+from rlrun.policy.policy import Policy, StoredPolicy
 from rlrun.run.metrics_log import MetricsLog
 from rlrun.run.retuning import change_by_callback
 from rlrun.run.state import RunState
@@ -35,7 +34,7 @@ class LiveRun:
     ) -> None:
         self._state, self._log, self._methods = state, log, methods
         self._name, self._hook, self._seed = name, hook, seed
-        self._policy: Policy | None = None
+        self._policies: dict[str | None, Policy] = {}
 
     @property
     def step(self) -> int:
@@ -56,12 +55,16 @@ class LiveRun:
     @property
     def policy(self) -> Policy:
         """A copy of the policy, as of this step."""
-        if not self._policy or self._policy.step != self.step:
-            network = PolicyNetwork(self.config, self._state.spec)
-            load_arrays(network, self._state.weights)
-            self._policy = Policy(self.config, network, self.step)
-            self._policy.reset(self._seed)
-        return self._policy
+        return self.policy_of(None)
+
+    def policy_of(self, agent: Any) -> Policy:
+        """Return a copy of this agent's policy, as of this step."""
+        agent = None if agent is None else str(agent)
+        if agent not in self._policies or self._policies[agent].step != self.step:
+            stored = StoredPolicy(self.config, self._state.spec, self._state.weights, self.step, {})
+            self._policies[agent] = stored.of(agent)
+            self._policies[agent].reset(self._seed)
+        return self._policies[agent]
 
     def log(self, values: Mapping[str, Any]) -> None:
         """Log these numbers as a row of the metrics, at this step."""

@@ -19,6 +19,7 @@ from rlrun.run.phases.checkpointing import Checkpointing
 from rlrun.run.phases.compilation import Compilation
 from rlrun.run.phases.evaluation import Evaluation
 from rlrun.run.phases.learning import Learning
+from rlrun.run.phases.self_play import SelfPlay
 from rlrun.run.rounds import Rounds
 from rlrun.run.state import Interrupted, RunState
 from rlrun.run.workers import Workers
@@ -45,6 +46,7 @@ class TrainingLoop:
         self.state, self.workers, self.rounds, self.log = state, workers, rounds, log
         self.callbacks, self.observers, wait = callbacks, observers, self._wait_for
         self.learning = Learning(state, workers, log, wait, gpu)
+        self.self_play = SelfPlay(state, log)
         self.checkpointing = Checkpointing(state, log, self.learning.fetch_state)
         self.compilation = Compilation(state, log, wait, self.checkpointing.save_config, gpu)
         self.evaluation = Evaluation(
@@ -76,6 +78,7 @@ class TrainingLoop:
 
             reports = self._next_round()  # Its rows are now in the replay.
             self.learning.step(reports)  # It makes the updates and publishes new weights.
+            self.self_play.follow(reports)
             self._report_episodes(reports)
 
     def _run_or_save(self, cleanup: ExitStack) -> None:

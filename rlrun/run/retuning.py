@@ -50,12 +50,13 @@ def _check_takes_effect(checkpoint: Checkpoint, wanted: Config, key: str, was: A
     if key in select(wanted, Role.RESUMABLE):
         return
     before = replace(wanted.algo, **{key.removeprefix("algo."): was})
-    old, new = (algos.build(algo, checkpoint.spec, wanted.seed) for algo in (before, wanted.algo))
+    spec = checkpoint.spec.each_policy[0]
+    old, new = (algos.build(algo, spec, wanted.seed) for algo in (before, wanted.algo))
     if old.state_dict().keys() != new.state_dict().keys():
         raise InputError(
             f"{key} cannot be turned on or off within a run. Start a new one with init_from."
         )
-    if is_overwritten(old, new, storage.under_prefix("algorithm", checkpoint.learner)):
+    if is_overwritten(old, new, storage.under_prefix("algorithm", spec.own(checkpoint.learner))):
         raise InputError(
             f"{key} cannot change within a run: it only sets the first value of something that "
             "the checkpoint holds. Start a new run with init_from."

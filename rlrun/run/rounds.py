@@ -117,7 +117,9 @@ class _ActorSlot:
         env_calls = checkpoint.callbacks.env_calls_of(round_, round_ + 1)
         # What a callback sets reaches the actors when its environment calls do.
         values = checkpoint.values_at((round_ - schedule.actors.lag) * schedule.round_steps)
-        own = (compiled, env_calls, values)
+        pool = checkpoint.pool
+        opponent = pool.opponent(self._state.config, round_).weights if pool else None
+        own = (compiled, env_calls, values, opponent)
         if self._is_remote:
             weights = self._state.exchange.weights(schedule.version(round_))
             return self.worker.submit(RemoteActor.step, round_, weights, *own)

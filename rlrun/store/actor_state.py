@@ -43,7 +43,7 @@ class ActorState:
     resets.
     """
 
-    heads: np.ndarray  # Where its ring's next row goes.
+    heads: np.ndarray  # Where its ring's next row goes. With several agents, each has a ring.
     episodes: np.ndarray  # The number of the seeded reset that begins its record, or -1.
     lengths: np.ndarray  # Actions that it was given since.
     digests: np.ndarray  # A checksum of what it last observed.
@@ -55,8 +55,8 @@ class ActorState:
     network: Arrays = dataclasses.field(default_factory=dict)  # What acting has changed in it.
 
     @classmethod
-    def initial(cls, heads: np.ndarray, carry_size: int) -> "ActorState":
-        zeros, carry = np.zeros(len(heads), "int64"), np.zeros((len(heads), carry_size), "float32")
+    def initial(cls, heads: np.ndarray, envs: int, carry_size: int) -> "ActorState":
+        zeros, carry = np.zeros(envs, "int64"), np.zeros((envs, carry_size), "float32")
         return cls(heads.copy(), zeros - 1, zeros, zeros, carry, (), 0, [])
 
     def then(self, later: "ActorState") -> "ActorState":

@@ -24,6 +24,7 @@ from rlrun.store.actor_state import ActorState
 from rlrun.store.callback_state import CallbackState
 from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
 from rlrun.store.metrics import Row
+from rlrun.store.pool import Pool
 from rlrun.trees import Tree, to_tree
 
 STATE = "state.safetensors"
@@ -83,6 +84,7 @@ class Checkpoint:
     changes: list[Tree] = field(default_factory=list)  # Of the algorithm's values; see `values_at`.
     examples: Arrays = field(default_factory=dict)  # A few observations, for its policies' files.
     callbacks: CallbackState = field(default_factory=CallbackState)
+    pool: Pool | None = None  # Of self-play.
     path: Path | None = None  # Where it was last saved or loaded.
     chunks: dict[str, list[int]] = field(default_factory=dict)  # The files there, with their heads.
 
@@ -208,6 +210,9 @@ def _write_state(path: Path, checkpoint: Checkpoint, chunks: dict[str, list[int]
     if pending := checkpoint.pending:
         arrays |= storage.with_prefix("pending", pending.weights)
         header["pending"] = {k: value for k, value in vars(pending).items() if k != "weights"}
+    if checkpoint.pool:
+        opponents, header["pool"] = checkpoint.pool.to_stored()
+        arrays |= opponents
     storage.write(path / STATE, "checkpoint", arrays, to_tree(header))
 
 
@@ -237,6 +242,7 @@ def load(path: Path) -> Checkpoint:
         changes=header.get("changes", []),
         examples=storage.under_prefix("examples", arrays),
         callbacks=CallbackState.from_tree(header["callbacks"]),
+        pool=Pool.from_stored(arrays, header["pool"]) if "pool" in header else None,
         path=path,
         chunks=header["chunks"],
     )

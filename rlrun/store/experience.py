@@ -20,6 +20,8 @@ from rlrun.trees import Tree
 def rows_of_run(path: Path) -> tuple[Chunk, checkpoints.Checkpoint]:
     """Return the rows of a run's newest checkpoint, or of the one named, and that checkpoint."""
     checkpoint, algo = checkpoints.newest_of(path), RunFolder.find(path)[0].read_settings()["algo"]
+    if checkpoint.spec.agents:
+        raise InputError(f"{path} has several agents, and recorded experience is for one.")
     # By its keys, so that the run's own code need not be at hand.
     if not checkpoint.chunks or not algo.keys() >= keys(OffPolicyConfig).keys():
         raise InputError(

@@ -11,8 +11,7 @@ from rlrun.data.spec import Spec
 from rlrun.data.values import thaw
 from rlrun.errors import InputError
 from rlrun.formats import storage
-from rlrun.policy.network import PolicyNetwork, load_arrays
-from rlrun.policy.policy import Policy
+from rlrun.policy.policy import Policy, StoredPolicy
 from rlrun.store import code_copy
 from rlrun.store.folder import RunFolder
 from rlrun.system.process_state import torch_defaults
@@ -20,7 +19,11 @@ from rlrun.trees import Tree
 
 
 @torch_defaults()
-def read_policy(path: Path, code: Tree | None = None) -> Policy:
+def read_policy(path: Path, code: Tree | None = None, agent: str | None = None) -> Policy:
+    return read_stored(path, code).of(agent)
+
+
+def read_stored(path: Path, code: Tree | None = None) -> StoredPolicy:
     """Read a policy's file. `code` has the Python objects that were given for its settings."""
     weights, header = storage.read(path, "policy")
     settings = header["config"]
@@ -31,8 +34,5 @@ def read_policy(path: Path, code: Tree | None = None) -> Policy:
             if notice := code_copy.edits(folder, settings):
                 print(notice, file=sys.stderr)
     config = algos.to_config(with_objects(settings, code or {}))
-    network = PolicyNetwork(config, Spec.from_tree(header["spec"]))
-    load_arrays(network, weights)
-    policy = Policy(config, network, header["step"])
-    policy.examples = thaw(header.get("examples")) or {}
-    return policy
+    examples = thaw(header.get("examples")) or {}
+    return StoredPolicy(config, Spec.from_tree(header["spec"]), weights, header["step"], examples)

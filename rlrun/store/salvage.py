@@ -6,6 +6,7 @@ import numpy as np
 
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
+from rlrun.data.agents import stored_fields, stored_images
 from rlrun.data.spec import Arrays, Spec
 from rlrun.errors import DamagedFileError
 from rlrun.formats import storage
@@ -14,8 +15,6 @@ from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING, Window
 from rlrun.store.checkpoints import STATE
 from rlrun.store.folder import POLICY
-
-_FEED = "learner/feed"
 
 
 def blank_damaged_rows(path: Path, config: Config) -> int:
@@ -26,7 +25,8 @@ def blank_damaged_rows(path: Path, config: Config) -> int:
     """
     settings = storage.read(path / POLICY, "policy")[1]["config"]
     arrays, header = storage.read(path / STATE, "checkpoint", settings)
-    fields, lost = Spec.from_tree(header["spec"]).fields | BOOKKEEPING, 0
+    spec = Spec.from_tree(header["spec"])
+    fields, lost = stored_fields(spec) | BOOKKEEPING, 0
     newest = np.array([*header["chunks"].values()][-1:]).ravel()
     starts, is_cut = (
         np.maximum(newest - Schedule.of(config).kept_rows, 0),
@@ -47,15 +47,13 @@ def blank_damaged_rows(path: Path, config: Config) -> int:
                 {k: np.zeros((n, *f.shape), f.dtype) for k, f in fields.items()} for n in counts
             ]
             if config.replay.compress:
-                images = Spec.from_tree(header["spec"]).of_kind("image", "recorded")
-                rows = [
-                    each | {leaf.name: pack(each[leaf.name]) for leaf in images} for each in rows
-                ]
+                rows = [each | {k: pack(each[k]) for k in stored_images(spec)} for each in rows]
             chunk, is_changed = Chunk(fields, starts.tolist(), rows), True
             is_cut[:], lost = True, lost + int(counts.sum())
         if is_changed:
             storage.write(path / name, "chunk", *chunk.to_arrays())
-            _clear_priorities(arrays, chunk)
+            for policy in spec.each_policy:
+                _clear_priorities(arrays, f"learner/{policy.prefix}feed", chunk)
         starts = np.array(heads)
     if lost:
         header["progress"]["exact"] = False
@@ -63,11 +61,11 @@ def blank_damaged_rows(path: Path, config: Config) -> int:
     return lost
 
 
-def _clear_priorities(arrays: Arrays, chunk: Chunk) -> None:
-    if (followed := arrays.get(f"{_FEED}/followed")) is None:
+def _clear_priorities(arrays: Arrays, feed: str, chunk: Chunk) -> None:
+    if (followed := arrays.get(f"{feed}/followed")) is None:
         return
     ring, index = Window(*followed).indices()
-    values = arrays[f"{_FEED}/values"] = arrays[f"{_FEED}/values"].copy()
+    values = arrays[f"{feed}/values"] = arrays[f"{feed}/values"].copy()
     for each, (start, rows) in enumerate(zip(chunk.starts, chunk.rows, strict=True)):
         own = slice(*ring.searchsorted([each, each + 1]))
         values[own][np.isin(index[own], start + np.flatnonzero(rows["t"] == 0))] = 0

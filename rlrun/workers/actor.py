@@ -11,15 +11,15 @@ import numpy as np
 
 from rlrun.compile.recording import Unrecordable
 from rlrun.config.schedule import Schedule
-from rlrun.config.schema import OnPolicyConfig
+from rlrun.config.schema import Config, OnPolicyConfig
+from rlrun.data.agents import game_score, stored_images
 from rlrun.data.spec import MASK, Arrays
 from rlrun.envs.batch import Episode, Rows, join
 from rlrun.envs.checks.cautions import SEVERAL
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, RunError, summarize
-from rlrun.policy.network import PolicyNetwork
-from rlrun.policy.player import Player
+from rlrun.policy.team import Team, player_for
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
 from rlrun.seeds import Stream, derive, generator, seed_globals
@@ -29,6 +29,7 @@ from rlrun.trees import Tree
 from rlrun.workers.episodes import Episodes
 from rlrun.workers.exchange import Link
 
+POOL_SCORE = "pool_score"
 _LARGEST_FLOAT = float(np.finfo("float32").max)
 
 
@@ -58,11 +59,13 @@ class Actor:
         env_calls: Sequence[EnvCall] = (),
     ) -> None:
         self._link, self._schedule, self._index = link, schedule, index
-        self._config, self._spec = config, spec = task.config, task.spec
+        self._config, self._spec, config = task.config, task.spec, task.config
         count = config.actors.envs
         self._rings = range(index * count, (index + 1) * count)
         seeds = [derive(config.seed, Stream.CONSTRUCTION, ring) for ring in self._rings]
-        self._player = Player(PolicyNetwork(config, spec), count)
+        self._player = player_for(task, count, task if config.self_play.has_pool else None, True)
+        if isinstance(self._player, Team) and config.self_play.has_pool:
+            self._player.opposed[...] = _pool_seats(config)[self._rings]
         try:
             self._envs = open_batch(task, seeds, heartbeat, first_index=self._rings[0])
         except InputError as error:  # It could be built alone.
@@ -74,6 +77,8 @@ class Actor:
         try:
             lost = self._restore(state)
             self._player.carry[...] = state.carry
+            if isinstance(self._player, Team):
+                self._player.forget_rows()  # Those of rebuilt episodes have been written.
             if lost:
                 self._record(self._episodes.begin(lost))
         except BaseException:
@@ -86,40 +91,50 @@ class Actor:
         compiled: bool = False,
         env_calls: Sequence[EnvCall] = (),
         retuned: Tree | None = None,
+        opponent: Arrays | None = None,
     ) -> Report:
         """Collect a round with the weights that the schedule names, and write its rows.
 
         `retuned` has the algorithm's values for this round, if the run has changed any.
+        `opponent` has the weights that self-play has drawn for it.
         """
         if retuned and (config := self._config.retuned(retuned)) is not self._config:
-            self._player = self._player.with_network(PolicyNetwork(config, self._spec))
+            self._player = self._player.retuned(config)
             self._config, self._is_compiled = config, False
         if compiled and not self._is_compiled:
             self._compile()
         started, envs = time.perf_counter(), self._envs
         weights = self._link.weights(self._schedule.version(round_))
         self._player.load(weights, self._network_state)
+        if isinstance(self._player, Team) and opponent:
+            self._player.load_opponent(opponent)
         taken: list[np.ndarray] = []
         if envs.saves_whole:  # Its state has none of the global generators, on which it may draw.
             seed_globals(derive(self._config.seed, Stream.SIMULATOR, self._index, round_), False)
         try:
             self._episodes.take(env_calls)
-            with self._player.state.in_use():
+            with self._player.in_use():
                 inference = self._collect(round_, taken)
-                self._network_state = self._player.state.read_own(weights)
+                self._network_state = self._player.read_own(weights)
             notices = self._reset_if_due() if envs.is_vector and not envs.saves_whole else []
         except RunError as error:
             calls = min(len(taken), self._config.actors.steps)
             run_step = round_ * self._schedule.round_steps + calls * self._schedule.envs
             raise RunError(f"{error} That was step {run_step} of the run.") from None
         state = self._write(np.array(taken, self._spec.action.compact_dtype))
-        episodes, envs.finished = [episode for _, episode in envs.finished], []
+        episodes, envs.finished = [self._scored(*finished) for finished in envs.finished], []
         notices += filter(None, [self._episodes.doubt])
         seconds = {"inference": inference, "environment": time.perf_counter() - started - inference}
         return Report(state, episodes, seconds, self._episodes.inexactness, notices)
 
     def close(self) -> None:
         self._envs.close()
+
+    def _scored(self, env_id: int, episode: Episode) -> Episode:
+        """Add the outcome of a game against the pool."""
+        if isinstance(self._player, Team) and (opposed := self._player.opposed[env_id]).any():
+            return episode | {POOL_SCORE: game_score(self._spec, episode, opposed)[1]}
+        return episode
 
     def _restore(self, state: ActorState) -> list[int]:
         """Bring back the episodes under way, and return the environments whose episode is lost."""
@@ -214,15 +229,17 @@ class Actor:
             t = columns["t"]
             columns["last"][:-1] |= (t[:-1] > 0) & (t[1:] == 0) & (env_ids[1:] == env_ids[:-1])
         newest = {x.name: columns[x.name][counts.cumsum() - 1] for x in self._spec.leaves}
+        if isinstance(self._player, Team):
+            rings, columns = self._player.take_rows()
+            counts = np.bincount(rings, minlength=len(self._heads))
         if limit := self._config.reward_clip:
             columns["reward"] = columns["reward"].clip(-limit, limit)
-        if np.abs(columns["reward"]).max() > _LARGEST_FLOAT:
+        if np.abs(columns["reward"]).max(initial=0) > _LARGEST_FLOAT:
             raise RunError("The environment gave a reward that is too large for float32.")
         if self._config.replay.compress:  # Here, so that the lock is not held for it.
-            for leaf in self._spec.of_kind("image", "recorded"):
-                columns[leaf.name] = pack(columns[leaf.name])
+            columns |= {name: pack(columns[name]) for name in stored_images(self._spec)}
         window = Window(self._heads, self._heads + counts)
-        self._link.write(self._rings[0], window, columns)
+        self._link.write(self._index * len(counts), window, columns)
         self._heads = window.heads
         if self._envs.saves_whole:
             state = self._episodes.saved(
@@ -231,3 +248,11 @@ class Actor:
         else:
             state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
         return dataclasses.replace(state, surplus=self._surplus, network=self._network_state)
+
+
+def _pool_seats(config: Config) -> np.ndarray:
+    """Return the seats [envs, 2] that the pool's opponent takes: each in turn, evenly spread."""
+    envs = config.actors.count * config.actors.envs
+    games, seats = np.arange(config.self_play.pool_games(envs)), np.zeros((envs, 2), bool)
+    seats[games * envs // len(games), games % 2] = True
+    return seats

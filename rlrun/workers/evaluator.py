@@ -5,11 +5,12 @@ import itertools
 import math
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import psutil
 
+from rlrun.data.agents import game_score
 from rlrun.data.spec import COST, MASK, Arrays, Spec
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.checks.cautions import SEVERAL, is_blank
@@ -18,12 +19,17 @@ from rlrun.envs.opening import open_batch
 from rlrun.envs.rendering.camera import Camera
 from rlrun.envs.task import Task
 from rlrun.errors import InputError
-from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
+from rlrun.policy.policy import StoredPolicy
+from rlrun.policy.team import Team, player_for
 from rlrun.reporting.video import HIGHEST_FPS, captioned, write_video
 from rlrun.seeds import Stream, derive, generator
 from rlrun.system.heartbeat import Heartbeat
 from rlrun.trees import Tree
+
+_SCORE, _OUTCOMES = "game_score", {"wins": 1, "draws": 0.5, "losses": 0}
+# Who takes one seat of a game, in turn. With "self", the policy plays both.
+Opponent = Literal["random", "self"] | StoredPolicy
 
 
 class Scores(NamedTuple):
@@ -42,8 +48,10 @@ class Scores(NamedTuple):
         }
         if any("success" in episode for episode in self.episodes):
             summary["success_rate"] = float(np.mean([e.get("success", 0) for e in self.episodes]))
+        if scores := [episode[_SCORE] for episode in self.episodes if _SCORE in episode]:
+            summary |= {name: scores.count(score) for name, score in _OUTCOMES.items()}
         for name in dict.fromkeys(name for episode in self.episodes for name in episode):
-            is_own = name in (*summary, "return", "length", "duration", "success")
+            is_own = name in (*summary, "return", "length", "duration", "success", _SCORE)
             if not is_own and (only is None or name in only):
                 values = [episode[name] for episode in self.episodes if name in episode]
                 summary[f"mean_{name}"] = float(np.mean(values))
@@ -63,7 +71,8 @@ SavedWeights = tuple[int, Arrays]  # A step of training, and its weights.
 class Evaluator:
     """Plays `episodes` for each policy that it is given, up to `eval.envs` of them at once.
 
-    It reads only the actor's keys and any cost, unless it is told what it `reads`.
+    It reads only the actor's keys and any cost, unless it is told what it `reads`. In
+    self-play, its `opponent` is random unless another is given.
     """
 
     def __init__(
@@ -74,6 +83,7 @@ class Evaluator:
         render: bool = False,
         first_index: int = 0,
         reads: Spec | None = None,
+        opponent: Opponent | None = None,
     ) -> None:
         self._task, self._episodes = task, episodes
         costs = tuple(leaf for leaf in task.spec.outcomes if leaf.name == COST)
@@ -84,7 +94,13 @@ class Evaluator:
         count = 1 if render else min(episodes, task.config.eval.envs)
         self._render, self._first_index = render, first_index
         self._envs, self._initial = self._open(count, task.config.seed)
-        self._player = Player(PolicyNetwork(task.config, task.spec), self._envs.count)
+        self._opponent = opponent or ("random" if task.config.self_play.enabled is True else "self")
+        if isinstance(opponent, StoredPolicy):
+            team = Team(task, self._envs.count, Task(opponent.config, opponent.spec))
+            team.load_opponent(opponent.weights)
+            self._player: Player | Team = team
+        else:
+            self._player = player_for(task, self._envs.count)
         # Set it to a list to have every row kept there, with its episode in place of its env.
         self.rows: list[Rows] | None = None
 
@@ -98,7 +114,7 @@ class Evaluator:
         """Score these weights. `retuned` has the algorithm's values, if the run has changed any."""
         if retuned and (config := self._task.config.retuned(retuned)) is not self._task.config:
             self._task = dataclasses.replace(self._task, config=config)
-            self._player = self._player.with_network(PolicyNetwork(config, self._task.spec))
+            self._player = self._player.retuned(config)
         self._player.load(weights)
         self._reseed(seed)
         self._played, at_once = Scores([], 0, self._notices), self._envs.count
@@ -133,7 +149,7 @@ class Evaluator:
                         picture = camera.frame()
                     blanks.append(is_blank(picture))
                     if video.caption:
-                        earned = (so_far.get(0) or envs.summary(0))["return"]
+                        earned = self._scored(0, so_far.get(0) or envs.summary(0))["return"]
                         which = f"   episode {number + 1}" * (self._episodes > 1)
                         picture = captioned(picture, f"step {step:,}{which}   return {earned:,.1f}")
                     yield picture
@@ -197,6 +213,8 @@ class Evaluator:
             lasting.restore(state)
         seeds = {n - numbers[0]: derive(seed, Stream.EVALUATION, 0, n) for n in numbers}
         chances = [generator(seed, Stream.EVALUATION, 3, n) for n in numbers]
+        if isinstance(self._player, Team) and self._opponent != "self":
+            self._player.opposed[: len(numbers)] = [(n % 2, 1 - n % 2) for n in numbers]
         pieces = [envs.reset(seeds)]
         for steps in itertools.count():
             if self.rows is not None:
@@ -213,14 +231,32 @@ class Evaluator:
                 self._player.see(rows)
             pieces = envs.step(self._with_chance(self._player.act(rng), chances))
         episodes, cut, notices = self._played
-        episodes = episodes + [ended.get(env_id) or envs.summary(env_id) for env_id in seeds]
+        episodes = episodes + [self._scored(k, ended.get(k) or envs.summary(k)) for k in seeds]
         self._played = Scores(episodes, cut + len(seeds) - len(ended), notices)
 
+    def _scored(self, env_id: int, episode: Episode) -> Episode:
+        """Against an opponent, count only the return of the policy's own seat."""
+        if not isinstance(self._player, Team) or self._opponent == "self":
+            return episode
+        spec, opposed = self._task.spec, self._player.opposed[env_id]
+        earned, score = game_score(spec, episode, opposed)
+        theirs = f"agents/{spec.agents[opposed.argmax()]}/"
+        own = {name: value for name, value in episode.items() if not name.startswith(theirs)}
+        return own | {"return": earned, _SCORE: score}
+
     def _with_chance(self, actions: np.ndarray, chances: list[np.random.Generator]) -> np.ndarray:
-        """Replace a share `eval.epsilon` of the actions at random, by each episode's generator."""
+        """Draw a random opponent's actions, and a share `eval.epsilon` of all actions.
+
+        Each episode has its own generator for that.
+        """
         epsilon, masks = self._task.config.eval.epsilon, self._player.seen.get(MASK)
-        for env_id, rng in enumerate(chances if epsilon else ()):
-            if rng.random() < epsilon:
+        is_random = self._opponent == "random"
+        for env_id, rng in enumerate(chances if epsilon or is_random else ()):
+            is_drawn: Any = bool(epsilon) and rng.random() < epsilon
+            if is_random and isinstance(self._player, Team):
+                is_drawn = is_drawn | self._player.opposed_actions[env_id]
+            if np.any(is_drawn):
                 mask = None if masks is None else masks[env_id]
-                actions[env_id] = self._task.spec.action.sample(rng, 1, mask)[0]
+                drawn = self._task.spec.action.sample(rng, 1, mask)[0]
+                actions[env_id] = np.where(is_drawn, drawn, actions[env_id])
         return actions

@@ -1,12 +1,16 @@
 """What passes between workers: rows one way and versioned weights the other."""
 
+import copy
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
+from rlrun.data.agents import stored_names
 from rlrun.data.columns import Field
 from rlrun.data.spec import PYTHON_STATE, Arrays, Spec
 from rlrun.errors import RunError
+from rlrun.formats.storage import under_prefix
 from rlrun.policy.examples import rows_to_keep
 from rlrun.replay.rings import Rings, Window
 from rlrun.system.shared_memory import SharedArrays
@@ -22,17 +26,11 @@ class Link(Protocol):
     def write(self, first_ring: int, window: Window, rows: Arrays) -> None: ...
 
 
-class Exchange:
-    """The shared memory of one run: the rings, and the last lag + 1 versions of the weights.
+class _Versions:
+    """The latest versions of one policy's weights."""
 
-    `dataset` has the rows of an offline run, or demonstrations, which never change. Weights need no
-    lock: version k + 1 replaces k - lag, whose last round was k.
-    """
-
-    def __init__(
-        self, rings: Rings, weights: Arrays, lag: int, dataset: Rings | None = None
-    ) -> None:
-        self.rings, self.dataset, self._slots = rings, dataset, lag + 1
+    def __init__(self, weights: Arrays, slots: int) -> None:
+        self._slots = slots
         fixed = {name: values for name, values in weights.items() if name != PYTHON_STATE}
         fields = {k: Field((self._slots, *v.shape), v.dtype.name) for k, v in fixed.items()}
         self._versions, self._python = SharedArrays(fields), None
@@ -42,7 +40,6 @@ class Exchange:
 
     @property
     def versions(self) -> Arrays:
-        """All the versions that are held, as arrays [lag + 1, ...]. Their JSON is padded."""
         if not self._python:
             return self._versions.arrays
         text, sizes = self._python.arrays.values()
@@ -72,12 +69,61 @@ class Exchange:
                 )
             text[slot, : len(content)], sizes[slot] = np.frombuffer(content, "uint8"), len(content)
 
+
+class Exchange:
+    """The shared memory of one run: the rings, and the last lag + 1 versions of the weights.
+
+    `dataset` has the rows of an offline run, or demonstrations, which never change. Weights need no
+    lock: version k + 1 replaces k - lag, whose last round was k.
+    """
+
+    def __init__(
+        self,
+        rings: Rings,
+        weights: Arrays,
+        lag: int,
+        dataset: Rings | None = None,
+        policies: Sequence[Spec] = (),
+    ) -> None:
+        self.rings, self.dataset, self._slots = rings, dataset, lag + 1
+        shares = {x.prefix: x.own(weights) for x in policies} or {"": weights}
+        self._policies = {prefix: _Versions(own, lag + 1) for prefix, own in shares.items()}
+
+    def parts(self, spec: Spec) -> list["Exchange"]:
+        """Return the exchange as each policy's learner sees it, with its columns and weights."""
+        parts = []
+        for policy, names in zip(spec.each_policy, stored_names(spec), strict=True):
+            parts.append(part := copy.copy(self))
+            part.rings = self.rings.renamed(names) if spec.policies else self.rings
+            part._policies = {"": self._policies[policy.prefix]}
+        return parts
+
+    @property
+    def versions(self) -> Arrays:
+        """All the versions that are held, as arrays [lag + 1, ...]. Their JSON is padded."""
+        policies = self._policies.items()
+        return {prefix + k: x for prefix, own in policies for k, x in own.versions.items()}
+
+    def weights(self, version: int) -> Arrays:
+        policies = self._policies.items()
+        return {prefix + k: x for prefix, own in policies for k, x in own.weights(version).items()}
+
+    def publish(self, version: int, weights: Arrays) -> None:
+        for prefix, own in self._policies.items():
+            own.publish(version, under_prefix(prefix[:-1], weights) if prefix else weights)
+
     def examples(self, spec: Spec, new: Window) -> Arrays:
         """Return a few real observations, from the data set if there is one, or else from `new`."""
-        rings, window = (self.dataset, self.dataset.window) if self.dataset else (self.rings, new)
-        slots = rings.slots(*window.indices())
-        slots = slots[rows_to_keep(spec, len(slots))]
-        return {name: rings.take(name, slots) for name in spec.depths if name != "action"}
+        found = Arrays()
+        for policy, part in zip(spec.each_policy, self.parts(spec), strict=True):
+            rings = self.dataset or part.rings
+            slots = rings.slots(
+                *(rings.window if self.dataset else rows_of(spec, policy, new)).indices()
+            )
+            slots = slots[rows_to_keep(policy, len(slots))]
+            names = [name for name in policy.depths if name != "action" and len(slots)]
+            found |= policy.named({name: rings.take(name, slots) for name in names})
+        return found
 
     def restore(self, versions: Arrays) -> Arrays:
         """Publish these saved versions, and return them as they now are in shared memory."""
@@ -88,3 +134,11 @@ class Exchange:
     def write(self, first_ring: int, window: Window, rows: Arrays) -> None:
         with self.rings.lock:
             self.rings.append_each(first_ring, window, rows)
+
+
+def rows_of(spec: Spec, policy: Spec, rows: Window) -> Window:
+    """Narrow a window to the rings of one policy's agents. The others appear empty."""
+    if len(spec.policies) < 2:
+        return rows
+    is_own = np.resize([agent in policy.agents for agent in spec.agents], len(rows.heads))
+    return Window(rows.tails * is_own, rows.heads * is_own)

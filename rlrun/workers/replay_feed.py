@@ -103,6 +103,8 @@ class ReplayFeed(Feed):
         units = {name: float(scale.unit) for name, scale in self._scales.items()}
         reward_weights = self._reward_weights / units.pop("reward", 1)
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
+        if self._spec.agents and self._sources[""].is_empty:  # Its agents have yet to join.
+            return
         beta = self._config.replay.beta
         beta += (1 - beta) * self._schedule.progress(round_)
 

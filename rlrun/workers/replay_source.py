@@ -29,6 +29,10 @@ class Source:
         if self.priorities:
             self.priorities.follow(self._steps)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._sampler.count(self._steps)
+
     def draw(self, batches: int, beta: float, rng: np.random.Generator) -> Batch:
         """Draw several batches at once, one after another, as a `Batch` of arrays."""
         count = batches * self._draws

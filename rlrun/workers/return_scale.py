@@ -34,14 +34,18 @@ class _RunningReturns(nn.Module):
 class RolloutScale(_RunningReturns):
     """Divides rewards by the std of the discounted return, and clips them."""
 
-    def forward(self, rewards: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Scale the rewards. They and `first` have the shape [envs, steps]."""
+    def forward(
+        self, rewards: np.ndarray, first: np.ndarray, acted: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Scale the rewards. All have the shape [rings, steps], with padding where none `acted`."""
         returns, kept = rewards.T.astype("float64", order="C"), self._gamma * ~first.T
+        if acted is not None:
+            returns, kept = returns * acted.T, np.where(acted.T, kept, 1)
         running = self.running.numpy()
         returns[0] += kept[0] * running
         returns = discounted_sums(returns, kept)
         running[:] = returns[-1]
-        self.returns.update(returns)
+        self.returns.update(returns if acted is None else returns[acted.T])
         return np.asarray(rewards * float(self.returns.scale)).clip(-_REWARD_LIMIT, _REWARD_LIMIT)
 
 
@@ -72,7 +76,8 @@ class ReplayScale(_RunningReturns):
             self._update(other, rows, running)
 
     def _update(self, rings: Rings, rows: Window, running: np.ndarray) -> None:
-        slots = rings.slots(*rows.indices())
+        if not len(slots := rings.slots(*rows.indices())):
+            return
         parts = rings.take(self._column, slots).reshape(
             len(slots), math.prod(rings.fields[self._column].shape)
         )

@@ -33,7 +33,8 @@ def observe(
     features: BatchFeatures, rings: Rings, window: Window, spec: Spec, her: Strategy | None
 ) -> None:
     """Update the normalizer from these rows."""
-    slots = rings.slots(*window.indices())
+    if not len(slots := rings.slots(*window.indices())):  # An agent may be absent for a round.
+        return
     rows = {leaf.name: rings.take(leaf.name, slots) for leaf in spec.of_kind("continuous")}
     few = slots[:: -(-len(slots) // _IMAGES_OBSERVED)]
     images = spec.of_kind("image") if features.has_pixels else ()

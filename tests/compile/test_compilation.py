@@ -98,7 +98,7 @@ def test_compiled_and_uncompiled_updates_agree(name):
         assert turns[1].totals == pytest.approx(turns[0].totals, rel=1e-3, abs=1e-4)
     assert turns[0].updates >= 4
     after = plain.state(3)
-    for key, _ in plan.algorithm.named_parameters():  # Targets too, and no Adam's buffer.
+    for key, _ in plan.algorithms[0].named_parameters():  # Targets too, and no Adam's buffer.
         assert (after[f"algorithm/{key}"] != before[f"algorithm/{key}"]).any(), key
     for key, values in compiled.state(3).items():
         # Adam magnifies rounding in the few gradients that are nearly zero.

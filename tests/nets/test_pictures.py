@@ -57,7 +57,7 @@ def test_a_pattern_that_moves_in_a_grid_moves_in_its_features(shape):
     planes[0, 1, 0, 3, 3] = planes[0, 0, 1, 2, 3] = 1
     planes[1] = planes[0].roll((1, 2), dims=(-2, -1))
     raw = planes if shape[0] == 2 else planes.movedim(2, -1)
-    found = plan.algorithm.actor.encoder(features({"observation": raw.to(torch.int8)}))
+    found = plan.algorithms[0].actor.encoder(features({"observation": raw.to(torch.int8)}))
     before, after = found.view(2, 6, 7, 16)
     assert torch.allclose(before[:-1, :-2], after[1:, 2:]) and not torch.allclose(before, after)
 

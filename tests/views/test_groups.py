@@ -91,7 +91,7 @@ def test_a_frame_beside_the_state_can_be_all_that_the_actor_sees():
 
 def test_with_all_keys_the_actor_and_the_critics_share_an_encoder():
     plan = plan_for(tiny(env=TANK, obs__actor="all"))
-    assert plan.task.spec.vector_size == 5 and plan.algorithm.group_encoder is None
+    assert plan.task.spec.vector_size == 5 and plan.algorithms[0].group_encoder is None
 
 
 class ByKey(nn.Module):

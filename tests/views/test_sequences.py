@@ -103,7 +103,7 @@ def test_an_update_finds_the_features_that_acting_found(kind):
     """Its burn-in always reaches back to the start of these episodes of five steps."""
     lengths = {"replay__sequence": 7, "replay__burn_in": 4, "replay__n_step": 3}
     plan = plan_for(tiny(env=TANK, algo__recurrent=kind, obs__actor="all", **lengths))
-    spec, encoder = plan.task.spec, plan.algorithm.actor.encoder
+    spec, encoder = plan.task.spec, plan.algorithms[0].actor.encoder
     played = open_batch(plan.task, [0]).play_at_random(0)
     rows, rings = join([next(played) for _ in range(60)])[1], Rings(spec.fields, 1, 100)
     rings.append(0, rows)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -18,8 +18,10 @@ from rlrun.data.values import as_array
 from rlrun.envs import registry, simulators, spaces
 from rlrun.envs.adapters import envpool
 from rlrun.envs.adapters.control_suite import ControlTask
+from rlrun.envs.adapters.pettingzoo import Agents, kind_of
 from rlrun.envs.batch import as_info
 from rlrun.envs.checks import cautions
+from rlrun.envs.checks.agents import try_agents
 from rlrun.envs.checks.reporting import check_columns
 from rlrun.envs.checks.saving import check_saving
 from rlrun.envs.layers import mask_method, methods_of, reset
@@ -47,6 +49,7 @@ class Probe(NamedTuple):
     registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
     ignores_seed: bool = False  # A user's environment gave two starts for one seed.
     gives_cost: bool = False  # Its `step` returns six values.
+    is_game: bool = False  # Two agents take turns against each other.
 
 
 @contextmanager
@@ -81,14 +84,30 @@ def with_registration(config: Config) -> Config:
 
 
 def usual_algorithm(config: Config, must_serve: bool = False) -> str:
-    """Choose SAC for continuous actions, and PPO for any others and for a batch of robots.
+    """Choose SAC for continuous actions, and PPO for others, for robots and for several agents.
 
     SAC refuses actions without bounds, so those get PPO if the choice `must_serve`.
     """
     with trying(config) as simulator:
+        if isinstance(simulator, Agents):
+            return "ppo"
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
         suits_sac = action.continuous and (action.bounded or not must_serve)
         return "sac" if suits_sac and not simulators.is_robots(simulator) else "ppo"
+
+
+def kind_of_task(config: Config) -> Literal["team", "game"] | None:
+    """Say which defaults for several agents apply, if any. A game is learned by self-play."""
+    with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
+        source = simulators.locate(config)
+    if not callable(source) or (isinstance(source, type) and not kind_of(source)):
+        return None
+    with trying(config) as simulator:
+        if not isinstance(simulator, Agents):
+            return None
+        if (is_game := config.self_play.enabled) == "auto":
+            is_game = len(config.agents.policies) < 2 and try_agents(config, simulator).is_game
+        return "game" if is_game else "team"
 
 
 def probe(
@@ -110,6 +129,8 @@ def _probe(
     seed, rng = derive(config.seed, Stream.PROBE), generator(config.seed, Stream.PROBE)
     sockets = cautions.sockets()
     with trying(config, render) as simulator:
+        if isinstance(simulator, Agents):
+            return _probe_agents(config, simulator, known, sockets)
         is_vector = simulators.is_vector(simulator)
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
         leaves, notices = _leaves(config.obs, simulator)
@@ -149,6 +170,17 @@ def _probe(
     check_reward_weights(config, spec)
     num_envs = envs.count if is_vector else None
     return Probe(spec, row, notices, num_envs, methods, made, ignores_seed, config.env_gives_cost)
+
+
+def _probe_agents(config: Config, simulator: Agents, known: Spec | None, sockets: Any) -> Probe:
+    spec, is_game, notices = try_agents(config, simulator, known)
+    envs, seed = around(Task(config, spec), simulator), derive(config.seed, Stream.PROBE)
+    row, again = (envs.reset({0: seed}).columns for _ in range(2))
+    envs.lasting[0].read()  # To refuse now what could not be stored later.
+    notices += cautions.cautions(config, spec, envs, row, sockets)
+    methods = methods_of(simulator) if config.callbacks else None
+    ignores_seed = not all(np.array_equal(row[x.name], again[x.name]) for x in spec.leaves)
+    return Probe(spec, row, notices, None, methods, ignores_seed=ignores_seed, is_game=is_game)
 
 
 def with_columns(spec: Spec, columns: Sequence[Leaf]) -> Spec:

@@ -177,7 +177,8 @@ class Evaluation:
     def _compare_with_training(self, summary: Row) -> None:
         """Say if the most likely actions do far worse than the sampled ones of training."""
         settings, returns = self._state.config.eval, self._training_returns
-        if settings.sample or settings.has_own_task or len(returns) < 10:
+        is_other_task = settings.has_own_task or self._state.config.self_play.enabled is True
+        if settings.sample or is_other_task or len(returns) < 10:
             return
         trained, spread = fmean(returns), max(pstdev(returns), summary["std_return"])
         if trained - summary["mean_return"] > max(2 * spread, abs(trained) / 2):
@@ -212,6 +213,8 @@ class Evaluation:
         text = f"{title} return {summary['mean_return']:.5g} ± {summary['std_return']:.3g}"
         if self._state.config.cost.limit is not None:
             text += f", cost {summary['mean_cost']:.4g}"
+        if "wins" in summary:
+            text += ", with {wins} wins, {draws} draws and {losses} losses".format(**summary)
         success = summary.get("success_rate")
         console.say(text if success is None else f"{text}, success {success:.0%}")
 

@@ -15,6 +15,8 @@ from rlrun.backends.supervisor import Backend, Supervisor
 from rlrun.compile.gpu import Gpu
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, ReplayConfig
+from rlrun.data.agents import stored_fields
+from rlrun.data.spec import Arrays
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, RunError, gist
 from rlrun.policy.network import PolicyNetwork, to_arrays
@@ -77,13 +79,18 @@ def gpus_for(device: str) -> list[int]:
     return [int(index)] if index else list(range(Gpu.count() if kind == "cuda" else 0))
 
 
-def try_gpu(task: Task, algorithm: Algorithm, gpu: Gpu) -> GpuCheck:
+def try_gpu(task: Task, algorithms: list[Algorithm], gpu: Gpu) -> GpuCheck:
     """Try a GPU in a learner of its own, since an unsupported card can end the process."""
     replay = ReplayConfig(sequence=task.config.replay.sequence, burn_in=task.config.replay.burn_in)
     config = replace(task.config, replay=replay, offline=False)
-    network, schedule = PolicyNetwork(config, task.spec, algorithm.actor), Schedule.of(config)
-    exchange = Exchange(Rings(task.spec.fields, schedule.envs, 1), to_arrays(network), 0)
-    state = learner_state(to_arrays(algorithm), batch_features(task, network))
+    spec, schedule, weights, state = task.spec, Schedule.of(config), Arrays(), Arrays()
+    for policy, algorithm in zip(spec.each_policy, algorithms, strict=True):
+        network = PolicyNetwork(config, policy, algorithm.actor)
+        features = batch_features(Task(config, policy), network)
+        weights |= policy.named(to_arrays(network))
+        state |= policy.named(learner_state(to_arrays(algorithm), features))
+    rings = Rings(stored_fields(spec), schedule.envs * (len(spec.agents) or 1), 1)
+    exchange = Exchange(rings, weights, 0, policies=spec.policies)
     backend: Backend = InlineHandle if config.runtime == "inline" else ProcessHandle
     supervisor, given = (
         Supervisor(config.actors.timeout),

@@ -6,6 +6,7 @@ from rich import filesize
 
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OnPolicyConfig
+from rlrun.data.agents import stored_fields, stored_images
 from rlrun.errors import InputError
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING, Rings
@@ -14,8 +15,10 @@ from rlrun.system import machine
 
 
 def row_bytes(plan: Plan) -> int:
-    sizes = {name: field.nbytes for name, field in (plan.task.spec.fields | BOOKKEEPING).items()}
-    sizes |= {name: len(pack(plan.row[name][:1])[0]) for name in _packed(plan)}
+    fields = stored_fields(plan.task.spec) | BOOKKEEPING
+    sizes = {name: field.nbytes for name, field in fields.items()}
+    # Several agents' images have other names in `plan.row`, and so count as uncompressed.
+    sizes |= {name: len(pack(plan.row[name][:1])[0]) for name in _packed(plan) if name in plan.row}
     return sum(sizes.values())
 
 
@@ -24,9 +27,10 @@ def actors_rings(plan: Plan) -> Rings:
     # Up to two rows a step are committed at once; the pages of images only as they are written.
     written = (1 if spec.of_kind("image") else 2) * config.steps / schedule.envs
     key = "actors.steps" if isinstance(config.algo, OnPolicyConfig) else "replay.capacity"
-    _check(plan, schedule.envs * _ring_size(config, written), "The replay", f"Lower {key}")
+    rings = schedule.envs * (len(spec.agents) or 1)
+    _check(plan, rings * _ring_size(config, written), "The replay", f"Lower {key}")
     size = _ring_size(config, 2 * schedule.rounds * (config.actors.steps + 1))
-    return Rings(spec.fields, schedule.envs, size, _packed(plan))
+    return Rings(stored_fields(spec), rings, size, _packed(plan))
 
 
 def dataset_ring(plan: Plan, rows: int) -> Rings:
@@ -42,8 +46,7 @@ def _ring_size(config: Config, written: float) -> int:
 
 
 def _packed(plan: Plan) -> list[str]:
-    images = plan.task.spec.of_kind("image", "recorded")
-    return [leaf.name for leaf in images if plan.config.replay.compress]
+    return stored_images(plan.task.spec) if plan.config.replay.compress else []
 
 
 def _check(plan: Plan, rows: int, subject: str, remedy: str) -> None:

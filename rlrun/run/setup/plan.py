@@ -21,16 +21,18 @@ from rlrun.config.recipes import code_in
 from rlrun.config.request import Composition, Request
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config, OffPolicyConfig, OnPolicyConfig
+from rlrun.data.agents import stored_images
 from rlrun.data.spec import Arrays, Spec
 from rlrun.data.views import View
 from rlrun.envs.checks.diagnosis import find_seed_argument
-from rlrun.envs.checks.probe import probe, usual_algorithm, with_registration
+from rlrun.envs.checks.probe import kind_of_task, probe, usual_algorithm, with_registration
 from rlrun.envs.task import Task, for_evaluation
 from rlrun.errors import InputError
 from rlrun.formats import migrations, storage
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 from rlrun.run.callbacks import Callback, build_callbacks
+from rlrun.run.setup.agents import check_one_agent, with_policies
 from rlrun.run.setup.cloned_actors import actor_settings, is_clone
 from rlrun.run.setup.device import check_device, choose_device, gpus_for, try_gpu, unusable
 from rlrun.run.setup.hindsight import check_hindsight
@@ -49,6 +51,7 @@ ALGORITHMS = Algorithms(
     schema_of=lambda name: algos.find(name).Config,
     family_of=algos.family_of,
     choose=lambda config: "iql" if config.offline else usual_algorithm(config),
+    kind_of_task=kind_of_task,
 )
 _UPDATES_WORTH_COMPILING = 500
 # Parameters × batch size from which a second thread gains more than it costs to wake.
@@ -61,7 +64,7 @@ _MOST_THREADS = 4
 @dataclass(frozen=True)
 class Plan:
     task: Task  # Its config has no `auto` left.
-    algorithm: Algorithm  # With its first weights.
+    algorithms: list[Algorithm]  # One for each policy, with its first weights.
     row: Arrays  # A real one, as columns, for estimates of size.
     is_vector: bool
     notices: list[str]
@@ -127,7 +130,11 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     found = probe(config, False, known, columns) if has_env else probe_data(config, columns)
     config = replace(config, env_gives_cost=config.env_gives_cost or found.gives_cost)
     num_envs, notices = found.num_envs, notices + found.notices
-    spec = with_groups(found.spec, config.obs, view, notices)
+    if found.spec.policies:
+        config, spec = with_policies(config, found.spec, found.is_game, view, notices)
+    else:
+        check_one_agent(config)
+        spec = with_groups(found.spec, config.obs, view, notices)
     if config.env_seed_arg == "auto":
         name, said = None, list[str]()
         if has_env and not num_envs:
@@ -135,22 +142,23 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         config, notices = replace(config, env_seed_arg=name), notices + said
     config = _with_evaluations_tried(config, spec)
     _check_num_envs(config, num_envs)
-    check_memory(config, spec, bool(num_envs))
+    for policy in spec.each_policy:
+        check_memory(config, policy, bool(num_envs))
     if config.env_exclusive:
         _check_exclusive(config, bool(num_envs))
         notices.append("With env_exclusive, the evaluation and the GIF come only at the end.")
-    algorithm = algos.build(config.algo, spec, config.seed)
+    algorithms = [algos.build(config.algo, policy, config.seed) for policy in spec.each_policy]
     if config.replay.her:
         check_hindsight(Task(config, spec))
     if getattr(view, "mirrored", False):
         check_symmetry(Task(config, spec))
     if teacher := teacher_file(config):
         read_teacher(teacher, Task(config, spec))
-    if config.replay.compress and not spec.of_kind("image", "recorded"):
+    if config.replay.compress and not stored_images(spec):
         raise InputError(
             "replay.compress is for images, and these observations have none. Remove it."
         )
-    config, cpus = _with_arithmetic_settled(config, spec, algorithm, notices)
+    config, cpus = _with_arithmetic_settled(config, spec, algorithms, notices)
     if config.steps <= Schedule.of(config).warmup_steps and not config.replay.load:
         notices.append("Nothing will be learned: algo.warmup_steps is not below steps.")
     notices += [
@@ -158,10 +166,11 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
         for name in select(config.algo, Role.CODE).values()
         if name and name.startswith(usercode.IN_MEMORY)
     ]
-    notices += _about_users_actor(config, spec, algorithm) if config.algo.has_users_code else []
+    if config.algo.has_users_code:
+        notices += _about_users_actor(config, spec.each_policy[0], algorithms[0])
     task, callbacks = Task(config, spec), build_callbacks(config)
     about_env = (found.methods, found.registration)
-    return Plan(task, algorithm, found.row, bool(num_envs), notices, callbacks, *about_env, cpus)
+    return Plan(task, algorithms, found.row, bool(num_envs), notices, callbacks, *about_env, cpus)
 
 
 def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
@@ -169,7 +178,7 @@ def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
     if not (gpus := gpus_for(plan.config.device)):
         return plan
     gpu, config = Gpu(gpus[0] if index is None else index), plan.config
-    problem, name, graph_problem = try_gpu(plan.task, plan.algorithm, gpu)
+    problem, name, graph_problem = try_gpu(plan.task, plan.algorithms, gpu)
     if problem and asked.device != "auto":
         raise unusable(config, problem)
     if problem:
@@ -195,12 +204,14 @@ def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list
 
 
 def _with_arithmetic_settled(
-    config: Config, spec: Spec, algorithm: Algorithm, notices: list[str]
+    config: Config, spec: Spec, algorithms: list[Algorithm], notices: list[str]
 ) -> tuple[Config, int]:
     """Settle `device`, `compile` and `threads`. Also return the CPUs that the learner needs."""
-    weights = sum(p.numel() for p in algorithm.parameters() if p.requires_grad)
+    weights = max(sum(p.numel() for p in x.parameters() if p.requires_grad) for x in algorithms)
     work, threads, compiles = weights * config.algo.batch_size, config.threads, config.compile
-    has_images = bool(spec.image_shapes or (spec.has_own_critic and spec.critic.image_shapes))
+    has_images = any(
+        x.image_shapes or (x.has_own_critic and x.critic.image_shapes) for x in spec.each_policy
+    )
     device, said = choose_device(config, work, has_images)
     notices += said
     if compiles == "auto":

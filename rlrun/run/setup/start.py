@@ -4,15 +4,18 @@ import math
 import sys
 
 from rlrun import algos
+from rlrun.algos.base import Algorithm
 from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
-from rlrun.data.spec import Arrays
+from rlrun.data.spec import Arrays, Spec
+from rlrun.envs.task import Task
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.policy.network import PolicyNetwork, check_shapes, to_arrays
 from rlrun.policy.policy import encode_policy
+from rlrun.policy.team import carry_width
 from rlrun.replay.rings import Rings
 from rlrun.run.setup.loading import Experience, digest
 from rlrun.run.setup.memory import actors_rings, dataset_ring
@@ -23,6 +26,7 @@ from rlrun.store import demonstrations, provenance
 from rlrun.store.actor_state import ActorState
 from rlrun.store.checkpoints import Checkpoint, Progress
 from rlrun.store.folder import DEMONSTRATIONS, RunFolder, short_name
+from rlrun.store.pool import Opponent, Pool
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree, differences
 from rlrun.workers.exchange import Exchange
@@ -32,14 +36,11 @@ from rlrun.workers.statistics import batch_features, learner_state, observe
 @torch_defaults()
 def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
     config, spec = plan.config, plan.task.spec
-    network = PolicyNetwork(config, spec, plan.algorithm.actor)
-    features = batch_features(plan.task, network)
-    if config.init_from:
-        take_weights(plan, network, features, config.init_from)
+    policies = [_FirstPolicy(plan, *each) for each in _pairs(plan)]
     source = config.replay.load
     experience = Experience(plan.task, source, plan.registration) if source else None
     dataset = _load_dataset(plan, experience) if experience and config.keeps_loaded_rows else None
-    exchange, progress = _allocate(plan, network, dataset), Progress()
+    exchange, progress = _allocate(plan, [each.network for each in policies], dataset), Progress()
     rings, envs = exchange.rings, config.actors.envs
     if experience:
         if not dataset:
@@ -47,14 +48,22 @@ def start_fresh(plan: Plan) -> tuple[Checkpoint, Exchange]:
         progress.loaded_steps = experience.steps
         progress.loaded_hash = digest(dataset) if dataset else None
         for piece in (dataset or rings).in_pieces():
-            observe(features, dataset or rings, piece, spec, config.replay.her)
+            observe(policies[0].features, dataset or rings, piece, spec, config.replay.her)
         plan.notices.extend([f"Loaded {experience.steps:,} steps.", *experience.notices])
-    weights, learned = _first_states(plan, network)
+    weights, learner = Arrays(), Arrays()
+    for each in policies:
+        own_weights, learned = each.states()
+        weights |= each.spec.named(own_weights)
+        learner |= each.spec.named(learner_state(learned, each.features))
     exchange.publish(0, weights)
-    learner, heads = learner_state(learned, features), rings.window.heads.reshape(-1, envs)
-    actors = [ActorState.initial(own, network.carry_size) for own in heads]
+    width = carry_width(plan.task, [each.network.carry_size for each in policies])
+    heads = rings.window.heads.reshape(config.actors.count, -1)
+    actors = [ActorState.initial(own, envs, width) for own in heads]
     policy = encode_policy(config, spec, weights, 0)
-    return Checkpoint(progress, spec, learner, exchange.versions, actors, policy), exchange
+    checkpoint = Checkpoint(progress, spec, learner, exchange.versions, actors, policy)
+    if config.self_play.has_pool:
+        checkpoint.pool = Pool([Opponent(0, 0.0, weights)])
+    return checkpoint, exchange
 
 
 def start_from(plan: Plan, checkpoint: Checkpoint, folder: RunFolder) -> Exchange:
@@ -63,10 +72,11 @@ def start_from(plan: Plan, checkpoint: Checkpoint, folder: RunFolder) -> Exchang
         raise InputError(
             f"The environment is not the one that this run was trained on: {differences}."
         )
-    network = PolicyNetwork(plan.config, checkpoint.spec, plan.algorithm.actor)
-    exchange = _allocate(plan, network, _dataset_again(plan, checkpoint.progress, folder))
-    learned = storage.under_prefix("algorithm", checkpoint.learner)
-    check_shapes("config.yaml", to_arrays(plan.algorithm), learned)
+    networks = [PolicyNetwork(plan.config, spec, each.actor) for spec, each in _pairs(plan)]
+    exchange = _allocate(plan, networks, _dataset_again(plan, checkpoint.progress, folder))
+    for spec, algorithm in _pairs(plan):
+        learned = storage.under_prefix("algorithm", spec.own(checkpoint.learner))
+        check_shapes("config.yaml", to_arrays(algorithm), learned)
     check_shapes("config.yaml", exchange.versions, checkpoint.versions)
     if len(checkpoint.heads) != exchange.rings.count:
         raise InputError("config.yaml does not have the actors that the checkpoint was saved with.")
@@ -112,19 +122,35 @@ def apply_changes(checkpoint: Checkpoint, stored: Config | Tree, wanted: Config)
     return notices
 
 
-def _first_states(plan: Plan, network: PolicyNetwork) -> tuple[Arrays, Arrays]:
-    """Read the network and the algorithm, with whatever their constructors draw without a seed."""
-    config, spec = plan.config, plan.task.spec
-    if not config.algo.has_users_code:
-        return to_arrays(network), to_arrays(plan.algorithm)
-    twin = algos.build(config.algo, spec, config.seed)
-    acting = PolicyNetwork(config, spec, twin.actor)
-    with state_of(plan.algorithm).in_use():
-        return first_state(network, acting), first_state(plan.algorithm, twin)
+class _FirstPolicy:
+    """A policy as a fresh run begins with it, from its constructor or from `init_from`."""
+
+    def __init__(self, plan: Plan, spec: Spec, algorithm: Algorithm) -> None:
+        self._config, self.spec, self._algorithm = plan.config, spec, algorithm
+        self.network = PolicyNetwork(plan.config, spec, algorithm.actor)
+        self.features = batch_features(Task(plan.config, spec), self.network)
+        if source := plan.config.init_from:
+            take_weights(plan, algorithm, self.network, self.features, source)
+
+    def states(self) -> tuple[Arrays, Arrays]:
+        """Read the network and the algorithm, with what their constructors draw without a seed."""
+        config, algorithm = self._config, self._algorithm
+        if not config.algo.has_users_code:
+            return to_arrays(self.network), to_arrays(algorithm)
+        twin = algos.build(config.algo, self.spec, config.seed)
+        acting = PolicyNetwork(config, self.spec, twin.actor)
+        with state_of(algorithm).in_use():
+            return first_state(self.network, acting), first_state(algorithm, twin)
 
 
-def _allocate(plan: Plan, network: PolicyNetwork, dataset: Rings | None) -> Exchange:
-    return Exchange(actors_rings(plan), to_arrays(network), plan.config.actors.lag, dataset)
+def _pairs(plan: Plan) -> list[tuple[Spec, Algorithm]]:
+    return list(zip(plan.task.spec.each_policy, plan.algorithms, strict=True))
+
+
+def _allocate(plan: Plan, networks: list[PolicyNetwork], dataset: Rings | None) -> Exchange:
+    weights = {k: x for each in networks for k, x in each.spec.named(to_arrays(each)).items()}
+    lag, policies = plan.config.actors.lag, plan.task.spec.policies
+    return Exchange(actors_rings(plan), weights, lag, dataset, policies)
 
 
 def _load_dataset(plan: Plan, experience: Experience) -> Rings:

@@ -22,7 +22,9 @@ from rlrun.store.folder import policy_file, short_name
 from rlrun.trees import to_tree
 
 
-def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, source: str) -> None:
+def take_weights(
+    plan: Plan, algorithm: nn.Module, network: PolicyNetwork, features: BatchFeatures, source: str
+) -> None:
     """Load the source's actor and normalizer, and all its networks if the algorithm is the same."""
     weights, header = storage.read(policy_file(source), "policy")
     has_state = any(Path(source).glob(f"**/{checkpoints.STATE}"))
@@ -34,6 +36,8 @@ def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, so
             plan.notices.append(f"init_from takes the checkpoint of step {header['step']:,}.")
         else:
             saved = None
+    its_spec = _matching_policy(source, Spec.from_tree(header["spec"]), network.spec)
+    weights, learned = its_spec.own(weights), its_spec.own(saved.learner) if saved else {}
     theirs, ours = header["config"]["algo"], to_tree(select(plan.config.algo, Role.SHAPING))
     differing = {key: theirs[key] for key in ours if theirs.get(key, ours[key]) != ours[key]}
     settings = "".join(f" algo.{k}={json.dumps(v).replace(' ', '')}" for k, v in differing.items())
@@ -51,7 +55,7 @@ def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, so
     if "features.normalizer.mean" in weights and had_flags == plan.config.obs.normalize_flags:
         had = json.dumps(not had_flags)
         raise InputError(f"init_from={source} was trained with obs.normalize_flags={had}.")
-    _check_order(source, its_spec := Spec.from_tree(header["spec"]), network.spec)
+    _check_order(source, its_spec, network.spec)
 
     def take(module: nn.Module, arrays: Arrays) -> None:
         # Adam's moments start afresh, and so do single numbers, such as exploration rates.
@@ -75,9 +79,9 @@ def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, so
         saved = None
         plan.notices.append("init_from gives the actor alone: its critics saw other keys.")
     elif saved:
-        take(plan.algorithm, storage.under_prefix("algorithm", saved.learner))
+        take(algorithm, storage.under_prefix("algorithm", learned))
         if features.critic:
-            load_arrays(features.critic, storage.under_prefix("critic_features", saved.learner))
+            load_arrays(features.critic, storage.under_prefix("critic_features", learned))
     else:
         why = (
             "it has no checkpoint of that step"
@@ -90,12 +94,21 @@ def take_weights(plan: Plan, network: PolicyNetwork, features: BatchFeatures, so
             plan.config.algo, its_spec if saved else network.spec, header["config"]["seed"]
         )
         if saved:
-            load_arrays(twin, storage.under_prefix("algorithm", saved.learner))
+            load_arrays(twin, storage.under_prefix("algorithm", learned))
         elif is_same:
             load_arrays(PolicyNetwork(plan.config, network.spec, twin.actor), weights)
-        _take_unregistered(*((plan.algorithm, twin) if saved else (network.actor, twin.actor)))
-    if inherit := getattr(plan.algorithm, "inherit", None):
+        _take_unregistered(*((algorithm, twin) if saved else (network.actor, twin.actor)))
+    if inherit := getattr(algorithm, "inherit", None):
         inherit()
+
+
+def _matching_policy(source: str, theirs: Spec, ours: Spec) -> Spec:
+    """Return the source's only policy, or else the one that played all of our policy's agents."""
+    for policy in theirs.each_policy:
+        if len(theirs.policies) < 2 or (ours.agents and {*ours.agents} <= {*policy.agents}):
+            return policy
+    wanted = ", ".join(ours.agents) or "this run's one agent"
+    raise InputError(f"init_from={source} has several policies, and none of them played {wanted}.")
 
 
 def _take_unregistered(ours: nn.Module, theirs: nn.Module) -> None:

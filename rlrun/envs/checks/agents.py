@@ -1,0 +1,145 @@
+"""Trying an environment with several agents, to learn their specs and the kind of task."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlrun.config.schema import Config
+from rlrun.data.agents import TURNS, joint_name
+from rlrun.data.columns import CRITIC, Leaf
+from rlrun.data.spec import MASK, MASK_KEYS, Spec
+from rlrun.envs import spaces
+from rlrun.envs.adapters.pettingzoo import Agents, TurnBased
+from rlrun.envs.batch import Rows
+from rlrun.envs.opening import around
+from rlrun.envs.task import Task
+from rlrun.errors import InputError, summarize
+from rlrun.seeds import Stream, derive
+
+STATE = "state"
+_STEPS_TRIED = 200
+
+
+class Lineup(NamedTuple):
+    spec: Spec  # Of joint rows, with a policy for each agent.
+    is_game: bool  # Two agents with equal spaces take turns, and do not play for a common reward.
+    notices: list[str]
+
+
+def try_agents(config: Config, simulator: Agents, known: Spec | None = None) -> Lineup:
+    """Play at random, which shows masks in `info`, whether `state()` works, and who gains."""
+    _check_settings(config)
+    notices = list[str]()
+    spec = _joint_spec(config, simulator, True, notices)
+    state, agreement, before = _state_leaves(config, simulator, notices), 0.0, np.zeros(0)
+    for rows in _play(config, spec, simulator):
+        now = np.array(simulator.returns)
+        agreement += 0 if rows.opens else np.sign(now - before).prod()  # Of two agents' rewards.
+        before = now
+        try:
+            for leaf in state:
+                leaf.read({STATE: simulator.env.state()}, {})
+        except Exception as error:
+            notices.append(f"No critic is given state(), since that failed: {summarize(error)}")
+            state = ()
+    had_mask = bool(known and any(x.mask and not x.mask.path for x in known.policies))
+    spec = _joint_spec(config, simulator, simulator.has_mask_in_info or had_mask, [])
+    is_pair = len(spec.agents) == 2 and have_equal_spaces(*spec.policies)
+    is_game = is_pair and isinstance(simulator, TurnBased) and agreement <= 0
+    return Lineup(replace(spec, leaves=spec.leaves + state), is_game, notices)
+
+
+def have_equal_spaces(one: Spec, other: Spec) -> bool:
+    return (one.leaves, one.action) == (other.leaves, other.action)
+
+
+def _play(config: Config, spec: Spec, simulator: Agents) -> Iterator[Rows]:
+    # With one seed for all runs, so that a task is taken for the same kind in each.
+    played = around(Task(config, spec), simulator).play_at_random(derive(0, Stream.PROBE))
+    return itertools.islice(played, _STEPS_TRIED)
+
+
+def _joint_spec(
+    config: Config, simulator: Agents, info_has_masks: bool, notices: list[str]
+) -> Spec:
+    action = spaces.action_spec(simulator.action_space, config.action_bounds)
+    leaves, policies = (
+        [Leaf(TURNS, "continuous", (len(simulator.names), 3), "float64", (TURNS,))],
+        [],
+    )
+    for number, agent in enumerate(simulator.names):
+        try:
+            own = _agents_spec(config, simulator, number, info_has_masks, notices)
+        except InputError as error:
+            raise InputError(f"The agent {agent}: {error}") from None
+        policies.append(own)
+        leaves += [
+            replace(leaf, name=joint_name(agent, leaf), path=("agents", number, *leaf.path))
+            for leaf in own.leaves
+            if leaf is not own.mask and leaf.path is not None
+        ]
+    if any(policy.mask for policy in policies):
+        leaves.append(Leaf(MASK, "mask", (sum(action.counts),), "bool", (MASK,)))
+    return Spec(tuple(leaves), action, agents=simulator.names, policies=tuple(policies))
+
+
+def _agents_spec(
+    config: Config, simulator: Agents, number: int, info_has_masks: bool, notices: list[str]
+) -> Spec:
+    agent, space = simulator.names[number], simulator.action_spaces[number]
+    action = spaces.action_spec(space)
+    if action.floats:
+        action = spaces.action_spec(space, config.action_bounds)
+    leaves, texts = spaces.observation_leaves(simulator.observation_spaces[number])
+    notices += [f"The {name} of {agent} is text, and is left out." for name in texts]
+    inside = [x for x in leaves if x.path and len(x.path) == 1 and x.path[0] in MASK_KEYS]
+    if action.counts and (inside or info_has_masks):
+        others = tuple(leaf for leaf in leaves if leaf not in inside)
+        path = inside[0].path if inside else None
+        leaves = (*(others or leaves), Leaf(MASK, "mask", (sum(action.counts),), "bool", path))
+    depths = config.obs.frame_stack or 1, config.algo.actions_seen
+    return Spec(leaves, action, 1, *depths, agents=(agent,))
+
+
+def _state_leaves(config: Config, simulator: Agents, notices: list[str]) -> tuple[Leaf, ...]:
+    if config.agents.critic not in ("auto", STATE):
+        return ()
+    simulator.reset(derive(0, Stream.PROBE), config.reset_options)
+    try:
+        state: Any = simulator.env.state()
+        space = getattr(simulator.env, "state_space", None)
+        leaves, _ = spaces.observation_leaves(space or Box(-np.inf, np.inf, np.shape(state)))
+    except NotImplementedError:
+        return ()
+    except Exception as error:
+        notices.append(f"No critic is given state(), since that failed: {summarize(error)}")
+        return ()
+    return tuple(
+        replace(
+            leaf,
+            name=STATE + leaf.name.removeprefix("observation"),
+            path=(STATE, *(leaf.path or ())),
+            groups=(CRITIC,),
+        )
+        for leaf in leaves
+    )
+
+
+def _check_settings(config: Config) -> None:
+    of_one_agent = {
+        "action_repeat": config.action_repeat > 1,
+        "reward_weights": config.reward_weights,
+        "obs.pixels": config.obs.pixels,
+        "obs.atari": config.obs.atari,
+        "cost.limit": config.cost.limit is not None,
+        "replay.her": config.replay.her,
+        "replay.load": config.replay.load,
+        "algo.symmetry": getattr(config.algo, "symmetry", False),
+        "algo.teacher": getattr(config.algo, "teacher", None),
+    }
+    for key in filter(of_one_agent.get, of_one_agent):
+        raise InputError(f"{key} is for one agent, and {config.env} has several. Remove it.")
