@@ -27,6 +27,7 @@ from rlrun.config.schema import AlgoConfig, Config, OnPolicyConfig
 from rlrun.config.sources import BUILT_IN, exists, hydra_in, literal
 from rlrun.config.validation import parse
 from rlrun.errors import InputError, summarize
+from rlrun.system import usercode
 from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 # A run keeps its own log and files, and stays in the folder that it was started in.
@@ -229,9 +230,7 @@ def _layers(
 
 def _presets(env: str, algo: str | None) -> list[str]:
     """List the presets from the family down to the environment, or else the general one."""
-    path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", env.rpartition(":")[2])
-    if module := re.fullmatch(r"[\w.]*?(\w+):(parallel_|raw_)?env", env):  # As PettingZoo has them.
-        path = module[1]
+    path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", usercode.env_name(env))
     parts = [] if ".py:" in env else path.split("/")
     folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]
     if path.startswith("dmc/") and "-" in path:  # A domain's tasks share one body.

@@ -216,7 +216,7 @@ class SelfPlayConfig:
 
     def pool_games(self, envs: int) -> int:
         """Return how many of so many environments have an opponent from the pool."""
-        return round(self.share * envs)
+        return max(1, round(self.share * envs))
 
 
 @dataclass(frozen=True)

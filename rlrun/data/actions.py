@@ -120,6 +120,10 @@ class ActionSpec:
     def _layout(self) -> Any:
         return thaw(json.loads(self.layout))
 
+    @cached_property
+    def _is_plain_tuple(self) -> bool:
+        return bool(self._layout == tuple(range(len(self.parts))))
+
     def to_array(self, actions: np.ndarray) -> Any:
         """Convert an algorithm's actions [batch, size] to the environment's [batch, *shape]."""
         if self.parts:
@@ -154,7 +158,8 @@ class ActionSpec:
         """Convert an algorithm's actions to a list, each ready for an environment's `step`."""
         if self.parts:
             each = (part.decode(own.astype(part.blank.dtype)) for part, own in self.split(actions))
-            return [*map(self.nested, zip(*each, strict=True))]
+            by_env = zip(*each, strict=True)
+            return [*by_env] if self._is_plain_tuple else [*map(self.nested, by_env)]
         if self.space == "Discrete":
             return (actions + int(self.low[0]) if self.low[0] else actions).ravel().tolist()
         values = self.to_array(actions)

@@ -120,7 +120,7 @@ class Spec:
         self, leaf: Leaf, observation: Any, beside: Mapping[Any, Any], batch: tuple[int, ...] = ()
     ) -> np.ndarray:
         """Read a leaf from an observation, or from what came beside it, such as its `info`."""
-        if leaf.kind != "mask":
+        if leaf.kind != "mask" or self.policies:  # A joint mask is made of ones that were read.
             return leaf.read(observation, beside, batch)
         given = next((beside[key] for key in MASK_KEYS if key in beside), None)
         try:

@@ -116,7 +116,11 @@ class Team:
             own["action"] = np.where(opens[:, None], spec.action.blank, taken)
             self._show(member, env_id, seat, own, opens)
             if keeps and self._kept:
-                own |= {"env_id": env_id, "agent": agent, "t": steps, "ending": ending[row, agent]}
+                own |= {
+                    "ring": env_id * t.shape[1] + agent,
+                    "t": steps,
+                    "ending": ending[row, agent],
+                }
                 own |= {"reward": reward[row, agent], "time": np.full(len(row), rows.times[-1])}
                 self._kept[place].append(own)
 
@@ -140,10 +144,10 @@ class Team:
                 rows | {k: np.zeros((len(rows["t"]), *f.shape), f.dtype) for k, f in blanks}
             )
         rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        env_id, agent, ending = (rows.pop(name) for name in ("env_id", "agent", "ending"))
+        rings, ending = rows.pop("ring"), rows.pop("ending")
         rows |= {"last": ending != GOES_ON, "terminal": ending == TERMINATED}
         rows |= {"t": rows["t"].astype("int32"), "reward": rows["reward"][:, None]}
-        rings, kept = env_id * len(self._spec.agents) + agent, ~self.opposed[env_id, agent]
+        kept = ~self.opposed.take(rings)
         order = kept.nonzero()[0][rings[kept].argsort(kind="stable")]
         return rings[order], {name: values[order] for name, values in rows.items()}
 

@@ -17,7 +17,9 @@ from rlrun.trees import Tree, differences
 _CONDITIONS = [
     key for key in named(Config, Role.TASK | Role.PLAYING) if not is_among(key, ["algo"])
 ]
-_FACTORY = re.compile(r"(make|create|build|get|new|load|factory|env|lambda)(_?(env\w*|fn))?", re.I)
+_FACTORY = re.compile(
+    r"(make|create|build|get|new|load|factory|env|lambda|parallel|raw)(_?(env\w*|fn))?", re.I
+)
 
 
 def rounded(value: float, digits: int = 3) -> str:

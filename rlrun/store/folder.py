@@ -44,7 +44,8 @@ class RunFolder:
             if config.run_dir:
                 Path(config.run_dir).mkdir(parents=True, exist_ok=True)
                 return cls(Path(config.run_dir))
-            stem = f"{prefix}{short_name(config.env)}-{short_name(config.algo.name)}"
+            env = short_name(usercode.env_name(config.env))
+            stem = f"{prefix}{env}-{short_name(config.algo.name)}"
             path = Path("outputs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}").resolve()
             for attempt in itertools.count(1):  # Another launch may have the same second.
                 with suppress(FileExistsError):
@@ -95,7 +96,7 @@ class RunFolder:
             os.close(descriptor)
 
     def gif(self, env: str, step: int) -> Path:
-        return self.path / "gifs" / f"{short_name(env)}_{step}.gif"
+        return self.path / "gifs" / f"{short_name(usercode.env_name(env))}_{step}.gif"
 
     def read_settings(self) -> Tree:
         settings = yaml_files.read(path := self.path / CONFIG).settings

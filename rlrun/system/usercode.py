@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -196,6 +197,17 @@ def _announce(source: str, home: Path | None, copied: list[Path]) -> None:
         files.pop(Path(source), None)  # A FILE.py gets a name of its own.
         sources.check_unmixed(files)
         copies.check_unshadowed(files)
+
+
+def env_name(reference: str) -> str:
+    """Return the part of `env` that names the task. In PettingZoo's manner, that is the module."""
+    home, _, name = reference.rpartition(":")
+    is_module = re.fullmatch(r"[\w.]+", home) and not home.endswith(".py")
+    return (
+        home.rpartition(".")[2]
+        if is_module and re.fullmatch("(parallel_|raw_)?env", name)
+        else name
+    )
 
 
 def is_code(reference: str) -> bool:

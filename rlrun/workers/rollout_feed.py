@@ -150,7 +150,8 @@ class RolloutFeed(Feed):
             arrays["mirrored"] = self._mirrored(self._mirror, ring, index)
         with self.stacks.in_use():
             data = self._prepare(self._algorithm, self._behaviour, self._features, **arrays)
-        if self._is_padded and not laid_out.acted.all() and not hasattr(data, "acted"):
+        has_padding = self._is_padded and not laid_out.acted.all()
+        if has_padding and not torch.is_tensor(getattr(data, "acted", None)):
             raise RunError(
                 f"{self._algo.name} has memory, and agents that miss steps give it padded "
                 "rollouts. Its prepare must return rollout.acted as a field called acted, and its "

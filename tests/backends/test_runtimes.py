@@ -92,6 +92,14 @@ def test_groups_memory_and_a_cost_limit_survive_a_kill_in_every_runtime(placed):
     assert policy_bytes(rlrun.resume("run")) == policy_bytes(train(**settings, runtime="inline"))
 
 
+def test_teams_and_self_play_give_the_same_bits_in_every_runtime(placed):
+    file, pool = ENVS.with_name("teams.py"), {"self_play__every": 40, "self_play__share": 0.5}
+    team = {"env": f"{file}:Shift", "env_args": {"mixed": True}}
+    for own in (team, {"env": f"{file}:Nim", "actors__envs": 2, "actors__steps": 5} | pool):
+        runs = (train("ppo", **own, actors__count=2, **x) for x in (placed, {"runtime": "inline"}))
+        assert len({*map(policy_bytes, runs)}) == 1
+
+
 def test_an_error_in_the_environment_comes_back_with_its_traceback(placed):
     with pytest.raises(rlrun.RunError, match=r'(?s)envs\.py", line.*the reactor is too hot'):
         train(env=f"{ENVS}:Faulty", env_args={"fault": "raise"}, run_dir="run", **placed)

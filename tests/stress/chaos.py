@@ -25,6 +25,7 @@ VECTOR = f"env={TASKS.with_name('batched.py')}:Docking actors.count=1 actors.env
 VECTOR += " actors.reset_every=70 checkpoint.every=1500 eval.every=5000 eval.episodes=10"
 VECTOR_REPLAY = "actors.steps=1 algo.updates_per_step=0.01 replay.capacity=3e4"
 TANK = Path(__file__).resolve().parents[1] / "viewed_envs.py"
+TEAMS = TANK.with_name("teams.py")
 VIEWS = f"env={TANK}:Tank env_args.length=13 algo.recurrent=gru cost.limit=100 steps=4000"
 CASES = {
     "sac": f"env=Pendulum-v1 algo=sac {OFF_POLICY}",
@@ -36,6 +37,10 @@ CASES = {
     "vector-ppo": f"{VECTOR} algo=ppo actors.steps=4 algo.epochs=1 algo.batch_size=256",
     "vector-sac": f"{VECTOR} algo=sac {VECTOR_REPLAY}",
     "vector-dqn": f"{VECTOR} algo=dqn env_args.discrete=true {VECTOR_REPLAY}",
+    "team": f"env={TEAMS}:Shift env_args.mixed=true algo.recurrent=gru algo.epochs=2 actors.lag=1"
+    " steps=4000",
+    "self-play": "env=pettingzoo.classic.connect_four_v3:env algo.epochs=2 self_play.share=0.5"
+    " self_play.every=200 self_play.size=4 steps=6000",
     "target": "env=CartPole-v1 algo=ppo algo.epochs=2 algo.lr=3e-3 eval.every=200 eval.episodes=20"
     " eval.stop_at=300",
 }
@@ -158,7 +163,7 @@ def outcome(folder: Path) -> tuple[list[bytes], list[tuple[float, str, float]]]:
     returns = [
         (row["step"], key, row[key])
         for row in read_metrics(folder)
-        for key in row.keys() & {"episode/return", "eval/return"}
+        for key in row.keys() & {"episode/return", "eval/return", "self_play/rating"}
     ]
     return [(folder / f"{name}.safetensors").read_bytes() for name in ("policy", "best")], returns
 

@@ -130,7 +130,7 @@ class Agents(ABC):
         return self._numbers[agent]
 
     def _credit(self, agent: Hashable, given: Any) -> None:
-        reward = given if type(given) is float else as_number(np.squeeze(given))
+        reward = float(given) if isinstance(given, float | int) else as_number(np.squeeze(given))
         if not math.isfinite(reward):
             raise self._fault(agent, f"has the reward {given!r:.80}, which is not a finite number")
         self._accrued[number := self._number(agent)] += reward
@@ -157,18 +157,21 @@ class Agents(ABC):
         else:
             self._playing[number] = t
         if self._masks[number].size:
-            self._read_mask(number, observation, info, ending)
+            self._read_mask(number, observation, info)
 
-    def _read_mask(self, number: int, observation: Any, info: Any, ending: int) -> None:
+    def _read_mask(self, number: int, observation: Any, info: Any) -> None:
         mask, flags = _mask_in(observation), self._masks[number]
         if mask is None and (mask := _mask_in(info)) is not None:
             self.has_mask_in_info = True
-        if type(mask) is not np.ndarray or mask.shape != flags.shape:
+        is_one_choice = len(self._actions[number].counts) == 1
+        if not (is_one_choice and type(mask) is np.ndarray and mask.shape == flags.shape):
             try:
                 mask = self._actions[number].read_mask(mask)
             except (ValueError, TypeError) as error:
                 raise self._fault(self._agents[number], f"has a wrong mask ({error})") from None
         flags[:] = mask
+        if b"\1" not in flags.tobytes():  # As in `read_mask`, a choice with no option has all.
+            flags[:] = True
 
     def _fault(self, agent: Hashable, what: str) -> RunError:
         return RunError(f"The agent {agent} {what}, at step {self._step} of an episode.")
@@ -236,8 +239,8 @@ class TurnBased(Agents):
     def _pass_turn(self) -> None:
         """Retire each agent that is done as its turn comes, until one can act."""
         env = self.env
-        while env.agents:
-            if (agent := env.agent_selection) not in env.agents:
+        while present := env.agents:
+            if (agent := env.agent_selection) not in present:
                 raise self._fault(agent, "is selected, and is not in env.agents")
             try:
                 observation, reward, terminated, truncated, info = env.last()
@@ -258,8 +261,8 @@ class TurnBased(Agents):
                 raise self._fault(
                     agent, "is done, and step(None) did not remove it. Call self._was_dead_step"
                 )
-        present = env.agents
-        self._end([n for n in self._playing if self._agents[n] not in present], GOES_ON)
+        if gone := [number for number in self._playing if self._agents[number] not in present]:
+            self._end(gone, GOES_ON)
 
     def _end(self, numbers: Iterable[int], otherwise: int) -> None:
         """Give these agents their last rows, though it is not their turn."""

@@ -119,10 +119,10 @@ def _with_self_play_settled(
             "Self-play is for two agents that share one policy, and here the policies play "
             f"{' and '.join(str(list(agents)) for agents in teams.values())}."
         )
-    if is_on and settings.share and not 0 < settings.pool_games(envs) >= 2 * (settings.share == 1):
+    if is_on and settings.share and envs == 1:
         raise InputError(
-            f"self_play.share={settings.share} needs more than {envs} environments. Raise "
-            "actors.envs, or set self_play.share=0 to play the newest policy alone."
+            "Self-play against a pool needs two environments, so that both seats are learned. "
+            "Raise actors.envs, or set self_play.share=0 to play the newest policy alone."
         )
     if is_on:
         notices.append("This is self-play, and evaluations play against random legal moves.")
