@@ -226,6 +226,32 @@ def students() -> Table:
         yield [seed, *_walked(teacher), *_walked(student), over, number(student["seconds"])]
 
 
+def agents() -> Table:
+    yield ["Task", "Seed", "Steps", "Seconds", "Result"]
+    results = {
+        "simple": lambda row: f"Return {row['return']:.1f}".replace("-", "−"),
+        "foraging": lambda row: f"The team collects {2 * row['return']:.3f}",
+        "tictactoe": lambda row: f"Loses {row['losses']} of {row['games']} possible games",
+        "connect": lambda row: "Wins {depth_0:.1%}, {depth_2:.1%} and {depth_4:.0%}".format(**row),
+    }
+    for kind, result in results.items():
+        for name, row in sorted(read("agents").items()):
+            if name.startswith(kind):
+                yield [*name.split(), number(row["steps"]), number(row["seconds"]), result(row)]
+
+
+def agents_rate() -> Table:
+    yield ["Trainer", "Steps a second", "Share of the limit", "rlrun over it"]
+    (row,) = read("agents_rate").values()
+    names = {"rlrun": "rlrun", "sb3": "SB3, one process", "sb3_processes": "SB3, two workers"}
+    for key, name in ({"limit": "The environment alone"} | names).items():
+        share, ours = (
+            median(a / b for a, b in zip(row[x], row[y], strict=True))
+            for x, y in ((key, "limit"), ("rlrun", key))
+        )
+        yield [name, spread(row[key]), f"{share:.0%}", f"{ours:.2f}×" if "sb3" in key else ""]
+
+
 def evaluation() -> Table:
     yield ["Run", "Seconds", "Over the one with none"]
     (row,) = read("evaluation").values()
@@ -328,6 +354,8 @@ TABLES: dict[str, Callable[[], Table]] = (
             walking,
             walking_in_c,
             students,
+            agents,
+            agents_rate,
             copies,
             lag,
             tuning,

@@ -93,7 +93,7 @@ def batches_at_the_end(run, settings):
     exchange, schedule = start_from(plan, state, RunFolder(run.path)), Schedule.of(plan.config)
     learner = Learner(Heartbeat(), exchange, plan.task, schedule, state.learner)
     new, rng = Window(state.heads, state.heads), np.random.default_rng(0)
-    block = next(learner._feed.blocks(state.progress.round, new, None, rng))
+    block = next(learner.policies[0]._feed.blocks(state.progress.round, new, None, rng))
     return block.layout.unflatten(block.columns)
 
 

@@ -52,6 +52,14 @@ RUNS = {
     | {"env": "Pendulum-v1", "algo": "td3", "algo.recurrent": "gru", "algo.memory_size": 2}
     | {"algo.batch_size": 8, "replay.sequence": 4, "replay.burn_in": 1},
     "sac-demos": OFF_POLICY | RECORDED | {"algo": "sac", "replay.demo_fraction": 0.5},
+    "ppo-team": TINY | {"env": "mpe2.simple_speaker_listener_v4:parallel_env", "algo.hidden": [2]},
+    "dqn-game": OFF_POLICY
+    | {"env": "pettingzoo.classic.tictactoe_v3:env", "algo": "dqn", "algo.hidden": [2]}
+    | {
+        "actors": {"count": 1, "envs": 2, "steps": 10},
+        "self_play.every": 40,
+        "eval": {"episodes": 2},
+    },
     "iql": TINY | RECORDED | {"algo": "iql", "offline": True},
     "bc": TINY | RECORDED | {"algo": "bc", "offline": True},
 }

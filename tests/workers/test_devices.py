@@ -20,7 +20,7 @@ def test_no_update_names_a_device(settings):
     plan = plan_for(settings | {"device": "cpu"})
     state, exchange = start_fresh(plan)
     learner = Learner(Heartbeat(), exchange, plan.task, Schedule.of(plan.config), state.learner)
-    rehearsal = learner._updater._rehearsal
+    rehearsal = learner.policies[0]._updater._rehearsal
     inputs = [tensor.to("meta") for tensor in rehearsal.first_inputs()]
-    outputs = rehearsal.update(inputs, learner._feed.update.to("meta"))
+    outputs = rehearsal.update(inputs, learner.policies[0]._feed.update.to("meta"))
     assert {tensor.device.type for tensor in outputs} == {"meta"}

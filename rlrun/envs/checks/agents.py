@@ -36,16 +36,19 @@ def try_agents(config: Config, simulator: Agents, known: Spec | None = None) -> 
     notices = list[str]()
     spec = _joint_spec(config, simulator, True, notices)
     state, agreement, before = _state_leaves(config, simulator, notices), 0.0, np.zeros(0)
+    tells_more = config.agents.critic == STATE
     for rows in _play(config, spec, simulator):
         now = np.array(simulator.returns)
         agreement += 0 if rows.opens else np.sign(now - before).prod()  # Of two agents' rewards.
         before = now
         try:
             for leaf in state:
-                leaf.read({STATE: simulator.env.state()}, {})
+                values = leaf.read({STATE: simulator.env.state()}, {}).ravel()
+                tells_more |= not np.array_equal(values, _all_observations(spec, rows))
         except Exception as error:
             notices.append(f"No critic is given state(), since that failed: {summarize(error)}")
             state = ()
+    state = state if tells_more else ()  # As in MPE, where it would compute them all again.
     had_mask = bool(known and any(x.mask and not x.mask.path for x in known.policies))
     spec = _joint_spec(config, simulator, simulator.has_mask_in_info or had_mask, [])
     is_pair = len(spec.agents) == 2 and have_equal_spaces(*spec.policies)
@@ -55,6 +58,11 @@ def try_agents(config: Config, simulator: Agents, known: Spec | None = None) -> 
 
 def have_equal_spaces(one: Spec, other: Spec) -> bool:
     return (one.leaves, one.action) == (other.leaves, other.action)
+
+
+def _all_observations(spec: Spec, rows: Rows) -> np.ndarray:
+    seen = (leaf for leaf in spec.leaves if leaf.name not in (TURNS, MASK))
+    return np.concatenate([rows.columns[leaf.name].ravel() for leaf in seen])
 
 
 def _play(config: Config, spec: Spec, simulator: Agents) -> Iterator[Rows]:

@@ -98,6 +98,15 @@ cost:
   limit: null
   key: cost
   rate: 15.0
+agents:
+  policies: {}
+  identify: auto
+  critic: auto
+self_play:
+  enabled: auto
+  share: 0.25
+  every: 50000
+  size: 20
 eval:
   enabled: true
   env: null
