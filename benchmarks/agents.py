@@ -28,11 +28,11 @@ ROOT = Path(__file__).resolve().parents[1]
 RUNS = ROOT / "outputs" / "agents"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 TASKS = {
-    "simple_spread": (SPREAD, 2_000_000),
-    "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4:parallel_env", 2_000_000),
-    "foraging": (f"{ROOT}/examples/foraging.py:Foraging", 5_000_000),
-    "tictactoe": ("pettingzoo.classic.tictactoe_v3:env", 1_200_000),
-    "connect_four": ("pettingzoo.classic.connect_four_v3:env", 4_000_000),
+    "simple_spread": (SPREAD, 400_000),
+    "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4:parallel_env", 200_000),
+    "foraging": (f"{ROOT}/examples/foraging.py:Foraging", 1_200_000),
+    "tictactoe": ("pettingzoo.classic.tictactoe_v3:env", 700_000),
+    "connect_four": ("pettingzoo.classic.connect_four_v3:env", 3_000_000),
 }
 EPISODES, TIMED_STEPS = 500, 40_960
 

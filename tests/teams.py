@@ -43,6 +43,8 @@ class Shift(ParallelEnv):
         self.agents = [a for a in told if not (terminations[a] or truncations[a])]
         if self.t == 2 and self.fault:
             self.break_api(observations, rewards, terminations)
+        if self.t > 2 and self.fault in ("pensioned", "remembered"):
+            rewards["early"] = float(self.fault == "pensioned")
         return observations, rewards, terminations, truncations, {a: {"t": self.t} for a in told}
 
     def break_api(self, observations, rewards, terminations):
@@ -62,9 +64,25 @@ class Shift(ParallelEnv):
                 rewards["steady"] = np.nan
             case "shape":
                 observations["steady"] = np.zeros(5)
+            case "dict":
+                observations["steady"] = {"observation": np.zeros(2), "action_mask": np.ones(3)}
 
     def render(self):
         return np.eye(32, dtype="uint8")[..., None].repeat(3, -1) * 40 * self.t
+
+
+class ShiftWithMethod(Shift):
+    def action_masks(self):
+        return [1, 0, 1]
+
+
+class ShiftWithNews(Shift):
+    """`steady` finds two things in step 1 and one in step 4. Only `early` succeeds."""
+
+    def step(self, actions):
+        *result, _ = super().step(actions)
+        news = {1: {"found": 2}, 4: {"found": 1}, 5: {"success": False}}.get(self.t, {})
+        return *result, {"steady": news, "early": {"found": 1, "is_success": self.t == 2}}
 
 
 class ShiftWithState(Shift):
@@ -98,15 +116,18 @@ class Cue(ParallelEnv):
 class Nim(AECEnv):
     """Players take 1 to `most` sticks in turn, and whoever takes the last wins.
 
-    With `toll`, each move also costs the mover that much, and gives it to the other.
+    With `toll`, each move also costs the mover that much, and gives it to the other. With `fee`,
+    it costs both that much.
     """
 
     metadata = {"render_fps": 2}
 
-    def __init__(self, sticks=5, most=3, mask="observation", toll=0.0, fault=None, common=False):
+    def __init__(
+        self, sticks=5, most=3, mask="observation", toll=0.0, fault=None, common=False, fee=0
+    ):
         self.possible_agents = ["first", "second"]
         self.sticks, self.most, self.mask, self.toll = sticks, most, mask, toll
-        self.fault, self.sign = fault, 1 if common else -1
+        self.fault, self.sign, self.fee = fault, 1 if common else -1, fee
 
     def observation_space(self, agent):
         pile = Discrete(self.sticks + 1)
@@ -134,6 +155,8 @@ class Nim(AECEnv):
     def inform(self):
         told = {"action_mask": self.legal()} if self.mask == "info" else {}
         self.infos = {agent: dict(told) for agent in self.agents}
+        for agent in self.agents if not self.left else ():
+            self.infos[agent]["success"] = self.rewards[agent] > 0
 
     def step(self, action):
         mover = self.agent_selection
@@ -145,7 +168,7 @@ class Nim(AECEnv):
         if self.fault != "hoards":
             self._cumulative_rewards[mover] = 0
         gain = (not self.left) - self.toll
-        self.rewards = {mover: gain, other: self.sign * gain}
+        self.rewards = {mover: gain - self.fee, other: self.sign * gain - self.fee}
         self.terminations = dict.fromkeys(self.agents, not self.left)
         self._accumulate_rewards()
         self.agent_selection = other

@@ -10,6 +10,7 @@ from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.cli.playing import PlayOptions, playing, report_cuts
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
+from rlrun.data.agents import for_each_agent, info_key
 from rlrun.data.spec import COST, Arrays
 from rlrun.envs.batch import join
 from rlrun.envs.task import Task
@@ -53,8 +54,9 @@ def run(arguments: list[str]) -> None:
     if save and evaluator.rows:
         save(join(evaluator.rows)[1])
         print(f"Saved {sum(episode['length'] for episode in scores.episodes)} steps to {target}")
-    logged = [*task.config.log.info, *([COST] if evaluator.reads.has_cost else [])]
-    logged += [f"agents/{agent}/return" for agent in task.spec.agents]
+    logged = [*for_each_agent(task.config.log.info, task.spec.agents)]
+    logged += [COST] if evaluator.reads.has_cost else []
+    logged += [info_key(agent, "return") for agent in task.spec.agents]
     print(json.dumps(scores.summary(logged)))
 
 

@@ -101,8 +101,12 @@ def _opponent(name: str | None, spec: Spec) -> Opponent | None:
     if name in ("random", "self"):
         return "random" if name == "random" else "self"
     other = read_stored(policy_file(name))
-    if differences := other.spec.acting_differences(spec):
-        raise InputError(f"The opponent {name} does not play this game: {differences}.")
+    if other.spec.acting_differences(spec):
+        arguments = f" with the env_args {given}" if (given := other.config.env_args) else ""
+        raise InputError(
+            f"The opponent {name} does not play this game. It learned on {other.config.env}"
+            f"{arguments}, which has other agents or other spaces."
+        )
     return other
 
 

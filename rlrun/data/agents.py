@@ -6,6 +6,8 @@ own stream of rows, which gains a row whenever it is that agent's turn, and when
 """
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import fmean
 
 import numpy as np
 
@@ -22,6 +24,27 @@ CENTRAL = "central/"  # Before the name of a joint leaf that an agent's critic s
 
 def joint_name(agent: str, leaf: Leaf) -> str:
     return f"{agent}/{leaf.name}"
+
+
+def info_key(agent: str, key: object) -> str:
+    """Return the name under which an entry of an agent's `info` is logged."""
+    return f"agents/{agent}/{key}"
+
+
+def for_each_agent(rules: Mapping[str, str], agents: tuple[str, ...]) -> dict[str, str]:
+    """Apply each rule of `log.info` to every agent's `info`, unless it names one agent's."""
+    named = {key: rule for key, rule in rules.items() if not agents or key.startswith("agents/")}
+    common = rules.keys() - named.keys()
+    return {info_key(x, key): rules[key] for x in agents for key in sorted(common)} | named
+
+
+def with_success(episode: dict[str, float], agents: Iterable[str]) -> dict[str, float]:
+    """Add the share of these agents that succeeded, among those whose `info` tells."""
+    flags = []
+    for agent in agents:
+        keys = (info_key(agent, key) for key in ("is_success", "success"))
+        flags += [episode[key] for key in keys if key in episode][:1]
+    return episode | {"success": fmean(flags)} if flags else episode
 
 
 def stored_names(spec: Spec) -> list[dict[str, str]]:
@@ -62,7 +85,7 @@ def action_owners(spec: Spec) -> np.ndarray:
 
 def game_score(spec: Spec, episode: dict[str, float], opposed: np.ndarray) -> tuple[float, float]:
     """Return the return of the agent that is not `opposed`, and 1, 0.5 or 0 for how it fared."""
-    own, others = (episode[f"agents/{spec.agents[seat]}/return"] for seat in opposed.argsort())
+    own, others = (episode[info_key(spec.agents[seat], "return")] for seat in opposed.argsort())
     return own, (1 + (own > others) - (own < others)) / 2
 
 

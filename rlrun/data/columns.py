@@ -88,7 +88,7 @@ class Leaf:
         self, observation: Any, beside: Mapping[Any, Any], batch: tuple[int, ...] = ()
     ) -> np.ndarray:
         """Read this leaf as [*batch, *shape]. The caller must copy it into the leaf's dtype."""
-        shape = batch + self.shape
+        shape, value = batch + self.shape, None
         try:
             value = beside[self.name] if self.path is None else self.find(observation)
             if type(value) is np.ndarray and value.shape == shape and value.dtype == self._dtype:
@@ -99,7 +99,10 @@ class Leaf:
                     given.shape
                 )
         except (LookupError, TypeError, ValueError) as error:
-            raise ValueError(f"{self.name} is missing, or is not an array of numbers") from error
+            problem = "is missing, or is not an array of numbers"
+            if isinstance(value, Mapping) and self.path is not None:
+                problem = f"is a dict of {[*value]}, while its space is no Dict of those keys"
+            raise ValueError(f"{self.name} {problem}") from error
         array = given.astype(self.dtype, copy=False) if self.is_float else self._exact(given)
         if array.shape == shape:
             return array

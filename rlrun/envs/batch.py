@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from rlrun.data.agents import for_each_agent, with_success
 from rlrun.data.spec import COST, MASK, MASK_KEYS, Arrays
 from rlrun.envs import simulators
 from rlrun.envs.info import Outcomes, Reductions
@@ -100,7 +101,7 @@ class EnvBatch(ABC):
         self._t, self._started = np.zeros(count, "int32"), np.zeros(count)
         self._returns = np.zeros((count, spec.reward_size))
         self._weights = np.array(config.reward_weights or [1.0] * spec.reward_size)
-        self._reductions = Reductions(config.log.info, count)
+        self._reductions = Reductions(for_each_agent(config.log.info, spec.agents), count)
         self._outcomes, self._costs = Outcomes(spec.outcomes, count), np.zeros(count)
         self._mask_methods = [spec.mask and not spec.mask.path and mask_method(x) for x in members]
         self._checked = [
@@ -170,6 +171,8 @@ class EnvBatch(ABC):
             episode = self._reductions.over(self._numbers(env_id), env_id)
             if "is_success" in episode:
                 episode["success"] = episode.pop("is_success")
+            if agents := self._spec.agents:
+                episode = with_success(episode, agents)
             if has_cost:
                 episode[COST] = float(self._costs[env_id])
             episodes.append(

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import psutil
 
-from rlrun.data.agents import game_score
+from rlrun.data.agents import game_score, info_key, with_success
 from rlrun.data.spec import COST, MASK, Arrays, Spec
 from rlrun.envs.batch import EnvBatch, Episode, Rows
 from rlrun.envs.checks.cautions import SEVERAL, is_blank
@@ -240,9 +240,10 @@ class Evaluator:
             return episode
         spec, opposed = self._task.spec, self._player.opposed[env_id]
         earned, score = game_score(spec, episode, opposed)
-        theirs = f"agents/{spec.agents[opposed.argmax()]}/"
-        own = {name: value for name, value in episode.items() if not name.startswith(theirs)}
-        return own | {"return": earned, _SCORE: score}
+        ours, theirs = (spec.agents[seat] for seat in opposed.argsort())
+        dropped = (info_key(theirs, ""), "success")
+        own = {name: value for name, value in episode.items() if not name.startswith(dropped)}
+        return with_success(own, [ours]) | {"return": earned, _SCORE: score}
 
     def _with_chance(self, actions: np.ndarray, chances: list[np.random.Generator]) -> np.ndarray:
         """Draw a random opponent's actions, and a share `eval.epsilon` of all actions.

@@ -49,6 +49,10 @@ def test_agents_that_leave_early_join_late_and_reach_the_time_limit():
     ]
 
 
+def test_an_agent_that_has_left_may_still_be_named_with_no_reward():
+    assert streams("Shift", 5, env_args={"fault": "remembered"}) == streams("Shift", 5)
+
+
 def test_our_own_time_limit_truncates_every_agent_that_is_there():
     steady, early, late = streams("Shift", 4, max_episode_steps=4)
     assert steady[4:] == [([4, 0], 40, 4, True, False), ([0, 0], 0, 0, False, False)]
@@ -215,6 +219,8 @@ def test_steps_are_laid_out_by_ring():
         ("Shift", "unpaid", "agent steady was given no reward, at step 2 "),
         ("Shift", "nan", "agent steady has the reward nan, .* at step 2 "),
         ("Shift", "shape", r"steady/observation has shape \(5,\).* at step 2 "),
+        ("Shift", "dict", "steady/observation is a dict of .* its space is no Dict.* at step 2 "),
+        ("Shift", "pensioned", "agent early has left, and is paid 1, .* at step 3 "),
         ("Nim", "undead", r"agent first is done, and step\(None\) did not remove it.* step 4 "),
         ("Nim", "hoards", "agent second has the reward 0.25 in env.last.* at step 3 "),
     ],

@@ -140,6 +140,7 @@ def test_self_play_learns_a_game_and_is_scored_against_others():
     (row,) = metrics(run, "eval/return")
     assert row["eval/agents/first/return"] == 1 and row["eval/wins"] + row["eval/losses"] == 40
     assert row["eval/return"] == pytest.approx((row["eval/wins"] - row["eval/losses"]) / 40)
+    assert row["eval/success_rate"] == pytest.approx(row["eval/wins"] / 40)
     assert metrics(run, "self_play/rating")[-1]["self_play/rating"] > 0
 
     def scores(*options):
@@ -152,7 +153,7 @@ def test_self_play_learns_a_game_and_is_scored_against_others():
     assert scores("opponent=self")["mean_agents/second/return"] == -1
     other = train("ppo", env=NIM, actors__envs=4)
     assert (
-        "does not play this game"
+        f"does not play this game. It learned on {NIM}, which has other"
         in cli("eval", run.path, f"opponent={other.path}", status=2).stderr
     )
 
@@ -189,10 +190,37 @@ def test_self_play_is_the_default_only_for_two_opponents_with_one_policy():
 
     assert is_on(f"env={NIM}") and is_on(f"env={NIM}", "algo=dqn")
     assert not is_on(f"env={NIM}", "env_args.common=true")
+    assert is_on(f"env={NIM}", "env_args={sticks:20,fee:0.01}")
+    assert is_on(f"env={NIM}", "env_args={sticks:900,fee:0.01}")
     assert not is_on(f"env={NIM}", "agents.policies={a:[first],b:[second]}")
     assert is_on("env=pettingzoo:make", "env_args={env_type:aec,id:classic/tictactoe-v3}")
     assert not is_on("env=pettingzoo.classic.rps_v2:parallel_env")
     assert is_on("env=pettingzoo.classic.rps_v2:parallel_env", "self_play.enabled=true")
+
+
+@pytest.mark.parametrize(
+    ("settings", "notice"),
+    [
+        ({"env_args": {"common": True}}, "are taken for a team"),
+        ({"env_args": {"sticks": 5000}}, "did not show whether the two agents are opponents"),
+        ({"self_play__enabled": False}, "eval/agents/first/return, or set self_play.enabled=true."),
+        ({"agents__policies": {"a": ["first"], "b": ["second"]}}, "eval/agents/first/return."),
+        ({}, "This is self-play"),
+    ],
+)
+def test_a_run_says_what_it_made_of_the_rewards(settings, notice):
+    notices = plan_for(tiny("ppo", env=NIM, actors__envs=4, **settings)).notices
+    assert any(notice in each for each in notices)
+    assert sum("andom play" in each for each in notices) == bool(settings)
+
+
+def test_each_agents_info_is_reduced_and_its_success_counts():
+    own = {"env": f"{TEAMS}:ShiftWithNews", "eval__stop_at_success": 0.5, "eval__every": 40}
+    run = train("dqn", **own, log__info={"found": "sum", "agents/early/found": "max"})
+    (row,) = metrics(run, "eval/return")
+    assert (row["eval/agents/steady/found"], row["eval/agents/early/found"]) == (3, 1)
+    assert row["eval/success_rate"] == 0.5 and last_checkpoint(run).progress.solved
+    assert "log.info names" not in (run.path / "train.log").read_text()
 
 
 @pytest.mark.parametrize(
@@ -208,7 +236,9 @@ def test_self_play_is_the_default_only_for_two_opponents_with_one_policy():
         (MIXED | {"agents__policies": {"a": ["steady", "early", "late"]}}, "cannot share"),
         (MIXED, "dqn cannot serve the Box actions of late"),
         ({"self_play__enabled": True}, "Self-play is for two agents"),
-        ({"self_play__size": 3}, "would have no effect"),
+        ({"self_play__size": 3}, "Self-play is for two agents"),
+        ({"env": NIM, "env_args": {"common": True}, "self_play__size": 3}, "would have no effect"),
+        ({"env": f"{TEAMS}:ShiftWithMethod"}, "does not say whose mask it is"),
         ({"env": "CartPole-v1", "self_play__size": 3}, "for a PettingZoo environment"),
     ],
 )

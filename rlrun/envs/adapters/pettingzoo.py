@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlrun.data.agents import GOES_ON, TERMINATED, TRUNCATED, TURNS
+from rlrun.data.agents import GOES_ON, TERMINATED, TRUNCATED, TURNS, info_key
 from rlrun.data.spec import MASK, MASK_KEYS
 from rlrun.envs.info import as_number
 from rlrun.envs.spaces import action_spec, blank_of
@@ -42,7 +42,7 @@ class Agents(ABC):
     """Steps all agents with gymnasium's interface. Its reward is the mean over the agents.
 
     An agent that has not joined, or has left, observes zeros. One that waits for its turn keeps its
-    last observation. `info` holds each agent's own, with its return so far.
+    last observation. `info` holds what each agent was told in this step, and its return so far.
     """
 
     def __init__(self, env: Any, limit: int | None) -> None:
@@ -64,6 +64,7 @@ class Agents(ABC):
         options = [sum(action.counts) for action in self._actions]
         self._mask = np.ones(sum(options), bool)
         self._masks = np.split(self._mask, np.cumsum(options)[:-1])
+        self._return_keys = [info_key(name, "return") for name in self.names]
         self.has_mask_in_info = False
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
@@ -71,8 +72,8 @@ class Agents(ABC):
         self._step, self._observations, self._has_left = 0, list(self._blanks), list[int]()
         self._playing: dict[int, int] = {}  # The `t` of each agent's newest row.
         self._accrued, self._earned, self._turns = [0.0] * count, 0.0, [_NO_ROW] * count
-        self._reports: list[dict[Any, Any]] = [{"return": 0.0} for _ in range(count)]
-        self._info: dict[str, Any] = {"agents": dict(zip(self.names, self._reports, strict=True))}
+        self.returns, self._retired = [0.0] * count, set[int]()
+        self._info: dict[str, Any] = dict.fromkeys(self._return_keys, 0.0)
         self._mask[:] = True
         self._begin(self.env.reset(seed=seed, **{"options": options} if options else {}))
         if not self._playing:
@@ -83,18 +84,10 @@ class Agents(ABC):
         for number in self._has_left:
             self._observations[number] = self._blanks[number]
         self._step, self._has_left, self._earned = self._step + 1, [], 0.0
-        self._turns = [_NO_ROW] * len(self._agents)
+        self._turns, self._info = [_NO_ROW] * len(self._agents), {}
         self._advance(actions)
-        if has_ended := not self._playing:
-            flags = [as_number(x["is_success"]) for x in self._reports if "is_success" in x]
-            self._info |= {"is_success": sum(flags) / len(flags)} if flags else {}
         # Each agent's own ending is in its turn, so nothing tells these two flags apart.
-        return self._joint(), self._earned / len(self._agents), has_ended, False, self._info
-
-    @property
-    def returns(self) -> list[float]:
-        """Each agent's return so far in this episode."""
-        return [report["return"] for report in self._reports]
+        return self._joint(), self._earned / len(self._agents), not self._playing, False, self._info
 
     def render(self) -> Any:
         return self.env.render()
@@ -133,8 +126,18 @@ class Agents(ABC):
         reward = float(given) if isinstance(given, float | int) else as_number(np.squeeze(given))
         if not math.isfinite(reward):
             raise self._fault(agent, f"has the reward {given!r:.80}, which is not a finite number")
-        self._accrued[number := self._number(agent)] += reward
-        self._reports[number]["return"] += reward
+        number = self._number(agent)
+        if not reward:
+            return
+        if number in self._retired and agent not in self.env.agents:
+            raise self._fault(
+                agent,
+                f"has left, and is paid {reward:g}, from which it could not learn. Keep it in "
+                "env.agents until its last reward, or pay it nothing. This was found",
+            )
+        self._accrued[number] += reward
+        self.returns[number] += reward
+        self._info[self._return_keys[number]] = self.returns[number]
         self._earned += reward
 
     def _add_row(self, agent: Hashable, observation: Any, info: Any, ending: int) -> None:
@@ -144,8 +147,8 @@ class Agents(ABC):
             raise self._fault(agent, "came back in the step in which it left")
         info = info if isinstance(info, Mapping) else {}
         if info:
-            report = self._reports[number]
-            report.update(info, **{"return": report["return"]})
+            name = self.names[number]
+            self._info |= {info_key(name, key): x for key, x in info.items() if key != "return"}
         t, reward = self._playing.pop(number, -1) + 1, self._accrued[number]
         self._accrued[number] = 0.0
         if ending and not t:  # It never acted, so it has nothing to learn from.
@@ -154,6 +157,7 @@ class Agents(ABC):
         self._turns[number] = (t, ending, reward if t else 0)
         if ending:
             self._has_left.append(number)
+            self._retired.add(number)
         else:
             self._playing[number] = t
         if self._masks[number].size:

@@ -1,7 +1,5 @@
 """Trying an environment with several agents, to learn their specs and the kind of task."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,18 +13,20 @@ from rlrun.data.spec import MASK, MASK_KEYS, Spec
 from rlrun.envs import spaces
 from rlrun.envs.adapters.pettingzoo import Agents, TurnBased
 from rlrun.envs.batch import Rows
+from rlrun.envs.layers import mask_method
 from rlrun.envs.opening import around
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, summarize
 from rlrun.seeds import Stream, derive
 
 STATE = "state"
-_STEPS_TRIED = 200
+_STEPS_TRIED, _STEPS_FOR_A_GAME = 200, 1000
 
 
 class Lineup(NamedTuple):
     spec: Spec  # Of joint rows, with a policy for each agent.
     is_game: bool  # Two agents with equal spaces take turns, and do not play for a common reward.
+    has_constant_sum: bool  # The agents' returns varied, and their sum did not.
     notices: list[str]
 
 
@@ -35,11 +35,16 @@ def try_agents(config: Config, simulator: Agents, known: Spec | None = None) -> 
     _check_settings(config)
     notices = list[str]()
     spec = _joint_spec(config, simulator, True, notices)
-    state, agreement, before = _state_leaves(config, simulator, notices), 0.0, np.zeros(0)
-    tells_more = config.agents.critic == STATE
-    for rows in _play(config, spec, simulator):
+    is_pair = len(spec.agents) == 2 and have_equal_spaces(*spec.policies)
+    may_be_game = is_pair and isinstance(simulator, TurnBased)
+    state, tells_more = _state_leaves(config, simulator, notices), config.agents.critic == STATE
+    rewards, outcomes, before = [], [], np.zeros(0)
+    # With one seed for all runs, so that a task is taken for the same kind in each.
+    played = around(Task(config, spec), simulator).play_at_random(derive(0, Stream.PROBE))
+    for count, rows in enumerate(played, 1):
         now = np.array(simulator.returns)
-        agreement += 0 if rows.opens else np.sign(now - before).prod()  # Of two agents' rewards.
+        rewards += [] if rows.opens else [now - before]
+        outcomes += [now] if rows.columns["last"][0] else []
         before = now
         try:
             for leaf in state:
@@ -48,12 +53,42 @@ def try_agents(config: Config, simulator: Agents, known: Spec | None = None) -> 
         except Exception as error:
             notices.append(f"No critic is given state(), since that failed: {summarize(error)}")
             state = ()
+        # Only its end may show who gains in a game.
+        if count >= (_STEPS_FOR_A_GAME if may_be_game and not outcomes else _STEPS_TRIED):
+            break
     state = state if tells_more else ()  # As in MPE, where it would compute them all again.
     had_mask = bool(known and any(x.mask and not x.mask.path for x in known.policies))
     spec = _joint_spec(config, simulator, simulator.has_mask_in_info or had_mask, [])
-    is_pair = len(spec.agents) == 2 and have_equal_spaces(*spec.policies)
-    is_game = is_pair and isinstance(simulator, TurnBased) and agreement <= 0
-    return Lineup(replace(spec, leaves=spec.leaves + state), is_game, notices)
+    if not spec.mask and mask_method(simulator.env):
+        raise InputError(
+            f"{config.env} has action_masks(), which does not say whose mask it is. Give each "
+            'agent its own, as observation["action_mask"] or as info["action_mask"].'
+        )
+    is_game = may_be_game and _are_opponents(config, np.array(rewards), notices)
+    spec = replace(spec, leaves=spec.leaves + state)
+    return Lineup(spec, is_game, _have_constant_sum(np.array(outcomes)), notices)
+
+
+def _are_opponents(config: Config, rewards: np.ndarray, notices: list[str]) -> bool:
+    """Judge by two agents' rewards [steps, 2]. A win outweighs a small cost that both pay."""
+    agreement = rewards.prod(axis=1).sum()
+    if config.self_play.enabled == "auto" and len(config.agents.policies) < 2:
+        if agreement > 0:
+            notices.append(
+                "The two agents are taken for a team, since in random play they gained and lost "
+                "together. If they are opponents, set self_play.enabled=true."
+            )
+        elif agreement == 0:
+            notices.append(
+                "Random play did not show whether the two agents are opponents, as they are taken "
+                "to be. If they are a team, set self_play.enabled=false."
+            )
+    return bool(agreement <= 0)
+
+
+def _have_constant_sum(returns: np.ndarray) -> bool:
+    """Judge by the returns [episodes, agents]."""
+    return len(returns) > 1 and bool(np.ptp(returns.sum(axis=1)) < 1e-6 * np.ptp(returns, 0).max())
 
 
 def have_equal_spaces(one: Spec, other: Spec) -> bool:
@@ -63,12 +98,6 @@ def have_equal_spaces(one: Spec, other: Spec) -> bool:
 def _all_observations(spec: Spec, rows: Rows) -> np.ndarray:
     seen = (leaf for leaf in spec.leaves if leaf.name not in (TURNS, MASK))
     return np.concatenate([rows.columns[leaf.name].ravel() for leaf in seen])
-
-
-def _play(config: Config, spec: Spec, simulator: Agents) -> Iterator[Rows]:
-    # With one seed for all runs, so that a task is taken for the same kind in each.
-    played = around(Task(config, spec), simulator).play_at_random(derive(0, Stream.PROBE))
-    return itertools.islice(played, _STEPS_TRIED)
 
 
 def _joint_spec(

@@ -21,7 +21,7 @@ from rlrun.envs.adapters.control_suite import ControlTask
 from rlrun.envs.adapters.pettingzoo import Agents, kind_of
 from rlrun.envs.batch import as_info
 from rlrun.envs.checks import cautions
-from rlrun.envs.checks.agents import try_agents
+from rlrun.envs.checks.agents import Lineup, try_agents
 from rlrun.envs.checks.reporting import check_columns
 from rlrun.envs.checks.saving import check_saving
 from rlrun.envs.layers import mask_method, methods_of, reset
@@ -49,7 +49,7 @@ class Probe(NamedTuple):
     registration: EnvSpec | None = None  # With its arguments and wrappers, if gymnasium made it.
     ignores_seed: bool = False  # A user's environment gave two starts for one seed.
     gives_cost: bool = False  # Its `step` returns six values.
-    is_game: bool = False  # Two agents take turns against each other.
+    lineup: Lineup | None = None  # Of several agents.
 
 
 @contextmanager
@@ -173,14 +173,15 @@ def _probe(
 
 
 def _probe_agents(config: Config, simulator: Agents, known: Spec | None, sockets: Any) -> Probe:
-    spec, is_game, notices = try_agents(config, simulator, known)
+    lineup = try_agents(config, simulator, known)
+    spec, notices = lineup.spec, lineup.notices
     envs, seed = around(Task(config, spec), simulator), derive(config.seed, Stream.PROBE)
     row, again = (envs.reset({0: seed}).columns for _ in range(2))
     envs.lasting[0].read()  # To refuse now what could not be stored later.
     notices += cautions.cautions(config, spec, envs, row, sockets)
     methods = methods_of(simulator) if config.callbacks else None
     ignores_seed = not all(np.array_equal(row[x.name], again[x.name]) for x in spec.leaves)
-    return Probe(spec, row, notices, None, methods, ignores_seed=ignores_seed, is_game=is_game)
+    return Probe(spec, row, notices, None, methods, ignores_seed=ignores_seed, lineup=lineup)
 
 
 def with_columns(spec: Spec, columns: Sequence[Leaf]) -> Spec:

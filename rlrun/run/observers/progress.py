@@ -29,9 +29,12 @@ class ProgressLine(Observer):
         run.console.show(step, steps, rate, fmean(self._returns) if self._returns else None)
 
     def on_episodes(self, run: RunView, episodes: list[Row]) -> None:
-        if episodes:
-            keys = {key.replace("is_success", "success") for key in run.config.log.info}
-            self._unseen = (keys if self._unseen is None else self._unseen).difference(*episodes)
+        if episodes and self._unseen is None:
+            self._unseen = set(run.config.log.info)
+        if self._unseen:
+            names = {name for episode in episodes for name in episode}
+            names |= {name.split("/", 2)[-1] for name in names if name.startswith("agents/")}
+            self._unseen -= names | ({"is_success"} if "success" in names else set())
 
     def on_end(self, run: RunView) -> None:
         for key in sorted(self._unseen or ()):

@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
-from rlrun.config.schema import AgentsConfig, Config, OnPolicyConfig, SelfPlayConfig
+from rlrun.config.schema import AgentsConfig, Config, EvalConfig, OnPolicyConfig, SelfPlayConfig
 from rlrun.data.agents import CENTRAL, IDENTITY, TURNS
 from rlrun.data.columns import ACTOR, CRITIC, PERCEIVED, Leaf
 from rlrun.data.spec import Spec
 from rlrun.data.views import View
-from rlrun.envs.checks.agents import have_equal_spaces
+from rlrun.envs.checks.agents import Lineup, have_equal_spaces
 from rlrun.errors import InputError, suggest
 from rlrun.run.setup.views import with_groups
 
@@ -24,16 +24,19 @@ def check_one_agent(config: Config) -> None:
 
 
 def with_policies(
-    config: Config, found: Spec, is_game: bool, view: View, notices: list[str]
+    config: Config, lineup: Lineup, view: View, notices: list[str]
 ) -> tuple[Config, Spec]:
-    """Settle each `auto`, and join the agents that were `found` into policies."""
+    """Settle each `auto`, and join the agents into policies."""
     if view.columns or getattr(view, "mirrored", False) or getattr(view, "teacher", None):
         raise InputError(
             f"The view of {config.algo.name} asks for columns, a mirror or a teacher. Those are "
             f"for one agent, and {config.env} has several."
         )
+    found = lineup.spec
     teams = _given_teams(config, found) if config.agents.policies else _teams_by_spaces(found)
-    config = _with_self_play_settled(config, is_game and len(teams) == 1, teams, notices)
+    config = _with_self_play_settled(config, lineup.is_game and len(teams) == 1, teams, notices)
+    if lineup.has_constant_sum and not config.self_play.enabled:
+        notices += _advice_on_scores(config, teams)
     config, central = _with_critic_settled(config, found, view)
     if (identify := config.agents.identify) == "auto":
         identify = not config.self_play.enabled
@@ -53,6 +56,21 @@ def with_policies(
     leaves = tuple(leaf for leaf in found.leaves if ACTOR in leaf.groups or leaf in central)
     config = replace(config, agents=replace(config.agents, identify=identify))
     return config, replace(found, leaves=leaves, policies=tuple(policies))
+
+
+def _advice_on_scores(config: Config, teams: dict[str, tuple[str, ...]]) -> list[str]:
+    if config.eval.metric != EvalConfig().metric or not config.eval.enabled:
+        return []
+    first = next(iter(teams.values()))[0]
+    other_way = ", or set self_play.enabled=true" if _suit_self_play(teams) else ""
+    return [
+        "In random play one agent won what the others lost, so eval/return, which is their mean, "
+        f"will show no progress. Go by eval.metric=eval/agents/{first}/return{other_way}."
+    ]
+
+
+def _suit_self_play(teams: dict[str, tuple[str, ...]]) -> bool:
+    return [*map(len, teams.values())] == [2]
 
 
 def _teams_by_spaces(found: Spec) -> dict[str, tuple[str, ...]]:
@@ -109,15 +127,17 @@ def _with_self_play_settled(
 ) -> Config:
     settings, envs = config.self_play, config.actors.count * config.actors.envs
     is_on = by_default if settings.enabled == "auto" else settings.enabled
-    if not is_on and settings.enabled == "auto" and settings != SelfPlayConfig():
-        raise InputError(
-            f"{config.env} is no turn-based game of two opponents with one policy, so the settings "
-            "in self_play would have no effect. Remove them, or set self_play.enabled=true."
-        )
-    if is_on and [*map(len, teams.values())] != [2]:
+    is_asked_for = settings.enabled is not False and settings != SelfPlayConfig()
+    if is_asked_for and not _suit_self_play(teams):
         raise InputError(
             "Self-play is for two agents that share one policy, and here the policies play "
-            f"{' and '.join(str(list(agents)) for agents in teams.values())}."
+            f"{' and '.join(str(list(agents)) for agents in teams.values())}. Remove the settings "
+            "in self_play."
+        )
+    if is_asked_for and not is_on:
+        raise InputError(
+            f"{config.env} is no turn-based game of two opponents, so the settings in self_play "
+            "would have no effect. Remove them, or set self_play.enabled=true."
         )
     if is_on and settings.share and envs == 1:
         raise InputError(

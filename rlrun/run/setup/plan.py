@@ -130,8 +130,8 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     found = probe(config, False, known, columns) if has_env else probe_data(config, columns)
     config = replace(config, env_gives_cost=config.env_gives_cost or found.gives_cost)
     num_envs, notices = found.num_envs, notices + found.notices
-    if found.spec.policies:
-        config, spec = with_policies(config, found.spec, found.is_game, view, notices)
+    if found.lineup:
+        config, spec = with_policies(config, found.lineup, view, notices)
     else:
         check_one_agent(config)
         spec = with_groups(found.spec, config.obs, view, notices)
