@@ -28,10 +28,10 @@ ROOT = Path(__file__).resolve().parents[1]
 RUNS = ROOT / "outputs" / "agents"
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
 TASKS = {
-    "simple_spread": (SPREAD, 400_000),
+    "simple_spread": (SPREAD, 600_000),
     "simple_speaker_listener": ("mpe2.simple_speaker_listener_v4:parallel_env", 200_000),
-    "foraging": (f"{ROOT}/examples/foraging.py:Foraging", 1_200_000),
-    "tictactoe": ("pettingzoo.classic.tictactoe_v3:env", 700_000),
+    "foraging": (f"{ROOT}/examples/foraging.py:Foraging", 2_000_000),
+    "tictactoe": ("pettingzoo.classic.tictactoe_v3:env", 2_400_000),
     "connect_four": ("pettingzoo.classic.connect_four_v3:env", 3_000_000),
 }
 EPISODES, TIMED_STEPS = 500, 40_960
@@ -86,7 +86,9 @@ def bare_rate(steps: int) -> float:
 
 
 def our_rate(run: Path) -> float:
-    train(run, f"env={SPREAD}", f"steps={TIMED_STEPS}", "eval.enabled=false", "gif.enabled=false")
+    # A run of any useful length compiles, though one as short as this would not.
+    settings = ("compile=true", "eval.enabled=false", "gif.enabled=false")
+    train(run, f"env={SPREAD}", f"steps={TIMED_STEPS}", *settings)
     rows = [row for row in read_metrics(run) if "episode/return" in row]
     first, last = next(row for row in rows if row["step"] >= 4096), rows[-1]
     return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
