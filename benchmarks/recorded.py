@@ -119,6 +119,7 @@ def demonstrations() -> None:
             demos.add(**step, reward=reward, terminated=ended[0], truncated=ended[1])
     demos.save(file)
     task = "env=MountainCarContinuous-v0 algo=sac replay.n_step=3 steps=1e4 eval.enabled=false"
+    task += " explore.noise=white algo.warmup_steps=1000"  # The recipe's own would find the flag.
     for name, more in {
         "without": "",
         "with": f"replay.load={file} replay.demo_fraction=0.5",

@@ -70,6 +70,31 @@ mujoco:
     settings: env=Ant-v5 algo=sac steps=1e5 eval.episodes=2
     published: SAC 747, SimbaV2 3,881
 
+sparse:
+  car-sac:
+    settings: &car env=MountainCarContinuous-v0 algo=sac steps=5e4 eval.every=0
+    published: RL Zoo's tuned SAC 94.7
+  car-sac-white:
+    settings: *car
+    change: explore.noise=white
+  car-dqn:
+    settings: &dqn env=MountainCar-v0 algo=dqn steps=2e5 eval.every=0
+    published: RL Zoo's tuned DQN −101
+  car-dqn-white:
+    settings: *dqn
+    change: explore.noise=white
+  car-pqn:
+    settings: &pqn env=MountainCar-v0 algo=pqn steps=2e5 eval.every=0
+  car-pqn-white:
+    settings: *pqn
+    change: explore.noise=white
+  doorkey:
+    settings: &doorkey env=MiniGrid-DoorKey-8x8-v0 algo=ppo steps=1e6 eval.every=1e5
+  doorkey-bonus:
+    settings: *doorkey
+    change: explore.bonus=1
+    published: DEIR 0.91 at 123k steps
+
 minatar:
   breakout:
     settings: env=MinAtar/Breakout-v1 algo=pqn steps=5e6
@@ -97,6 +122,9 @@ pixels:
 ablation:
   recipe:
     settings: &recipe env=HalfCheetah-v5 algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
+  exploring:
+    settings: *recipe
+    change: explore.noise=pink algo.warmup_steps=5000
   plain-layers:
     settings: *recipe
     change: algo.residual=false algo.hidden=[128,128] algo.weight_decay=0

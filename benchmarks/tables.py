@@ -123,14 +123,31 @@ def returns(table: str) -> Table:
         yield [name, f"`{about['settings']}`", *scores, str(about["published"])]
 
 
+def _changed(about: Row, row: Row) -> list[str]:
+    label = f"… with `{about['change']}`" if "change" in about else f"`{about['settings']}`"
+    returns = [round(each, 3) + 0 for each in row["returns"]]  # Adding 0 turns −0 into 0.
+    return [label, number(fmean(returns)), listed(returns), number(row["seconds"])]
+
+
 def ablation() -> Table:
     yield ["Settings", "Mean", "Each seed", "Seconds a run"]
     rows = read("ablation")
-    for name, about in SCORES["ablation"].items():
-        row, label = rows[name], f"`{about['settings']}`"
-        if "change" in about:
-            label = f"… with `{about['change']}`"
-        yield [label, number(fmean(row["returns"])), listed(row["returns"]), number(row["seconds"])]
+    yield from (_changed(about, rows[name]) for name, about in SCORES["ablation"].items())
+
+
+def sparse() -> Table:
+    yield ["Settings", "Mean", "Each seed", "Seconds a run", "Published"]
+    rows = read("sparse")
+    for name, about in SCORES["sparse"].items():
+        yield [*_changed(about, rows[name]), about.get("published", "")]
+
+
+def recipes(table: str) -> Table:
+    yield ["Task", "Steps", "DQN's recipe", "DQN without", "PQN's recipe", "PQN without"]
+    for name, row in read(table).items():
+        sides = (row[key] for key in row if key.startswith("algo="))
+        cells = (f"{listed(x['returns'])} in {number(x['seconds'], 2)} s" for x in sides)
+        yield [name, number(row["steps"]), *cells]
 
 
 def abilities() -> Table:
@@ -334,6 +351,7 @@ def headline() -> Table:
 TABLES: dict[str, Callable[[], Table]] = (
     {table: functools.partial(returns, table) for table in SCORES}
     | {table: functools.partial(with_seeds, table) for table in ("critics", "memory", "costs")}
+    | {table: functools.partial(recipes, table) for table in ("screened", "held_out")}
     | {
         table.__name__: table
         for table in (
@@ -344,6 +362,7 @@ TABLES: dict[str, Callable[[], Table]] = (
             heavy,
             time_to_score,
             ablation,
+            sparse,
             abilities,
             replay,
             frames,

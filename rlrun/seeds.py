@@ -22,6 +22,8 @@ class Stream(IntEnum):
     SEARCH = 8
     SIMULATOR = 9
     OPPONENT = 10
+    EXPLORATION = 11
+    NOVELTY = 12
 
 
 def derive(seed: int, stream: Stream, index: int = 0, counter: int = 0) -> int:

@@ -41,7 +41,7 @@ class Algorithms(NamedTuple):
     # The built-in algorithm that it is or derives from, and the defaults that it sets otherwise.
     family_of: Callable[[str], tuple[str | None, Tree]]
     choose: Callable[[Config], str]  # What `algo=auto` stands for.
-    kind_of_task: Callable[[Config], str | None]  # With several agents, "team" or "game".
+    kind_of_task: Callable[[Config], str | None]  # "team", "game", or "steered".
 
 
 def compose(request: Request, algorithms: Algorithms, kept: Tree | None = None) -> Composition:
@@ -146,12 +146,9 @@ class Composer:
         return name
 
     def _kind_of_task(self, draft: DictConfig) -> str | None:
-        if ":" in _text(draft, "env"):  # Only a class or a factory can have several agents.
-            with suppress(
-                InputError, OmegaConfBaseException
-            ):  # Later steps will say what is wrong.
-                settings: Tree = self._resolve(draft) | {"algo": {}}
-                return self._algorithms.kind_of_task(parse(Config, settings))
+        with suppress(InputError, OmegaConfBaseException):  # Later steps will say what is wrong.
+            settings: Tree = self._resolve(draft) | {"algo": {}}
+            return self._algorithms.kind_of_task(parse(Config, settings))
         return None
 
     def _name_in(self, option: str) -> str | None:
@@ -218,7 +215,7 @@ def _layers(
     own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if _text(composed, "preset") == "auto":
-        files += _presets(env, algo)
+        files += _presets(env, algo, [kind, "memory" if has_memory else None])
     files += [f"algo/defaults/{name}-sequences" for name in built_in if has_memory]
     files += ["algo/defaults/exclusive"] * _is_on(composed, "env_exclusive")
     files += ["algo/defaults/offline"] * _is_on(composed, "offline")
@@ -228,7 +225,7 @@ def _layers(
     return list(filter(exists, files))
 
 
-def _presets(env: str, algo: str | None) -> list[str]:
+def _presets(env: str, algo: str | None, kinds: list[str | None]) -> list[str]:
     """List the presets from the family down to the environment, or else the general one."""
     path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", usercode.env_name(env))
     parts = [] if ".py:" in env else path.split("/")
@@ -236,4 +233,5 @@ def _presets(env: str, algo: str | None) -> list[str]:
     if path.startswith("dmc/") and "-" in path:  # A domain's tasks share one body.
         folders.insert(1, f"presets/{path.partition('-')[0]}")
     own = [f"{folder}/{algo}" for folder in folders if exists(f"{folder}/{algo}")]
-    return [*(f"{folder}/task" for folder in folders), *(own or [f"presets/any/{algo}"])]
+    general = [f"presets/any/{algo}", *(f"presets/any/{algo}-{kind}" for kind in kinds if kind)]
+    return [*(f"{folder}/task" for folder in folders), *(own or general)]

@@ -97,8 +97,12 @@ class ActorsConfig:
 @dataclass(frozen=True)
 class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
-    n_step: int = setting(
-        1, "Rewards summed before bootstrapping", Role.OFF_POLICY, at_least=1, at_most=10_000
+    n_step: int | Literal["auto"] = setting(
+        1,
+        "Rewards summed before bootstrapping; auto: 2 once an episode has terminated, and 1 before",
+        Role.OFF_POLICY,
+        at_least=1,
+        at_most=10_000,
     )
     sequence: int | None = setting(
         None,
@@ -134,6 +138,17 @@ class ReplayConfig:
         Role.OFF_POLICY,
         at_least=0,
         below=1,
+    )
+
+
+@dataclass(frozen=True)
+class ExploreConfig:
+    noise: Literal["white", "pink"] = setting(
+        "white", "Exploration noise: white is new at each step, and pink is correlated in time"
+    )
+    bonus: float = setting(0.0, "Weight of a bonus for novelty; 1 suits most tasks", at_least=0)
+    bonus_fraction: float = setting(
+        0.75, "Fraction of the learning in which it falls to 0", above=0, at_most=1
     )
 
 
@@ -368,6 +383,7 @@ class Config:
     algo: AlgoConfig = section(AlgoConfig, Role.PLAYING)
     actors: ActorsConfig = section(ActorsConfig)
     replay: ReplayConfig = section(ReplayConfig)
+    explore: ExploreConfig = section(ExploreConfig)
     obs: ObsConfig = section(ObsConfig, Role.PLAYING)
     cost: CostConfig = section(CostConfig, _TASK)
     agents: AgentsConfig = section(AgentsConfig, Role.PLAYING)

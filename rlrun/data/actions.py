@@ -193,9 +193,15 @@ class ActionSpec:
     def sample(self, rng: np.random.Generator, count: int, mask: np.ndarray | None) -> np.ndarray:
         """Return uniformly random actions, among those that a mask [count, options] allows."""
         values = rng.uniform(-1, 1, (count, self.floats)).astype("float32")
+        return self.from_draws(values, rng.random((count, sum(self.counts))), mask)
+
+    def from_draws(
+        self, values: np.ndarray, scores: np.ndarray, mask: np.ndarray | None
+    ) -> np.ndarray:
+        """Join continuous values with the allowed options whose `scores` in [0, 1) are highest."""
         if self.continuous:
             return values
-        scores = rng.random((count, sum(self.counts))) + (0 if mask is None else mask)
+        scores = scores + (0 if mask is None else mask)
         choices = np.split(scores, np.cumsum(self.counts)[:-1], axis=1)
         chosen = [choice.argmax(axis=1) for choice in choices]
         return np.column_stack([values, *chosen]).astype(self.blank.dtype)

@@ -116,6 +116,7 @@ def _settings_of_7(settings: Tree) -> Tree:
     added |= {"cost": {"limit": None, "key": "cost", "rate": 15.0}, "env_gives_cost": False}
     added |= {"agents": {"policies": {}, "identify": "auto", "critic": "auto"}}
     added |= {"self_play": {"enabled": "auto", "share": 0.25, "every": 50_000, "size": 20}}
+    added |= {"explore": {"noise": "white", "bonus": 0.0, "bonus_fraction": 0.75}}
     algo = dict(settings["algo"])
     if {"residual", "weight_decay"} <= algo.keys() and _SCHEDULE_KEYS & algo.keys():
         memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}
@@ -143,7 +144,11 @@ def upgrade_value(key: str, value: Any, settings: Tree) -> tuple[str, Any]:
 
 
 def _defaults_of_7(settings: Tree) -> list[str]:
-    return ["obs.normalize_flags", "obs.actor", "env_seed_arg"]
+    """List those of every run, and all that the presets of DQN and PQN for any task may set."""
+    tuned = ("algo.", "actors.", "replay.") if "epsilon_fraction" in settings["algo"] else ()
+    own = [key for key in flatten(settings) if key.startswith(tuned) and key != "algo.name"]
+    explored = ["explore.noise", "algo.warmup_steps", "replay.n_step"]
+    return ["obs.normalize_flags", "obs.actor", "env_seed_arg", *explored, *own]
 
 
 def _weights_of_7(arrays: Arrays) -> Arrays:

@@ -17,6 +17,7 @@ from rlrun.data.spec import Arrays
 from rlrun.envs.batch import Rows
 from rlrun.errors import summarize
 from rlrun.nets.noise import DrawnNoise, LiveNoise, RehearsalNoise
+from rlrun.nets.pink_noise import PinkNoise
 from rlrun.policy.network import PolicyNetwork
 from rlrun.seeds import global_generators, seeded_globals
 from rlrun.state.module_state import state_of
@@ -82,13 +83,15 @@ class Player:
         if rows.opens and self.carry.size:
             self.carry[where] = 0
 
-    def sample(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    def sample(
+        self, rng: np.random.Generator, pink: PinkNoise | None = None
+    ) -> Iterator[np.ndarray]:
         """Yield sampled actions for ever, like `act` but with the noise of many drawn at once."""
         way = None if self._is_altered else self._ways.get(True) or self.prepare(True)
         is_recorded = way and not (way.problem or way.draws_on_torch)
         drawers = {draw for draw, _ in way.noise} if way and is_recorded else set()
-        while way is None or len(drawers) != 1:
-            yield self.act(rng)
+        while way is None or pink or len(drawers) != 1:
+            yield self.act(rng, pink)
         dtype, has_carry = self._network.spec.action.blank.dtype, self.carry.size
         calls = max(1, min(_MOST_CALLS_AHEAD, _MOST_ROWS_AHEAD // len(self.carry)))
         # One row for each call, so that the numbers are those that `act` would draw.
@@ -108,15 +111,21 @@ class Player:
                     self.carry[...] = carry
                 yield actions.astype(dtype)
 
-    def act(self, rng: np.random.Generator | None) -> np.ndarray:
-        """Return an action for each episode: sampled with `rng`, or else the most likely one."""
+    def act(self, rng: np.random.Generator | None, pink: PinkNoise | None = None) -> np.ndarray:
+        """Return an action for each episode: sampled with `rng`, or else the most likely one.
+
+        Any `pink` noise takes the place of the white noise that the network would be given.
+        """
         samples = rng is not None
         way = None if self._is_altered else self._ways.get(samples) or self.prepare(samples)
         if way is None or way.problem:
-            actions, carry = self._act_plainly(rng)
+            actions, carry = self._act_plainly(rng, pink)
         else:
-            for draw, values in way.noise:
-                draw(rng, None, np.float32, values)
+            for (draw, values), request in zip(way.noise, way.requests, strict=True):
+                if pink:
+                    values[...] = pink.take(*request)
+                else:
+                    draw(rng, None, np.float32, values)
             if way.draws_on_torch:
                 with _own_generators(rng):
                     actions, carry = way.run()
@@ -143,10 +152,12 @@ class Player:
 
     @torch_defaults()
     @torch.no_grad()
-    def _act_plainly(self, rng: np.random.Generator | None) -> list[np.ndarray]:
+    def _act_plainly(
+        self, rng: np.random.Generator | None, pink: PinkNoise | None
+    ) -> list[np.ndarray]:
         seen = {name: stacks.clone() for name, stacks in self._seen.items()}  # It may keep them.
         with self.state.in_use(), _own_generators(rng):
-            outputs = self._network(seen, rng and LiveNoise(rng), self._carry.clone())
+            outputs = self._network(seen, pink or (rng and LiveNoise(rng)), self._carry.clone())
         return [np.asarray(each) for each in outputs]
 
 
@@ -171,6 +182,7 @@ class _Acting:
         self.run: Callable[[], list[np.ndarray]] = quickly
         self.refresh: Callable[[], None] = lambda: None
         self.problem: str | None = None
+        self.draws_on_torch = False
         self._network, self._forward, self._inputs = network, forward, [*seen.values(), carry]
         rehearsal = RehearsalNoise()
         try:
@@ -195,7 +207,7 @@ class _Acting:
         except Exception as error:  # Real observations will show whether the network is at fault.
             self.problem = f"it fails on made-up observations ({summarize(error)})"
         else:
-            self.refresh = program.refresh
+            self.refresh, self.requests = program.refresh, rehearsal.requests
             self.noise = list(zip(rehearsal.drawers, (x.numpy() for x in drawn), strict=True))
 
     def compile(self) -> None:

@@ -19,6 +19,7 @@ from rlrun.data.agents import (
 from rlrun.data.spec import MASK, Arrays, Spec
 from rlrun.envs.batch import Rows
 from rlrun.envs.task import Task
+from rlrun.nets.pink_noise import PinkNoise
 from rlrun.policy.network import PolicyNetwork
 from rlrun.policy.player import Player
 
@@ -128,8 +129,10 @@ class Team:
         """Return joint actions. Those of agents whose turn it is not mean nothing."""
         return self._joined(member.player.act(rng) for member in self._members)
 
-    def sample(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        draws = [member.player.sample(rng) for member in self._members]
+    def sample(
+        self, rng: np.random.Generator, pink: PinkNoise | None = None
+    ) -> Iterator[np.ndarray]:
+        draws = [member.player.sample(rng, pink) for member in self._members]
         return (self._joined(map(next, draws)) for _ in itertools.count())
 
     def take_rows(self) -> tuple[np.ndarray, Arrays]:

@@ -56,6 +56,7 @@ class Rings:
         self._memory = SharedArrays(columns, lazy=self.row_bytes > _LARGE_ROW)
         self._cursors = SharedArrays({"cursors": Field((2, count), "int64")})
         self._names: Mapping[str, str] = {}
+        self._apart: Mapping[str, PackedColumn | np.ndarray] = self._packed  # From `_memory`.
 
     def renamed(self, names: Mapping[str, str]) -> "Rings":
         """Return the same rings, for a reader that knows their columns by the keys of `names`."""
@@ -64,6 +65,13 @@ class Rings:
             names,
             {k: self.fields[x] for k, x in names.items()} | BOOKKEEPING,
         )
+        return view
+
+    def with_column(self, name: str, values: np.ndarray) -> "Rings":
+        """Return the same rings, for a reader that keeps a number of its own for each slot."""
+        view = copy.copy(self)
+        view._apart = {**self._apart, name: values}
+        view.fields = self.fields | {name: Field((), values.dtype.name)}
         return view
 
     @property
@@ -85,8 +93,8 @@ class Rings:
         return places if self.count == 1 else places + ring * size
 
     def take(self, name: str, slots: np.ndarray) -> np.ndarray:
-        if (name := self._names.get(name, name)) in self._packed:
-            return self._packed[name].take(slots)
+        if (name := self._names.get(name, name)) in self._apart:
+            return self._apart[name].take(slots)
         return self._memory.arrays[name].take(slots, axis=0)
 
     def read(self, ring: int, start: int, stop: int) -> Arrays:

@@ -33,6 +33,7 @@ Sample = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class _Options(ReplayConfig):
+    n_step: int = setting(1, "Rewards summed before bootstrapping", at_least=1, at_most=10_000)
     writers: int = setting(1, "Independent streams of steps", at_least=1)
     gamma: float = setting(0.99, "Discount", at_least=0, at_most=1)
     frame_stack: int = setting(1, "Observations in a stack", at_least=1)

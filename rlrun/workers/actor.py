@@ -19,6 +19,7 @@ from rlrun.envs.checks.cautions import SEVERAL
 from rlrun.envs.opening import open_batch
 from rlrun.envs.task import Task
 from rlrun.errors import InputError, RunError, summarize
+from rlrun.nets.pink_noise import PinkNoise
 from rlrun.policy.team import Team, player_for
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import Window
@@ -74,6 +75,11 @@ class Actor:
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
         self._is_compiled, self._network_state = False, state.network
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
+        self._pink = {  # By whether it is for the warm-up.
+            for_warmup: PinkNoise(config.seed, index, for_warmup)
+            for for_warmup in (False, True)
+            if config.explore.noise == "pink"
+        }
         try:
             lost = self._restore(state)
             self._player.carry[...] = state.carry
@@ -163,15 +169,19 @@ class Actor:
         """Add each call's actions to `taken`, and return the seconds that choosing them took."""
         rng = generator(self._config.seed, Stream.ACTOR, self._index, round_)
         envs, player, inference = self._envs, self._player, 0.0
-        mask = player.seen[MASK][:, 0] if MASK in player.seen else None
-        draw: Callable[[], np.ndarray] = player.sample(rng).__next__
         # A policy that starts from another run's weights explores better than chance does.
-        if self._schedule.is_warmup(round_) and not self._config.init_from:
-            draw = functools.partial(self._spec.action.sample, rng, envs.count, mask)
+        is_random = self._schedule.is_warmup(round_) and not self._config.init_from
+        pink = self._pink.get(is_random)
+        draw: Callable[[], np.ndarray] = player.sample(rng, pink).__next__
+        if is_random:
+            mask = player.seen[MASK][:, 0] if MASK in player.seen else None
+            draw = functools.partial(self._random_actions, rng, pink, mask)
 
         def choose() -> np.ndarray:
             nonlocal inference
             before = time.perf_counter()
+            if pink:
+                pink.move_to(round_ * self._config.actors.steps + len(taken))
             taken.append(draw())
             inference += time.perf_counter() - before
             return taken[-1]
@@ -189,6 +199,16 @@ class Actor:
                     self._record(self._episodes.begin(envs.idle))
         self._surplus = 0 if self._needs_rollout else self._surplus - int(owed.sum())
         return inference
+
+    def _random_actions(
+        self, rng: np.random.Generator, pink: PinkNoise | None, mask: np.ndarray | None
+    ) -> np.ndarray:
+        action, count = self._spec.action, self._envs.count
+        if not pink:
+            return action.sample(rng, count, mask)
+        values = (pink.normal((count, action.floats)) / math.sqrt(2)).erf()  # Uniform within ±1.
+        scores = pink.take("uniform", (count, sum(action.counts)))
+        return action.from_draws(values.numpy(), scores.astype(float), mask)
 
     def _calls_needed(self, owed: np.ndarray) -> int:
         """Count the calls still needed.

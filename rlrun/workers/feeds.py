@@ -19,6 +19,7 @@ from rlrun.nets.features import BatchFeatures
 from rlrun.policy.network import load_arrays, to_arrays
 from rlrun.replay.rings import Window
 from rlrun.store.actor_state import EnvCall
+from rlrun.workers.bonus import Bonus
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.multiplier import Multiplier
 
@@ -38,6 +39,12 @@ class Feed(ABC):
         self._reward_weights = np.array(task.config.reward_weights or 1, "float32")
         self._parts: dict[str, nn.Module] = {}
         self.multiplier: Multiplier | None = None
+        self.bonus: Bonus | None = None
+        if task.config.explore.bonus:
+            self.bonus = self._parts["bonus/"] = Bonus(
+                task, schedule, exchange, self._reward_weights
+            )
+            self._rings = self.bonus.rings
         if task.spec.has_cost:
             self.multiplier = self._parts["multiplier/"] = Multiplier(
                 task.config.cost, schedule.envs

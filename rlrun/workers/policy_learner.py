@@ -117,6 +117,8 @@ class PolicyLearner:
                 observe(self._features, rings, new, self._task.spec, her)
                 if multiplier:
                     multiplier.observe(rings, new, 1 / self._schedule.rounds)
+                if self._feed.bonus:
+                    self._feed.bonus.observe(round_, new)
             self._feed.stacks = self._updater.stacks
             blocks = self._feed.blocks(round_, new, carry, rng)
             while (block := _next(blocks, priorities)) is not None:
@@ -140,6 +142,8 @@ class PolicyLearner:
             self._check_complete(metrics)
         if multiplier and reported:
             metrics[MULTIPLIER] = np.array([multiplier.value])
+        if self._feed.bonus and reported:
+            metrics["novelty"] = np.array([self._feed.bonus.mean_novelty])
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
         totals = {name: math.fsum(values.tolist()) for name, values in metrics.items()}

@@ -20,6 +20,7 @@ from rlrun.data.values import thaw
 from rlrun.envs.opening import index_of, open_batch
 from rlrun.envs.task import Task
 from rlrun.errors import RunError
+from rlrun.formats.storage import under_prefix, with_prefix
 from rlrun.nets.features import BatchFeatures
 from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import sequence_errors
@@ -27,9 +28,11 @@ from rlrun.replay.rings import Window
 from rlrun.seeds import Stream, derive
 from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import preserved
+from rlrun.workers.bonus import BONUS
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.replay_source import Source
+from rlrun.workers.return_length import ReturnLength
 from rlrun.workers.return_scale import ReplayScale
 
 _DATASET = "kept/"
@@ -58,10 +61,13 @@ class ReplayFeed(Feed):
         self._checked_hindsight = hindsight
         self._sources: dict[str, Source] = {}  # By the prefix of their priorities in a checkpoint.
         if draws := config.batch_draws - config.demo_draws:
-            self._sources[""] = Source(task, exchange.rings, draws, hindsight)
+            self._sources[""] = Source(task, self._rings, draws, hindsight)
         if dataset := exchange.dataset:
             self._sources[_DATASET] = Source(task, dataset, config.demo_draws, hindsight)
             self._sources[_DATASET].open(dataset.window)
+        self._length = ReturnLength()
+        if config.replay.n_step == "auto":
+            self._parts["length/"] = self._length
         self._scales: dict[str, ReplayScale] = {}  # By column.
         if isinstance(self._algo, QLearningConfig) and self._algo.scale_rewards:
             scale = functools.partial(ReplayScale, exchange.rings, self._algo.gamma)
@@ -96,12 +102,15 @@ class ReplayFeed(Feed):
             collected.open(rows)
             if self._checked_hindsight:
                 self._checked_hindsight.check_rewards(self._rings, new)
+        n_step = self._n_step(round_, new if round_ else rows)
+        for source in self._sources.values():
+            source.sum_over(n_step)
         for scale in self._scales.values():
             if self._dataset and not round_:
                 scale.observe_all(self._dataset)
             scale.observe(new if round_ else rows)  # With any that were loaded.
         units = {name: float(scale.unit) for name, scale in self._scales.items()}
-        reward_weights = self._reward_weights / units.pop("reward", 1)
+        reward_weights = self._reward_weights / (unit := units.pop("reward", 1))
         owed = self._schedule.updates_owed(round_, self._algo.updates_per_step)
         if self._spec.agents and self._sources[""].is_empty:  # Its agents have yet to join.
             return
@@ -111,9 +120,11 @@ class ReplayFeed(Feed):
         def draw(source: Source, batches: int) -> list[np.ndarray]:
             drawn: Any = source.draw(batches, beta, rng)
             columns = drawn.columns | {name: drawn.columns[name] / units[name] for name in units}
-            drawn = drawn._replace(
-                rewards=drawn.rewards * reward_weights, columns=self._with_multiplier(columns)
-            )
+            rewards = drawn.rewards * reward_weights
+            if self.bonus and BONUS in columns:  # The parts of a vector reward share it equally.
+                share = self.bonus.weight / unit / rewards.shape[1]
+                rewards += share * columns.pop(BONUS)[:, None]
+            drawn = drawn._replace(rewards=rewards, columns=self._with_multiplier(columns))
             self._layout = self._layout or tree_structure(drawn)
             return [array.reshape(batches, -1, *array.shape[1:]) for array in _leaves(drawn)]
 
@@ -128,6 +139,8 @@ class ReplayFeed(Feed):
 
     def state(self) -> Arrays:
         state = super().state()
+        if self.bonus:
+            state |= with_prefix(BONUS, self.bonus.kept(self._schedule.kept_rows))
         for prefix, source in self._sources.items():
             if source.priorities:
                 state |= {prefix + k: values for k, values in source.priorities.state().items()}
@@ -135,10 +148,21 @@ class ReplayFeed(Feed):
 
     def restore(self, state: Arrays) -> None:
         super().restore(state)
+        if self.bonus and state:
+            self.bonus.restore(under_prefix(BONUS, state))
         for prefix, source in self._sources.items():
             if source.priorities and state:
                 own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
                 source.priorities.restore(own)
+
+    def _n_step(self, round_: int, unseen: Window) -> int:
+        if (n_step := self._config.replay.n_step) != "auto":
+            return n_step
+        if self._dataset and not round_:
+            for rows in self._dataset.in_pieces():
+                self._length.observe(self._dataset, rows)
+        self._length.observe(self._rings, unseen)
+        return int(self._length.steps)
 
     def _give_back(self, errors: np.ndarray) -> None:
         """Pass each update's priorities, one for each step or sequence, to their sources."""

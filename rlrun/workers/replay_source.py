@@ -1,5 +1,6 @@
 """Drawing a share of each batch from one set of rings, as single steps or as sequences."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rlrun.replay.hindsight import Hindsight
 from rlrun.replay.priorities import Priorities, importance_weights
 from rlrun.replay.rings import Rings, Window
 from rlrun.replay.sampler import Sampler, Steps, steps_left
+from rlrun.workers.bonus import BONUS
 
 
 class Source:
@@ -19,10 +21,13 @@ class Source:
         self._rings, self._draws, spec, replay = rings, draws, task.spec, task.config.replay
         self._length, self._burn_in = replay.sequence, replay.burn_in or 0
         gamma, outcomes = task.config.algo.gamma, tuple(leaf.name for leaf in spec.outcomes)
-        self._sampler = Sampler(
-            rings, spec.sampled_depths, gamma, replay.n_step, hindsight, outcomes
-        )
+        outcomes += (BONUS,) if BONUS in rings.fields else ()
+        self._sampler = Sampler(rings, spec.sampled_depths, gamma, 1, hindsight, outcomes)
         self.priorities = Priorities(rings, replay.alpha) if replay.prioritized else None
+
+    def sum_over(self, n_step: int) -> None:
+        if n_step != self._sampler.n_step:
+            self._sampler = replace(self._sampler, n_step=n_step)
 
     def open(self, rows: Window) -> None:
         self._rows, self._steps = rows, self._sampler.steps_in(rows)

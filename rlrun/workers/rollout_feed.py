@@ -29,6 +29,7 @@ from rlrun.seeds import Stream, derive
 from rlrun.store.teachers import teacher_file
 from rlrun.system.process_state import preserved
 from rlrun.workers.arrangement import Arrangement
+from rlrun.workers.bonus import BONUS
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed, made_up_observations, to_tensors
 from rlrun.workers.labeller import Labeller
@@ -114,6 +115,8 @@ class RolloutFeed(Feed):
             return
         first, cut = rings.take("t", slots) == 1, rings.take("last", slots)
         reward = (rings.take("reward", slots) * self._reward_weights).sum(axis=-1)
+        if self.bonus:
+            reward += self.bonus.weight * rings.take(BONUS, slots)
         if self._spec.agents:
             reward = self._scaled_by_ring(reward, first, ring)
             laid_out, carry = self._arrange(ring, carry)

@@ -60,6 +60,8 @@ RUNS = {
         "self_play.every": 40,
         "eval": {"episodes": 2},
     },
+    "dqn-bonus": OFF_POLICY
+    | {"env": "MountainCar-v0", "algo": "dqn", "algo.hidden": [4], "explore.bonus": 1},
     "iql": TINY | RECORDED | {"algo": "iql", "offline": True},
     "bc": TINY | RECORDED | {"algo": "bc", "offline": True},
 }

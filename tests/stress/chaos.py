@@ -41,6 +41,7 @@ CASES = {
     " steps=4000",
     "self-play": "env=pettingzoo.classic.connect_four_v3:env algo.epochs=2 self_play.share=0.5"
     " self_play.every=200 self_play.size=4 steps=6000",
+    "explore": f"env=MountainCar-v0 algo=dqn explore.noise=pink explore.bonus=1 {OFF_POLICY}",
     "target": "env=CartPole-v1 algo=ppo algo.epochs=2 algo.lr=3e-3 eval.every=200 eval.episodes=20"
     " eval.stop_at=300",
 }

@@ -1,2 +1,4 @@
 # With offline=true, an environment is made only if one is named.
 env: none
+explore:
+  noise: white

@@ -10,3 +10,5 @@ algo:
   temperature: 0.01
   target_entropy: -0.5
   scale_rewards: ${algo.learn_temperature}  # A fixed temperature is in the environment's units.
+replay:
+  n_step: auto

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
+from gymnasium.wrappers import TimeLimit
 
 from rlrun.config.schema import Config, ObsConfig
 from rlrun.data.actions import ActionSpec
@@ -24,7 +25,7 @@ from rlrun.envs.checks import cautions
 from rlrun.envs.checks.agents import Lineup, try_agents
 from rlrun.envs.checks.reporting import check_columns
 from rlrun.envs.checks.saving import check_saving
-from rlrun.envs.layers import mask_method, methods_of, reset
+from rlrun.envs.layers import layers, mask_method, methods_of, reset
 from rlrun.envs.opening import around
 from rlrun.envs.rendering import gl
 from rlrun.envs.task import Task
@@ -34,6 +35,7 @@ from rlrun.seeds import Stream, derive, generator, seed_globals
 from rlrun.system import usercode
 from rlrun.system.process_state import preserved
 
+_LONGEST_SHORT_EPISODE, _MOST_STEERING_ACTIONS = 500, 2
 _OLD_API = (
     "{} follows the old gym API: {}. In gymnasium, reset(seed=, options=) returns (observation, "
     "info), and step returns (observation, reward, terminated, truncated, info)."
@@ -96,18 +98,30 @@ def usual_algorithm(config: Config, must_serve: bool = False) -> str:
         return "sac" if suits_sac and not simulators.is_robots(simulator) else "ppo"
 
 
-def kind_of_task(config: Config) -> Literal["team", "game"] | None:
-    """Say which defaults for several agents apply, if any. A game is learned by self-play."""
+def kind_of_task(config: Config) -> Literal["team", "game", "steered"] | None:
+    """Say which further defaults apply, if any.
+
+    A game is learned by self-play. A steered task has long episodes and few continuous actions.
+    """
     with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
-        source = simulators.locate(config)
-    if not callable(source) or (isinstance(source, type) and not kind_of(source)):
+        source: Any = simulators.locate(config)
+    may_be_any = callable(source) and (not isinstance(source, type) or kind_of(source))
+    if not (may_be_any or _is_long(config, getattr(source, "max_episode_steps", None))):
         return None
     with trying(config) as simulator:
-        if not isinstance(simulator, Agents):
-            return None
-        if (is_game := config.self_play.enabled) == "auto":
-            is_game = len(config.agents.policies) < 2 and try_agents(config, simulator).is_game
-        return "game" if is_game else "team"
+        if isinstance(simulator, Agents):
+            if (is_game := config.self_play.enabled) == "auto":
+                is_game = len(config.agents.policies) < 2 and try_agents(config, simulator).is_game
+            return "game" if is_game else "team"
+        limits = (x._max_episode_steps for x in layers(simulator) if isinstance(x, TimeLimit))
+        action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
+        has_few = action.continuous and action.size <= _MOST_STEERING_ACTIONS
+        return "steered" if has_few and _is_long(config, min(limits, default=None)) else None
+
+
+def _is_long(config: Config, own_limit: object) -> bool:
+    own = own_limit / config.action_repeat if isinstance(own_limit, int) else 0
+    return (config.max_episode_steps or own) > _LONGEST_SHORT_EPISODE
 
 
 def probe(

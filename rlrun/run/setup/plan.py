@@ -35,6 +35,7 @@ from rlrun.run.callbacks import Callback, build_callbacks
 from rlrun.run.setup.agents import check_one_agent, with_policies
 from rlrun.run.setup.cloned_actors import actor_settings, is_clone
 from rlrun.run.setup.device import check_device, choose_device, gpus_for, try_gpu, unusable
+from rlrun.run.setup.exploration import check_exploration
 from rlrun.run.setup.hindsight import check_hindsight
 from rlrun.run.setup.limits import check_memory
 from rlrun.run.setup.offline import check_loading, probe_data, without_actors
@@ -123,6 +124,7 @@ def make_plan(config: Config, known: Spec | None = None) -> Plan:
     config = replace(config, obs=replace(config.obs, frame_stack=stack))
     check_device(config)
     _check_combinations(config)
+    check_exploration(config)
     config = with_view_settled(config, view := algos.view_of(config.algo))
     check_loading(config)
     config, notices = without_actors(config) if config.offline else (config, [])
@@ -195,8 +197,14 @@ def on_tried_gpu(plan: Plan, asked: Config, index: int | None = None) -> Plan:
 
 def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list[str]:
     notices = []
-    if problem := Player(PolicyNetwork(config, spec), 2).prepare(True).problem:
+    acting = Player(PolicyNetwork(config, spec), 2).prepare(True)
+    if problem := acting.problem:
         notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
+    if acting.draws_on_torch and config.explore.noise == "pink":
+        notices.append(
+            "What the actor draws from torch is white noise, in spite of explore.noise=pink. For "
+            "pink noise, draw from the `noise` that it is given."
+        )
     drops = (part.p for part in algorithm.actor.modules() if isinstance(part, _DropoutNd))
     if isinstance(algorithm, algos.PPO) and any(drops):
         notices.append("PPO turns dropout off, since its ratio must compare a policy with itself.")

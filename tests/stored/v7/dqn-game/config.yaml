@@ -29,28 +29,28 @@ callbacks: []
 trackers: [tensorboard]
 algo:
   name: dqn
-  lr: 0.0005
+  lr: 0.001
   gamma: 0.99
   batch_size: 8
   hidden: [2]
   encoder: null
-  updates_per_step: 1.0
+  updates_per_step: 0.25
   warmup_steps: 20
   activation: relu
   grids: true
   small_kernels: false
-  lr_schedule: constant
+  lr_schedule: linear
   recurrent: false
   memory_size: 64
-  residual: false
-  weight_decay: 0.0
+  residual: true
+  weight_decay: 0.01
   memory_lr_share: 0.3
   prev_actions: 0
   scale_rewards: false
   max_grad_norm: 10.0
   double: true
   dueling: true
-  target_every: 250
+  target_every: 100
   tau: 1.0
   epsilon: 0.05
   epsilon_fraction: 0.2
@@ -66,7 +66,7 @@ actors:
   timeout: 120.0
 replay:
   capacity: 1000000
-  n_step: 1
+  n_step: 3
   sequence: null
   burn_in: null
   prioritized: false
@@ -78,6 +78,10 @@ replay:
   load: null
   other_env: false
   demo_fraction: 0.0
+explore:
+  noise: pink
+  bonus: 0.0
+  bonus_fraction: 0.75
 obs:
   actor: auto
   critic: all

@@ -79,6 +79,10 @@ replay:
   load: null
   other_env: false
   demo_fraction: 0.0
+explore:
+  noise: white
+  bonus: 0.0
+  bonus_fraction: 0.75
 obs:
   actor: auto
   critic: all

@@ -63,7 +63,7 @@ actors:
   timeout: 120.0
 replay:
   capacity: 1000000
-  n_step: 1
+  n_step: auto
   sequence: null
   burn_in: null
   prioritized: false
@@ -75,6 +75,10 @@ replay:
   load: null
   other_env: false
   demo_fraction: 0.0
+explore:
+  noise: pink
+  bonus: 0.0
+  bonus_fraction: 0.75
 obs:
   actor: auto
   critic: all

@@ -1,0 +1,2 @@
+format_version: 7
+steps: 120
