@@ -99,7 +99,7 @@ class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
     n_step: int | Literal["auto"] = setting(
         1,
-        "Rewards summed before bootstrapping; auto: 2 once an episode has terminated, and 1 before",
+        "Rewards summed before bootstrapping; auto: 2 for few actions and episodes that terminate",
         Role.OFF_POLICY,
         at_least=1,
         at_most=10_000,

@@ -65,7 +65,7 @@ class ReplayFeed(Feed):
         if dataset := exchange.dataset:
             self._sources[_DATASET] = Source(task, dataset, config.demo_draws, hindsight)
             self._sources[_DATASET].open(dataset.window)
-        self._length = ReturnLength()
+        self._length = ReturnLength(task.spec.action)
         if config.replay.n_step == "auto":
             self._parts["length/"] = self._length
         self._scales: dict[str, ReplayScale] = {}  # By column.

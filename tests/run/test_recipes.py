@@ -12,9 +12,10 @@ import rlrun
 class Ledge(gym.Env):
     """Its episodes are cut after ten steps. The one numbered `falls_in` terminates instead."""
 
-    observation_space = action_space = Box(-1, 1, (1,))
+    observation_space = Box(-1, 1, (1,))
 
-    def __init__(self, falls_in=0):
+    def __init__(self, falls_in=0, actions=1):
+        self.action_space = Box(-1, 1, (actions,))
         self.falls_in, self.episodes = falls_in, 0
 
     def reset(self, seed=None, options=None):
@@ -24,7 +25,7 @@ class Ledge(gym.Env):
     def step(self, action):
         self.steps += 1
         is_over, falls = self.steps == 10, self.episodes == self.falls_in
-        return action, float(action[0]), is_over and falls, is_over and not falls, {}
+        return action[:1], float(action[0]), is_over and falls, is_over and not falls, {}
 
     def state_dict(self):
         return {"episodes": self.episodes}
@@ -33,9 +34,9 @@ class Ledge(gym.Env):
         self.episodes = state["episodes"]
 
 
-def on_ledge(n_step, falls_in, **more):
-    own = {"env": Ledge, "env_args": {"falls_in": falls_in}, "runtime": "inline"}
-    return train(**own, replay__n_step=n_step, **more)
+def on_ledge(n_step, falls_in, actions=1, **more):
+    own = {"env": Ledge, "env_args": {"falls_in": falls_in, "actions": actions}}
+    return train(**own, replay__n_step=n_step, runtime="inline", **more)
 
 
 def test_returns_sum_two_steps_from_the_first_termination_on():
@@ -47,6 +48,12 @@ def test_returns_sum_two_steps_from_the_first_termination_on():
     auto, one, two = bits(falls_in=1)
     assert auto == two != one
     assert len(set(bits(falls_in=10))) == 3
+
+
+@pytest.mark.parametrize(("actions", "n_step"), [(6, 2), (7, 1)])
+def test_many_actions_keep_returns_of_one_step(actions, n_step):
+    auto, fixed = (policy_bytes(on_ledge(each, 1, actions)) for each in ("auto", n_step))
+    assert auto == fixed
 
 
 def test_a_resume_remembers_a_termination_that_the_replay_has_forgotten():
