@@ -139,7 +139,8 @@ def test_the_first_stored_files_open():
 @pytest.mark.parametrize("folder", RUNS, ids=named)
 def test_a_stored_run_carries_on_to_the_policy_that_its_release_reached(folder):
     run = copy(folder)
-    assert rlrun.load_policy(run).step == 120 and rlrun.load_policy(run, 60).step == 60
+    agent = {"agent": "listener_0"} if folder.name == "ppo-team" else {}
+    assert [rlrun.load_policy(run, each, **agent).step for each in ("latest", 60)] == [120, 60]
     assert rlrun.resume(run).steps == 120
     assert_nearly_the_same(weights(run), weights(folder))
 

@@ -45,7 +45,7 @@ def test_ppos_ratio_is_1_while_its_weights_are_unchanged(encoder, capsys):
 
 
 def test_measuring_an_encoder_shows_batch_norm_nothing():
-    algorithm = plan_for(tiny("dqn", algo__encoder=NORMALIZED)).algorithm
+    algorithm = plan_for(tiny("dqn", algo__encoder=NORMALIZED)).algorithms[0]
     online, target = (
         x.encoder.custom.layers[1] for x in (algorithm.actor.values, algorithm.target_values)
     )

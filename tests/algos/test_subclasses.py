@@ -49,7 +49,7 @@ def test_a_subclass_gets_its_bases_preset_under_its_own_defaults():
 @pytest.mark.parametrize("algo", ["sac", "td3", "dqn", "pqn", "ppo"])
 def test_the_activation_is_that_of_every_hidden_layer(algo):
     more = {} if algo in ("pqn", "ppo") else {"algo__residual": algo == "sac"}
-    layers = plan_for(tiny(algo, algo__activation="silu", **more)).algorithm.modules()
+    layers = plan_for(tiny(algo, algo__activation="silu", **more)).algorithms[0].modules()
     kinds = {type(layer) for layer in layers} & {nn.ReLU, nn.SiLU, nn.Tanh}
     assert kinds == {nn.SiLU} | ({nn.Tanh} if algo == "td3" else set())  # Which bounds its actions.
 

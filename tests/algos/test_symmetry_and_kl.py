@@ -92,7 +92,7 @@ def test_the_rate_follows_the_kl_from_either_side_and_resumes():
 
 
 def test_one_step_of_the_rate():
-    ppo = make_plan(config_of("algo=ppo", "algo.desired_kl=0.01", "algo.lr=6e-3")).algorithm
+    ppo = make_plan(config_of("algo=ppo", "algo.desired_kl=0.01", "algo.lr=6e-3")).algorithms[0]
     kls = torch.tensor([0.021, 0.019, 0.0051, 0.004, 0.004, 0.004])
     rates = [6e-3 * float(ppo.adapt_lr(kl, torch.tensor(0.01))) for kl in kls]
     assert rates == pytest.approx([4e-3, 4e-3, 4e-3, 6e-3, 9e-3, 1e-2])

@@ -31,8 +31,10 @@ SLOW = {"env": f"{ENVS}:Counting", "env_args": {"delay": 0.005}, "steps": 600}
 HASHED = """
 import gymnasium
 def make():
-    print(hash("text"), file=open("hashes", "a"), flush=True)
-    return gymnasium.make("Pendulum-v1")
+    def noted(reward):
+        print(hash("text"), file=open("hashes", "a"), flush=True)
+        return reward
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), noted)
 """
 
 

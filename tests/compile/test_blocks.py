@@ -67,7 +67,7 @@ def test_a_stack_gives_torchs_values_with_its_present_weights(shape, monkeypatch
 
 @torch.no_grad()
 def test_an_encoders_convolutions_give_torchs_values(monkeypatch):
-    actor = plan_for(tiny("ppo", env=f"{TASKS}:Spot", obs__frame_stack=2)).algorithm.actor
+    actor = plan_for(tiny("ppo", env=f"{TASKS}:Spot", obs__frame_stack=2)).algorithms[0].actor
     (encoder,) = (part for part in actor.modules() if isinstance(part, Encoder))
     ((layers, shape),) = encoder.image_stacks()
     stacks, images, calls = linked(encoder), torch.rand(150, *shape), calls_of(monkeypatch)

@@ -87,7 +87,7 @@ def test_sac_has_a_preset_for_any_environment_that_has_none():
         return config_of(*arguments).algo
 
     recipe, paper = algo(f"env={TASKS}:Reach"), algo(f"env={TASKS}:Reach", "preset=none")
-    assert recipe == algo("env=MountainCarContinuous-v0") and recipe.scale_rewards
+    assert recipe == algo("env=Hopper-v5") and recipe.scale_rewards
     assert paper == SACConfig(name="sac") and not algo("env=Pendulum-v1").residual
     assert algo(f"env={TASKS}:Reach", "algo.hidden=[32]").critic_hidden is None
     # A fixed temperature is in the environment's units.

@@ -28,7 +28,7 @@ def showing(space):
 
 
 def encoder_for(env, **settings):
-    return plan_for(tiny("pqn", env=env, runtime="inline", **settings)).algorithm.actor.encoder
+    return plan_for(tiny("pqn", env=env, runtime="inline", **settings)).algorithms[0].actor.encoder
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_the_best_policy_is_the_best_that_kept_the_limit(limit, step, said, caps
 
 
 def test_the_cost_critic_bootstraps_from_its_target():
-    critic = plan_for(tiny(**TANK, algo__hidden=[])).algorithm.limit_critic
+    critic = plan_for(tiny(**TANK, algo__hidden=[])).algorithms[0].limit_critic
     for network, value in ((critic.online, 1.0), (critic.target, 10.0)):
         torch.nn.init.zeros_(network.members[0][0].weight)
         torch.nn.init.constant_(network.members[0][0].bias, value)

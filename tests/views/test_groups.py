@@ -55,7 +55,7 @@ def test_the_critics_keys_have_statistics_of_their_own(algo):
 def test_each_network_learns_an_encoder_of_its_own_images(algo):
     settings = tiny(algo, env=TANK, env_args={"keys": ["camera", "map"]}, runtime="inline")
     settings["obs"] = {"actor": ["camera"], "critic": ["map"]}
-    first, agent = plan_for(settings).algorithm, rlrun.load_agent(rlrun.train(**settings))
+    first, agent = plan_for(settings).algorithms[0], rlrun.load_agent(rlrun.train(**settings))
     for before, after, channels in zip(
         convolutions(first), convolutions(agent.algorithm), (3, 1), strict=True
     ):

@@ -167,7 +167,7 @@ def test_a_clone_with_memory_learns_offline_and_warm_starts_sac(algo):
 
 def test_the_memory_learns_at_its_share_of_the_rate():
     settings = tiny(algo__recurrent=True, algo__memory_lr_share=0.25, algo__lr=0.01)
-    algorithm = plan_for(settings).algorithm
+    algorithm = plan_for(settings).algorithms[0]
     watched = [algorithm.actor.encoder.memory.cell.bias_ih, algorithm.critics.members[0][0].bias]
     before = [each.clone() for each in watched]
     algorithm.critic_optimizer.step(sum(each.sum() for each in watched))

@@ -75,6 +75,10 @@ replay:
   load: null
   other_env: false
   demo_fraction: 0.0
+explore:
+  noise: white
+  bonus: 0.0
+  bonus_fraction: 0.75
 obs:
   actor: auto
   critic: all
@@ -94,6 +98,15 @@ cost:
   limit: null
   key: cost
   rate: 15.0
+agents:
+  policies: {}
+  identify: auto
+  critic: auto
+self_play:
+  enabled: auto
+  share: 0.25
+  every: 50000
+  size: 20
 eval:
   enabled: true
   env: null
