@@ -26,6 +26,15 @@ ENVS, TASKS = ROOT / "tests" / "toy_envs.py", ROOT / "examples" / "tasks.py"
 DOCKING = f"{ROOT}/examples/batched.py:Docking"
 ENV_FOR = {"sac": "Pendulum-v1", "td3": "Pendulum-v1", "ddpg": "Pendulum-v1", "drq": "Pendulum-v1"}
 ENV_FOR |= {"dqn": "CartPole-v1", "pqn": "CartPole-v1", "ppo": "CartPole-v1"}
+# A callback that stops a run once, at its first episode after step 70.
+STOP = """
+import os, signal, rlrun
+class Stop(rlrun.Callback):
+    def on_episodes(self, run, episodes):
+        if run.step >= 70 and not os.path.exists("stopped"):
+            open("stopped", "w").close()
+            os.kill(os.getpid(), signal.SIGTERM)
+"""
 
 
 def tiny(algo="sac", **changes):

@@ -56,7 +56,8 @@ class Rings:
         self._memory = SharedArrays(columns, lazy=self.row_bytes > _LARGE_ROW)
         self._cursors = SharedArrays({"cursors": Field((2, count), "int64")})
         self._names: Mapping[str, str] = {}
-        self._apart: Mapping[str, PackedColumn | np.ndarray] = self._packed  # From `_memory`.
+        # The columns that are kept outside `_memory`.
+        self._apart: Mapping[str, PackedColumn | np.ndarray] = self._packed
 
     def renamed(self, names: Mapping[str, str]) -> "Rings":
         """Return the same rings, for a reader that knows their columns by the keys of `names`."""

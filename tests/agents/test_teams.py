@@ -9,6 +9,7 @@ import pytest
 from c_programs import actions_in_c
 from helpers import (
     ROOT,
+    STOP,
     cli,
     config_of,
     last_checkpoint,
@@ -42,14 +43,6 @@ class Parts(nn.Module):
     def forward(self, observation):
         self.calls += 1
         return self.layer(observation["vector"]) * (1 + 1 / self.calls)
-"""
-STOP = """
-import os, signal, rlrun
-class Stop(rlrun.Callback):
-    def on_episodes(self, run, episodes):
-        if run.step >= 70 and not os.path.exists("stopped"):
-            open("stopped", "w").close()
-            os.kill(os.getpid(), signal.SIGTERM)
 """
 
 

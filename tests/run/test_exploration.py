@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Discrete
 from helpers import (
     DOCKING,
     ROOT,
+    STOP,
     TASKS,
     config_of,
     last_checkpoint,
@@ -28,14 +29,6 @@ from rlrun.workers.novelty import Novelty
 
 TEAMS = ROOT / "tests" / "teams.py"
 BOTH = {"explore__noise": "pink", "explore__bonus": 1}
-STOP = """
-import os, signal, rlrun
-class Stop(rlrun.Callback):
-    def on_episodes(self, run, episodes):
-        if run.step >= 70 and not os.path.exists("stopped"):
-            open("stopped", "w").close()
-            os.kill(os.getpid(), signal.SIGTERM)
-"""
 
 
 class Corridor(gym.Env):
