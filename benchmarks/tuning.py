@@ -19,13 +19,13 @@ from rlrun.store.metrics import read_metrics
 from rlrun.tuning.study import Study
 
 HERE = Path(__file__).resolve().parent
-# Neither environment has a preset. Two minutes are left for the finals.
+# Neither environment has a preset.
 GAINS = {
     "continuous": ("env=Reacher-v5 steps=5e3", "finalists=2 fresh_seeds=3"),
     "discrete": ("env=FrozenLake8x8-v1 steps=1e5", "seeds=3"),
     "one-seed": ("env=FrozenLake8x8-v1 steps=1e5", "finalists=2 fresh_seeds=3"),
 }
-STUDY = ("minutes=8", "eval.episodes=20")
+STUDY = ("minutes=10", "eval.episodes=20")
 LATER = ("seed=range(201,211)", "eval.every=0", "eval.episodes=100", "gif.enabled=false")
 
 

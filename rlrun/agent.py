@@ -21,7 +21,7 @@ from rlrun.policy.inputs import is_batch, read_batch, read_one
 from rlrun.policy.network import load_arrays
 from rlrun.policy.policy import Policy
 from rlrun.store import checkpoints
-from rlrun.store.folder import POLICY
+from rlrun.store.names import POLICY
 from rlrun.store.policies import read_policy
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree

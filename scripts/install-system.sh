@@ -2,8 +2,8 @@
 # Install what pip cannot: OpenGL for MuJoCo's rendering, and a compiler. Usage: install-system.sh [test]
 set -euo pipefail
 packages=(libegl1 libgl1 libgl1-mesa-dri g++)
-if [ "${1:-}" = test ]; then  # `ip` for Ray's network namespace, and other compilers and processors.
-  packages+=(iproute2 clang)
+if [ "${1:-}" = test ]; then  # `ip` for Ray's network namespace, a browser, and other compilers and processors.
+  packages+=(iproute2 clang chromium)
   [ "$(uname -m)" != x86_64 ] || packages+=(g++-aarch64-linux-gnu qemu-user)
 fi
 if ! command -v apt-get >/dev/null; then

@@ -63,6 +63,9 @@ class Minibatch(NamedTuple):
             return (values * self.acted).sum() / self.acted.sum()
         return values.mean()
 
+    def variance(self, values: Tensor) -> Tensor:
+        return self.mean((values - self.mean(values)).square()) + 1e-8
+
     def standardized(self, values: Tensor) -> Tensor:
         if isinstance(self.acted, Tensor):
             values = (values - self.mean(values)) * self.acted
@@ -272,6 +275,9 @@ class PPO(Algorithm):
         kl = batch.mean(kls[:count])
         if config.symmetry:
             optional["mirrored_kl"] = kls[count:].mean()
+        if config.recurrent and not self.limit_critic:  # Other runs get it from their examinations.
+            unexplained = batch.variance(batch.advantage)
+            optional["explained_variance"] = 1 - unexplained / batch.variance(batch.value_target)
         if config.desired_kl:
             lr_scale = self.adapt_lr(kl.detach(), config.desired_kl * lr_scale)
         self.optimizer.step(loss, lr_scale)

@@ -4,14 +4,16 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from rlrun.config.fields import Key, keys
-from rlrun.config.overrides import parse_value
-from rlrun.config.validation import canonical
+from rlrun.config.overrides import key_of, parse_value
+from rlrun.config.validation import canonical, parse
 from rlrun.errors import InputError
-from rlrun.store.folder import CHECKPOINTS
+from rlrun.store.names import CHECKPOINTS
 from rlrun.trees import Tree, to_tree
 
+Options = TypeVar("Options")
 WHICH_POLICY = "Of a run: latest (the default), best, a checkpoint's step or a saved name"
 
 
@@ -33,6 +35,15 @@ def split(arguments: list[str], schema: type, several: bool = False) -> tuple[li
         raise InputError(f"Expected one run and then key=value settings, not {paths[1]}.")
     pairs = (argument.lstrip("+").split("=", 1) for argument in arguments if argument not in paths)
     return paths, canonical({key: parse_value(text, keys(schema).get(key)) for key, text in pairs})
+
+
+def take_options(arguments: list[str], schema: type[Options]) -> tuple[Options, list[str]]:
+    """Parse the command's own keys, and return them with the other arguments, which are train's."""
+    fields: type = schema
+    known = keys(fields)
+    own = [text for text in arguments if key_of(text) in known and "=" in text]
+    given = {key_of(x): parse_value(x.partition("=")[2], known[key_of(x)]) for x in own}
+    return parse(schema, given), [text for text in arguments if text not in own]
 
 
 def list_keys(described: Mapping[str, Key]) -> str:

@@ -1,6 +1,7 @@
-"""Say how rlrun reads an environment, and warn of what would go wrong. It takes train's keys."""
+"""Say how rlrun reads an environment, and find its wiring mistakes. It takes train's keys."""
 
 import os
+from dataclasses import dataclass
 from statistics import fmean
 
 from rich import filesize
@@ -8,13 +9,15 @@ from rich import filesize
 from rlrun import algos
 from rlrun.backends.processes import ProcessHandle
 from rlrun.backends.supervisor import Supervisor
+from rlrun.cli.arguments import list_keys, take_options
 from rlrun.config.command_line import CommandLine
 from rlrun.config.compose import compose
+from rlrun.config.fields import keys, setting
 from rlrun.config.schema import Config
 from rlrun.data.actions import ActionSpec
 from rlrun.data.columns import ACTOR, CRITIC
 from rlrun.data.spec import Spec
-from rlrun.envs.checks import diagnosis
+from rlrun.envs.checks import diagnosis, wiring
 from rlrun.envs.checks.cautions import SEVERAL
 from rlrun.envs.checks.probe import usual_algorithm
 from rlrun.envs.task import Task
@@ -24,15 +27,30 @@ from rlrun.run.setup.plan import ALGORITHMS, Plan, make_plan
 from rlrun.system.heartbeat import Heartbeat
 from rlrun.system.machine import free_memory
 
-USAGE = f"env=ENV [key=value ...]\n\n{__doc__}"
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = setting(False, "Exit with 1 if there is a wiring mistake")
+
+
+USAGE = f"env=ENV [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Options))}"
 
 
 def run(arguments: list[str]) -> None:
-    request = CommandLine(arguments, ALGORITHMS).request
+    options, others = take_options(arguments, Options)
+    request = CommandLine(others, ALGORITHMS).request
     # With no algorithm named, one that serves these actions.
     composition = compose(request, ALGORITHMS._replace(choose=_choose))
     with composition.setting_variables():
-        _report(make_plan(composition.config), composition.notices)
+        _report(plan := make_plan(composition.config), composition.notices)
+        findings = wiring.findings(plan.task)
+    mistakes = sum(finding.is_mistake for finding in findings)
+    found = f"{mistakes or 'no'} mistake{'s' * (mistakes != 1)}"
+    _show("Wiring", f"{found} found")
+    for finding in sorted(findings, key=lambda each: not each.is_mistake):
+        _show("Mistake" if finding.is_mistake else "Remark", finding.text)
+    if options.strict and mistakes:
+        raise RunError(f"The environment has {found} in its wiring.")
 
 
 def _choose(config: Config) -> str:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -38,6 +39,7 @@ class Job:
         self.is_admitted = self.was_killed = False
         self.outcome: Outcome | None = None
         self._said: Outcome | None = None
+        self._began = time.monotonic()
         log.parent.mkdir(parents=True, exist_ok=True)
         # A variable may count only if it is set before Python starts, or before torch is imported.
         is_warm = forkserver.FORKS and not composition.variables
@@ -47,6 +49,10 @@ class Job:
             arguments = (serving.Variables(), theirs, log, is_warm, *asked)
             self._process = context.Process(target=_serve, args=arguments)
             self._process.start()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
 
     @property
     def sources(self) -> list[Connection | int]:

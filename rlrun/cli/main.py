@@ -22,9 +22,11 @@ COMMANDS = {
     "resume": "Carry a run on, or extend it",
     "eval": "Score a policy",
     "render": "Record a policy, as a GIF or MP4",
+    "status": "List runs: how far each is, and how it ended",
     "plot": "Draw learning curves, and print final scores",
+    "report": "Write a page of curves, statistics and runs, and a paper's figures",
     "export": "Write a policy as ONNX, or as a C header",
-    "check": "See how rlrun reads an environment",
+    "check": "See how rlrun reads an environment, and find its wiring mistakes",
 }
 _HELP, _COMPLETION = {"--help", "-h"}, {"--shell-completion", "-sc"}
 _SWEEP = {"-m", "--multirun"}

@@ -7,10 +7,10 @@ from typing import Literal
 from rlrun.cli.arguments import list_keys, output_path, split
 from rlrun.config.fields import Role, keys, setting
 from rlrun.config.validation import parse
-from rlrun.reporting.curves import find_runs, group_runs, highest
-from rlrun.reporting.figure import draw
-from rlrun.reporting.labels import aligned, rounded
-from rlrun.reporting.sinks import as_text
+from rlrun.reporting import figure
+from rlrun.reporting.curves import Record, group_runs, highest, never_logged
+from rlrun.reporting.text import aligned, as_text, rounded
+from rlrun.store.standing import standings
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,14 @@ USAGE = f"RUN_OR_SWEEP... [key=value ...]\n\n{__doc__}\n\n{list_keys(keys(Option
 def run(arguments: list[str]) -> None:
     paths, settings = split(arguments, Options, several=True)
     options = parse(Options, settings)
-    groups, empty = group_runs(find_runs(paths), options.x.replace("steps", "step"), options.y)
-    out = output_path(options.out, ".png", ".svg", ".pdf")
-    draw(highest(groups, options.top), options.x, options.y, options.title, out)
+    runs = [each.path for each in standings(paths) if each.steps is not None]
+    records = [Record.read(run, options.x.replace("steps", "step"), options.y) for run in runs]
+    if not (groups := group_runs([each for each in records if each.curve is not None])):
+        raise never_logged(runs, options.y)
+    out, drawn = output_path(options.out, ".png", ".svg", ".pdf"), highest(groups, options.top)
+    labels = list(dict.fromkeys(group.label for group in drawn))
+    curves = figure.curves(drawn, labels, (options.x, options.y), options.title)
+    out.write_bytes(figure.encode(curves, out.suffix[1:].lower()))
     reach = [f"least {options.x}", f"most {options.x}"]
     head = ["env", "settings", "runs", *reach, "iqm", "low", "high"]
     shown, exact = [head], [head]
@@ -46,6 +51,6 @@ def run(arguments: list[str]) -> None:
     if options.csv:
         with output_path(options.csv).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(exact)
-    for folder in empty:
+    for folder in (each.path for each in records if each.curve is None):
         print(f"Left out, with no {options.y} yet: {folder}")
     print(f"Wrote {out}")

@@ -11,7 +11,7 @@ from rlrun.config.validation import parse
 from rlrun.errors import InputError
 from rlrun.formats import storage
 from rlrun.reporting.video import FORMATS
-from rlrun.store.folder import CHECKPOINTS, CONFIG, POLICY
+from rlrun.store.names import CHECKPOINTS, CONFIG, POLICY
 from rlrun.workers.evaluator import SavedWeights, VideoFormat
 
 

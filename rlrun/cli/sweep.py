@@ -12,6 +12,8 @@ from rlrun.config.sweeps import Outcome
 from rlrun.errors import InputError, RunError, Stopped
 from rlrun.run import launch
 from rlrun.run.setup.plan import compose_run
+from rlrun.store.names import JOB_LOGS
+from rlrun.store.standing import REFUSED
 from rlrun.system import streams
 from rlrun.system.signals import heeding_stops
 
@@ -46,7 +48,7 @@ def run_many(requests: list[Request], folder: Path) -> list[Outcome]:
         raise Stopped(stop.signal_number)
     outcomes = [sweep.outcomes[index] for index in range(len(requests))]
     if not sweep.has_begun and all(isinstance(outcome, InputError) for outcome in outcomes):
-        if {path.name for path in folder.glob("*")} <= {"multirun.yaml", "logs"} and sweep.is_new:
+        if {path.name for path in folder.glob("*")} <= {"multirun.yaml", JOB_LOGS} and sweep.is_new:
             shutil.rmtree(folder, ignore_errors=True)
         raise outcomes[0]  # type: ignore[misc]
     sweep.begin()
@@ -63,7 +65,7 @@ class _Sweep:
         self._uncomposed, self._taken = deque(range(len(requests))), set[str | None]()
         self._waiting = deque[tuple[int, Composition]]()
         self.outcomes: dict[int, Outcome] = {}
-        self.has_begun, self.is_new = False, not (folder / "logs").exists()
+        self.has_begun, self.is_new = False, not (folder / JOB_LOGS).exists()
 
     def advance(self) -> None:
         """Do the next thing that can be done, or wait for a job."""
@@ -73,8 +75,7 @@ class _Sweep:
             print(f"{self._requests[admitted].job}: started", flush=True)
         elif pool.has_room and self._waiting and not self._must_compose_first():
             index, composition = self._waiting.popleft()
-            log = self._folder / "logs" / f"{self._requests[index].job}.log"
-            pool.start(index, composition, log)
+            pool.start(index, composition, self._log(index))
         elif self._uncomposed and all(job.cpus for job in pool.jobs.values()):
             self._compose(self._uncomposed.popleft())
         else:
@@ -93,8 +94,14 @@ class _Sweep:
         if not self.has_begun:
             self.has_begun = True
             print(f"Sweep of {len(self._requests)} jobs in {self._folder}", flush=True)
+            (self._folder / JOB_LOGS).mkdir(parents=True, exist_ok=True)
+            for index in range(len(self._requests)):  # So that `status` knows of those that wait.
+                self._log(index).open("a").close()
             for index, outcome in self.outcomes.items():
                 self._settle(index, outcome)
+
+    def _log(self, index: int) -> Path:
+        return self._folder / JOB_LOGS / f"{self._requests[index].job}.log"
 
     def _must_compose_first(self) -> bool:
         """Whether more jobs must be composed before one starts.
@@ -122,5 +129,7 @@ class _Sweep:
         self.outcomes[index] = outcome
         if self.has_begun:
             failed = isinstance(outcome, Exception)
+            if failed and not (log := self._log(index)).stat().st_size:  # It had no process.
+                log.write_text(f"{REFUSED}{outcome}\n", "utf-8", "backslashreplace")
             said = f"FAILED, {outcome}" if failed else f"finished, with return {outcome:.5g}"
             print(f"{self._requests[index].job}: {said}", flush=True)

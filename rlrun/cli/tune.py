@@ -7,21 +7,23 @@ With no range, it searches the algorithm's own space. The same command carries a
 import functools
 import importlib.metadata
 import shlex
+import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlrun.cli.arguments import list_keys
+from rlrun.cli.arguments import list_keys, take_options
 from rlrun.cli.job_pool import JobPool
 from rlrun.config.command_line import CommandLine
 from rlrun.config.fields import keys
-from rlrun.config.overrides import key_of, parse_value
-from rlrun.config.validation import parse
 from rlrun.errors import InputError, MachineError, RunError, Stopped
 from rlrun.run.setup.plan import ALGORITHMS
 from rlrun.store.folder import RunFolder
+from rlrun.store.names import JOB_LOGS
 from rlrun.system import machine
 from rlrun.system.signals import heeding_stops
+from rlrun.tuning.budget import Budget
 from rlrun.tuning.setup import Options, Setup
 
 if TYPE_CHECKING:
@@ -35,20 +37,19 @@ _say = functools.partial(print, flush=True)
 
 @machine.one_thread()
 def run(arguments: list[str]) -> None:
-    own = [text for text in arguments if key_of(text) in keys(Options) and "=" in text]
-    given = {key_of(text): text.partition("=")[2] for text in own}
-    options = parse(Options, {k: parse_value(v, keys(Options)[k]) for k, v in given.items()})
+    began = time.monotonic()
+    options, others = take_options(arguments, Options)
     installed = next(iter(importlib.metadata.distributions(name="optuna")), None)
     if not installed or int(installed.version.partition(".")[0]) < _OLDEST_OPTUNA:
         raise InputError(f"rlrun tune needs Optuna {_OLDEST_OPTUNA}. Install rlrun's tune extra.")
-    line = CommandLine([text for text in arguments if text not in own], ALGORITHMS, is_study=True)
+    line = CommandLine(others, ALGORITHMS, is_study=True)
     setup = Setup(line.request, options)
     folder = RunFolder.create(setup.config, "tune-")
     with folder.locked():
-        _run_study(setup, folder.path)
+        _run_study(setup, folder.path, began)
 
 
-def _run_study(setup: Setup, folder: Path) -> None:
+def _run_study(setup: Setup, folder: Path, began: float) -> None:
     from rlrun.tuning import figure, report
     from rlrun.tuning.scheduler import Scheduler
     from rlrun.tuning.search import Search
@@ -56,7 +57,8 @@ def _run_study(setup: Setup, folder: Path) -> None:
     study, config, options = setup.open(folder), setup.config, setup.options
     jobs = 1 if config.has_scarce_env else options.jobs or machine.cpu_allowance()
     search = Search(study, setup.ranges)
-    scheduler = Scheduler(study, search, options, folder, jobs, _say)
+    budget = Budget(study, options, jobs, began)
+    scheduler = Scheduler(study, search, options, folder, jobs, budget, _say)
     goal = f"{'Minimizing' if options.minimize else 'Maximizing'} {options.metric}"
     _say(f"Tuning {config.algo.name} on {config.env} in {folder}")
     _say("\n  ".join([f"{goal} after {config.steps:,} steps, over", *map(str, setup.ranges)]))
@@ -68,7 +70,13 @@ def _run_study(setup: Setup, folder: Path) -> None:
     if study.trials:
         _say("\n".join([f"Carrying on from {len(study.trials)} trials.", *cautions]))
     _run_entries(scheduler, setup, folder, jobs)
-    finalists, importances = scheduler.results(), search.importances()
+    finalists, more = (
+        scheduler.results(),
+        f"The same command with run_dir={shlex.quote(str(folder))} and more minutes carries on.",
+    )
+    if not finalists and budget.is_over:
+        raise RunError(f"No trial was complete within minutes={options.minutes:g}. {more}")
+    importances = search.importances()
     report.write_table(study, finalists, folder)
     if not finalists:
         raise RunError(
@@ -76,8 +84,10 @@ def _run_study(setup: Setup, folder: Path) -> None:
         )
     figure.draw(study, setup.ranges, finalists, importances, folder / report.FIGURE)
     _say(f"\n{report.summarize_study(study, finalists, importances)}\n")
-    if (winner := finalists[0]).mean is None:
+    if (winner := finalists[0]).scores and winner.mean is None:
         raise RunError("Each finalist failed on a fresh seed. The same command retries those runs.")
+    if budget.finals != (options.finalists, options.fresh_seeds) or budget.is_over:
+        cautions.append(f"The finals were cut down to fit in minutes={options.minutes:g}. {more}")
     values = winner.trial.values if winner.trial else {}
     report.write_best(setup.compose(values).config, winner, folder)
     if fixed := setup.keys_that_follow_the_run(values, folder):
@@ -98,13 +108,13 @@ def _run_entries(scheduler: "Scheduler", setup: Setup, folder: Path, jobs: int) 
         try:
             if scheduler.is_wanted(entry):
                 composition = setup.compose_run(scheduler.values_of(entry), entry.seed, run_dir)
-                pool.start(entry, composition, folder / "logs" / f"{entry.name}.log")
+                pool.start(entry, composition, folder / JOB_LOGS / f"{entry.name}.log")
         except InputError as error:  # Values that are valid alone may not be so together.
             scheduler.settle(entry, error)
 
     with heeding_stops() as stop:
         try:
-            while not stop.signal_number:
+            while not (stop.signal_number or scheduler.budget.is_over):
                 for entry, job in pool.collect():
                     kills[entry] += job.was_killed
                     if isinstance(job.outcome, MachineError):  # It says nothing of the trial.
@@ -112,7 +122,7 @@ def _run_entries(scheduler: "Scheduler", setup: Setup, folder: Path, jobs: int) 
                     if job.outcome is None and not scheduler.is_wanted(entry):
                         job.terminate()
                     elif job.outcome is not None and not (job.was_killed and kills[entry] < _TRIES):
-                        scheduler.settle(entry, job.outcome)
+                        scheduler.settle(entry, job.outcome, job.seconds)
                 if pool.admit() is not None:
                     continue
                 has_room = pool.has_room and len(pool.jobs) < jobs
@@ -124,5 +134,8 @@ def _run_entries(scheduler: "Scheduler", setup: Setup, folder: Path, jobs: int) 
                     return
         finally:
             pool.close()
-    _say(carrying_on)
-    raise Stopped(stop.signal_number)
+            with suppress(OSError):  # A full disk is being reported already.
+                scheduler.save()
+    if stop.signal_number:
+        _say(carrying_on)
+        raise Stopped(stop.signal_number)

@@ -137,7 +137,6 @@ class Updater:
         self, block: Block, rng: np.random.Generator, progress: float, plainly: bool = False
     ) -> list[Results]:
         """Make one update for each of the block's batches."""
-        vars(self).pop("_rehearsal", None)  # Compiling is over, and its copy takes memory.
 
         def other_inputs(count: int) -> list[Tensor]:
             moments = torch.from_numpy(np.full(count, progress, "float32"))

@@ -55,39 +55,36 @@ class Adam(nn.Module):
                 "Parameters were frozen, unfrozen or added after their parts.Adam was built. Give "
                 "them an Adam of their own, or use torch.optim."
             )
-        # A parameter that several of the modules share moves once, from its first place.
-        places = {id(each): place for place, each in reversed([*enumerate(parameters)])}
-        is_first = [places[id(each)] == place for place, each in enumerate(parameters)]
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        with torch.no_grad():
-            gradient = torch.cat(
-                [
-                    (x if own else 0 * x).flatten()
-                    for x, own in zip(gradients, is_first, strict=True)
-                ]
-            )
-            if self.max_grad_norm is not None:
-                gradient *= (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
-            active = 1 if when is None else when.long()
-            beta1, beta2 = self.betas
-            self.steps += active
-            self.mean.lerp_(gradient, active * (1 - beta1))
-            self.square.lerp_(gradient.square(), active * (1 - beta2))
-            self.mean_weight += active * (1 - beta1) * (1 - self.mean_weight)
-            self.square_weight += active * (1 - beta2) * (1 - self.square_weight)
-            std = (self.square * self.square_weight.clamp(min=_TINY).reciprocal()).sqrt() + self.eps
-            lr = self.lr * lr_scale * active
-            change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
-            kept = 1 - lr * self.weight_decay
-            parts = change.split([parameter.numel() for parameter in parameters])
-            shares = self._shares()
-            for parameter, part in itertools.compress(
-                zip(parameters, parts, strict=True), is_first
-            ):
-                if (share := shares.get(id(parameter))) is None:
-                    parameter.mul_(kept).sub_(part.view_as(parameter))
-                else:
-                    parameter.mul_(1 - share * (1 - kept)).sub_(share * part.view_as(parameter))
+        pairs = zip(gradients, _are_first(parameters), strict=True)
+        self(torch.cat([(x if own else 0 * x).flatten() for x, own in pairs]), lr_scale, when)
+
+    @torch.no_grad()
+    def forward(self, gradient: Tensor, lr_scale: Tensor | float, when: Tensor | None) -> None:
+        """Apply the flat gradient of all parameters. A forward hook can measure it."""
+        parameters = self._trainable()
+        if self.max_grad_norm is not None:
+            gradient *= (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+        active = 1 if when is None else when.long()
+        beta1, beta2 = self.betas
+        self.steps += active
+        self.mean.lerp_(gradient, active * (1 - beta1))
+        self.square.lerp_(gradient.square(), active * (1 - beta2))
+        self.mean_weight += active * (1 - beta1) * (1 - self.mean_weight)
+        self.square_weight += active * (1 - beta2) * (1 - self.square_weight)
+        std = (self.square * self.square_weight.clamp(min=_TINY).reciprocal()).sqrt() + self.eps
+        lr = self.lr * lr_scale * active
+        change = self.mean * (lr / self.mean_weight.clamp(min=_TINY)) / std
+        kept = 1 - lr * self.weight_decay
+        parts = change.split([parameter.numel() for parameter in parameters])
+        shares = self._shares()
+        for parameter, part in itertools.compress(
+            zip(parameters, parts, strict=True), _are_first(parameters)
+        ):
+            if (share := shares.get(id(parameter))) is None:
+                parameter.mul_(kept).sub_(part.view_as(parameter))
+            else:
+                parameter.mul_(1 - share * (1 - kept)).sub_(share * part.view_as(parameter))
 
     def _shares(self) -> dict[int, float]:
         modules = (part for module in self._optimized for part in module.modules())
@@ -96,3 +93,9 @@ class Adam(nn.Module):
 
     def _trainable(self) -> list[nn.Parameter]:
         return [p for module in self._optimized for p in module.parameters() if p.requires_grad]
+
+
+def _are_first(parameters: list[nn.Parameter]) -> list[bool]:
+    """Flag each parameter's first place, since one that several modules share must move once."""
+    places = {id(each): place for place, each in reversed([*enumerate(parameters)])}
+    return [places[id(each)] == place for place, each in enumerate(parameters)]

@@ -10,6 +10,7 @@ from rlrun.config.compare import is_among
 from rlrun.config.fields import Role, named
 from rlrun.config.recipes import TARGET, arguments_of
 from rlrun.config.schema import Config
+from rlrun.reporting.text import rounded
 from rlrun.store.folder import short_name
 from rlrun.trees import Tree, differences
 
@@ -20,11 +21,6 @@ _CONDITIONS = [
 _FACTORY = re.compile(
     r"(make|create|build|get|new|load|factory|env|lambda|parallel|raw)(_?(env\w*|fn))?", re.I
 )
-
-
-def rounded(value: float, digits: int = 3) -> str:
-    near = float(f"{value:.{digits}g}")
-    return f"{near:.0f}" if 1e3 <= abs(near) < 1e9 and near.is_integer() else f"{near:.{digits}g}"
 
 
 def title(envs: set[str]) -> dict[str, str]:
@@ -40,12 +36,12 @@ def title(envs: set[str]) -> dict[str, str]:
 
 def label(everyone: list[Tree]) -> list[str]:
     """Name each group of runs by what sets it apart, with three digits or as many as it takes."""
-    keys = _telling_keys(everyone)
+    keys = _keys_by_kind(everyone)
 
     def labels(digits: int) -> list[str]:
         def text(own: Tree) -> str:
             told = keys[own["env"], own["algo.name"]]
-            settings = (f"{key}={_spelt(own.get(key), digits)}" for key in told)
+            settings = (f"{key}={spelt(own.get(key), digits)}" for key in told)
             return " ".join([short_name(own["algo.name"]), *settings])
 
         return [*map(text, everyone)]
@@ -55,7 +51,12 @@ def label(everyone: list[Tree]) -> list[str]:
     return next((x for x in tried if len({*zip(envs, x, strict=True)}) == len(x)), labels(3))
 
 
-def _telling_keys(everyone: list[Tree]) -> dict[tuple[str, str], list[str]]:
+def telling_keys(everyone: list[Tree]) -> list[str]:
+    """List the keys that any of these runs' labels has."""
+    return sorted({key for keys in _keys_by_kind(everyone).values() for key in keys})
+
+
+def _keys_by_kind(everyone: list[Tree]) -> dict[tuple[str, str], list[str]]:
     """Find the keys that tell runs apart, for each environment and algorithm."""
     firsts: dict[Any, Tree] = {}
     varied = defaultdict[Any, set[str]](set)
@@ -71,15 +72,10 @@ def _telling_keys(everyone: list[Tree]) -> dict[tuple[str, str], list[str]]:
     }
 
 
-def _spelt(value: Any, digits: int) -> str:
+def spelt(value: Any, digits: int) -> str:
     if isinstance(value, Mapping) and TARGET in value:
-        given = ", ".join(f"{k}={_spelt(v, digits)}" for k, v in arguments_of(dict(value)).items())
+        given = ", ".join(f"{k}={spelt(v, digits)}" for k, v in arguments_of(dict(value)).items())
         return short_name(value[TARGET]) + f"({given})" * bool(given)
     if isinstance(value, list):
-        return f"[{', '.join(_spelt(item, digits) for item in value)}]"
+        return f"[{', '.join(spelt(item, digits) for item in value)}]"
     return rounded(value, digits) if isinstance(value, float) else str(value)
-
-
-def aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

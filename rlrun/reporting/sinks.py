@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from rlrun.formats.storage import replacing
+from rlrun.reporting.text import as_text
 from rlrun.store.folder import RunFolder
 from rlrun.store.metrics import Row, read_metrics
 from rlrun.trees import Tree, flatten
@@ -161,11 +162,6 @@ class MLflow(Sink):
 
 
 SINKS: dict[str, Any] = {"csv": Csv, "wandb": WeightsAndBiases, "mlflow": MLflow}
-
-
-def as_text(cell: str) -> str:
-    """Escape a cell that a spreadsheet would take for a formula."""
-    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def run_name(folder: Path) -> str:

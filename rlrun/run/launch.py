@@ -17,7 +17,7 @@ from rlrun.config.recipes import code_in, objects_in, with_objects
 from rlrun.config.request import Composition
 from rlrun.config.schedule import Schedule
 from rlrun.config.schema import Config
-from rlrun.errors import InputError, MachineError, RunError, Stopped
+from rlrun.errors import InputError, MachineError, RunError, Stopped, summarize
 from rlrun.formats import storage
 from rlrun.reporting.console import Console
 from rlrun.reporting.sinks import SINKS, Ending
@@ -25,6 +25,7 @@ from rlrun.run.advice import account_for_time
 from rlrun.run.callbacks import check_states_fit
 from rlrun.run.loop import TrainingLoop
 from rlrun.run.metrics_log import MetricsLog
+from rlrun.run.no_learning import explain_no_learning
 from rlrun.run.observers import Observer
 from rlrun.run.observers.progress import ProgressLine
 from rlrun.run.observers.tensorboard import TensorBoard
@@ -40,8 +41,10 @@ from rlrun.run.workers import TooManyRestarts, Workers
 from rlrun.state import own_globals
 from rlrun.store import checkpoints, code_copy, demonstrations, provenance, teachers
 from rlrun.store.checkpoints import Checkpoint
-from rlrun.store.folder import CONFIG, POLICY, PathLike, RunFolder
+from rlrun.store.folder import PathLike, RunFolder
+from rlrun.store.names import CONFIG, LOG, POLICY
 from rlrun.store.salvage import blank_damaged_rows
+from rlrun.store.standing import BEGAN, FAILED, FINISHED, STOPPED
 from rlrun.system import machine, usercode
 from rlrun.system.signals import heeding_stops
 from rlrun.trees import Tree, differences, flatten, merge, to_tree
@@ -180,7 +183,7 @@ def _launch(
     with (
         home.pinned() as folder,
         heeding_stops() as stop_request,
-        closing(Console(Path(os.devnull) if is_over else folder.path / "train.log")) as console,
+        closing(Console(Path(os.devnull) if is_over else folder.path / LOG)) as console,
     ):
         checkpoint.path = checkpoint.path and folder.path / checkpoint.path.relative_to(home.path)
         folder.remove_partial_files()
@@ -190,13 +193,15 @@ def _launch(
             teachers.keep(folder, config)
             folder.write_config(config)
             folder.record_launch()
-        for line in (f"Training {config.algo.name} on {config.env} in {home.path}", *notices):
+        for line in (f"{BEGAN}{config.algo.name} on {config.env} in {home.path}", *notices):
             console.say(line)
         state = RunState(plan.task, folder, checkpoint, exchange, console)
         _train_and_observe(plan, state, Workers(state, stop_request), observers)
         progress, path = state.progress, folder.location
         console.say(account_for_time(progress.spent, state.config))
-        done = f"Finished {progress.step:,} steps in {progress.seconds:.0f} s"
+        if explanation := explain_no_learning(state):
+            console.say(explanation)
+        done = f"{FINISHED}{progress.step:,} steps in {progress.seconds:.0f} s"
         score = "" if progress.score is None else f", with return {progress.score:.5g}"
         console.say(f"{done}{score}: {path}")
         # An infinite best score only says that the scoring has changed since the last evaluation.
@@ -232,15 +237,19 @@ def _train_and_observe(
         ending = "finished"
     except Stopped as stopped:
         ending = "stopped"
-        state.console.say(f"The run was {stopped}. To carry on: {_resuming(folder, config)}")
+        state.console.say(f"{STOPPED}{stopped}. To carry on: {_resuming(folder, config)}")
         raise
     except (RunError, OSError) as error:
-        state.console.log(text := str(error).replace(str(folder.path), str(folder.location)))
+        text = str(error).replace(str(folder.path), str(folder.location))
+        state.console.log(FAILED + text)
         is_machines = isinstance(error, MachineError | OSError)
         may_pass = is_machines or isinstance(error, TooManyRestarts)
         advice = f"{'To carry on' if may_pass else _MEND_FIRST}: {_resuming(folder, config)}"
         kind = MachineError if is_machines else RunError
         raise kind(f"{text}\nThe last checkpoint is whole. {advice}") from None
+    except Exception as error:
+        state.console.log(FAILED + summarize(error))
+        raise
     finally:
         for observer in observers:
             observer.close(state, ending)

@@ -17,7 +17,7 @@ from rlrun.run.metrics_log import MetricsLog
 from rlrun.run.retuning import change_by_callback
 from rlrun.run.state import RunState
 from rlrun.store.actor_state import EnvCall
-from rlrun.store.folder import BEST, POLICY
+from rlrun.store.names import BEST, POLICY
 
 
 class LiveRun:

@@ -9,6 +9,13 @@ from rlrun.run.observers import Observer
 from rlrun.run.state import RunState
 from rlrun.store.metrics import MetricsFile, Row
 
+_TIMES = {
+    "environment": ("environment",),
+    "inference": ("inference",),
+    "learner": ("sampling", "update"),
+    "waiting": ("waiting", "evaluation"),
+}
+
 
 class MetricsLog:
     """Rows that come after a pending evaluation wait for it, so that the file stays in order."""
@@ -26,6 +33,7 @@ class MetricsLog:
         progress = self._state.progress
         self._origin = time.monotonic() - progress.seconds
         self._last_rates = (progress.seconds, progress.step, progress.updates)
+        self._spent_before = Counter(progress.spent)
         self._totals, self._counts = Counter[str](), Counter[str]()
 
     @contextmanager
@@ -69,6 +77,10 @@ class MetricsLog:
         row = {f"train/{name}": total / self._counts[name] for name, total in self._totals.items()}
         row["rate/steps"] = round((progress.step - step) / elapsed, 1)
         row["rate/updates"] = round((progress.updates - updates) / elapsed, 1)
+        spent = Counter(progress.spent) - self._spent_before
+        for name, activities in _TIMES.items() if spent else ():
+            row[f"time/{name}"] = round(sum(spent[each] for each in activities) / elapsed, 3)
+        self._spent_before = Counter(progress.spent)
         self._last_rates = (progress.seconds, progress.step, progress.updates)
         self._totals.clear()
         self._counts.clear()

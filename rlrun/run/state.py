@@ -11,8 +11,9 @@ from rlrun.policy.policy import encode_policy
 from rlrun.reporting.console import Console
 from rlrun.store import checkpoints, provenance
 from rlrun.store.checkpoints import Checkpoint, PendingEvaluation, Progress
-from rlrun.store.folder import POLICY, RunFolder
+from rlrun.store.folder import RunFolder
 from rlrun.store.metrics import Row
+from rlrun.store.names import POLICY
 from rlrun.workers.exchange import Exchange
 
 

@@ -22,8 +22,9 @@ from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings, Window
 from rlrun.store.actor_state import ActorState
 from rlrun.store.callback_state import CallbackState
-from rlrun.store.folder import BEST, CHECKPOINTS, METRICS, POLICY, RunFolder
+from rlrun.store.folder import RunFolder
 from rlrun.store.metrics import Row
+from rlrun.store.names import BEST, CHECKPOINTS, METRICS, POLICY
 from rlrun.store.pool import Pool
 from rlrun.trees import Tree, to_tree
 

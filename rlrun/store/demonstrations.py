@@ -7,7 +7,8 @@ from rlrun.formats import storage
 from rlrun.replay.chunks import Chunk
 from rlrun.replay.rings import Rings
 from rlrun.store.checkpoints import CHUNK_BYTES
-from rlrun.store.folder import DEMONSTRATIONS, RunFolder
+from rlrun.store.folder import RunFolder
+from rlrun.store.names import DEMONSTRATIONS
 
 
 def save(folder: RunFolder, rings: Rings) -> None:

@@ -15,19 +15,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from rlrun.config import relocation, yaml_files
 from rlrun.config.schema import Config
 from rlrun.errors import DamagedFileError, InputError, MachineError, is_machines_fault
 from rlrun.formats import migrations, storage
 from rlrun.formats.migrations import VERSION_KEY
+from rlrun.store.names import (
+    BEST,
+    CHANGES,
+    CHECKPOINTS,
+    CONFIG,
+    DEMONSTRATIONS,
+    LOCK,
+    METRICS,
+    ORIGIN,
+    POLICY,
+)
 from rlrun.system import usercode
 from rlrun.system.platforms import IS_LINUX
 from rlrun.trees import Tree, to_tree
 
-CONFIG, ORIGIN, METRICS = "config.yaml", "origin.yaml", "metrics.jsonl"
-POLICY, BEST, CHECKPOINTS = "policy.safetensors", "best.safetensors", "checkpoints"
-CHANGES, DEMONSTRATIONS = "changes.json", "demonstration-rows"
 _NAME_OR_VERSION = re.compile(r"^(Name|Version): *(.*)", re.MULTILINE)
 _LONGEST_NAME = 100  # In bytes, so that two fit in the name of a file.
 PathLike = str | os.PathLike[str]
@@ -154,13 +163,13 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """Be the only writer. The kernel frees the lock if we die."""
         try:
-            file = (self.path / ".lock").open("a")
+            file = (self.path / LOCK).open("a")
         except OSError as error:
             kind = MachineError if is_machines_fault(error) else InputError
             raise kind(f"Cannot write to {self.path}: {error.strerror}.") from None
         with file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _take_lock(file)
             except BlockingIOError:
                 raise InputError(
                     f"Another process is training in {self.path}. Choose another run_dir."
@@ -174,7 +183,7 @@ class RunFolder:
             yield
 
     def wait_until_free(self) -> None:
-        with suppress(OSError), (self.path / ".lock").open() as file:
+        with suppress(OSError), (self.path / LOCK).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH)
 
     def new_superseded_folder(self) -> Path:
@@ -188,6 +197,14 @@ class RunFolder:
         for folder in (self.path, self.path / "gifs", self.path / CHECKPOINTS):
             for path in folder.glob(".partial-*"):
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+
+def _take_lock(file: IO[str]) -> None:
+    for _ in range(20):  # `rlrun status` holds it for an instant, to see whether it is free.
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 @functools.cache

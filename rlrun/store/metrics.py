@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rlrun.store.folder import METRICS
+from rlrun.store.names import METRICS
 
 Row = dict[str, float]
+_PIECE_BYTES = 32_768
 
 
 class MetricsFile:
@@ -48,3 +49,17 @@ def read_metrics(folder: Path, containing: Sequence[str] = ()) -> Iterator[Row]:
             if any(key in line for key in keys):
                 with suppress(ValueError):
                     yield json.loads(line)
+
+
+def newest_metrics(folder: Path, key: str) -> Iterator[Row]:
+    """Yield the whole rows that have this key, newest first. It reads only as far as it must."""
+    with (folder / METRICS).open("rb") as file:
+        end, wanted, rest = file.seek(0, os.SEEK_END), json.dumps(key).encode(), b""
+        while end:
+            start = file.seek(max(0, end - _PIECE_BYTES))
+            piece, end = file.read(end - start) + rest, start
+            rest, _, lines = piece.partition(b"\n") if start else (b"", b"", piece)
+            for line in reversed(lines.split(b"\n")) if wanted in lines else ():
+                if wanted in line:
+                    with suppress(ValueError):
+                        yield json.loads(line)

@@ -14,7 +14,7 @@ from rlrun.replay.chunks import Chunk
 from rlrun.replay.frames import pack
 from rlrun.replay.rings import BOOKKEEPING, Window
 from rlrun.store.checkpoints import STATE
-from rlrun.store.folder import POLICY
+from rlrun.store.names import POLICY
 
 
 def blank_damaged_rows(path: Path, config: Config) -> int:

@@ -8,7 +8,8 @@ from rlrun import algos
 from rlrun.config.schema import Config
 from rlrun.errors import InputError
 from rlrun.formats import storage
-from rlrun.store.folder import CONFIG, POLICY, RunFolder, policy_file
+from rlrun.store.folder import RunFolder, policy_file
+from rlrun.store.names import CONFIG, POLICY
 from rlrun.system.copies import CODE_COPY
 
 _TEACHER = "teacher"

@@ -11,8 +11,7 @@ from rlrun.config import yaml_files
 from rlrun.config.schema import Config
 from rlrun.formats import storage
 from rlrun.formats.migrations import FORMAT_VERSION, VERSION_KEY
-from rlrun.reporting.labels import aligned
-from rlrun.reporting.sinks import as_text
+from rlrun.reporting.text import aligned, as_text
 from rlrun.trees import to_tree
 from rlrun.tuning.scheduler import Finalist
 from rlrun.tuning.study import Study
@@ -59,6 +58,11 @@ def summarize_study(study: Study, finalists: list[Finalist], importances: dict[s
 
 def verdict(study: Study, finalists: list[Finalist]) -> str:
     winner, defaults = finalists[0], next(each for each in finalists if not each.trial)
+    if not winner.scores:
+        return (
+            f"The time ran out before the runs on fresh seeds. {winner.name} was the best in the "
+            "search, which may be luck. The same command with more minutes carries on."
+        )
     seeds = f"{len(winner.scores)} fresh seed{'s' * (len(winner.scores) > 1)}"
     scored = f"{study.terms['metric']} {_fresh(winner)} on {seeds}"
     if winner is defaults:
@@ -71,6 +75,8 @@ def _fresh(finalist: Finalist) -> str:
     scores = [score for score in finalist.scores if not isinstance(score, str)]
     if failures := len(finalist.scores) - len(scores):
         return f"{failures} of {len(finalist.scores)} failed"
+    if not scores:
+        return "not run"
     error = f" ± {statistics.stdev(scores) / len(scores) ** 0.5:.3g}" if len(scores) > 1 else ""
     return f"{finalist.mean:.5g}{error}"
 

@@ -1,12 +1,12 @@
 """Which run comes next, and what its results mean. It starts no process itself."""
 
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from rlrun.errors import RunError, gist
+from rlrun.tuning.budget import Budget
 from rlrun.tuning.scores import MissingMetric, final_curve, read_curve
 from rlrun.tuning.search import Search
 from rlrun.tuning.setup import Options
@@ -41,7 +41,7 @@ class Finalist(NamedTuple):
     @property
     def mean(self) -> float | None:
         numbers = [score for score in self.scores if not isinstance(score, str)]
-        return statistics.fmean(numbers) if len(numbers) == len(self.scores) else None
+        return statistics.fmean(numbers) if numbers and numbers == self.scores else None
 
 
 class Scheduler:
@@ -57,12 +57,13 @@ class Scheduler:
         options: Options,
         folder: Path,
         jobs: int,
+        budget: Budget,
         say: Callable[[str], None],
     ) -> None:
         self.study, self._search, self._options, self._folder = study, search, options, folder
         # A trial does without the results of so many before it, so that none waits for a slow one.
         self._unseen, self._say = 2 * (jobs - 1), say
-        self._began, self._is_exhausted = time.monotonic() - study.seconds, False
+        self.budget, self._is_exhausted, self._is_late = budget, False, False
 
     @property
     def is_searching(self) -> bool:
@@ -71,7 +72,7 @@ class Scheduler:
     @property
     def fresh_seeds(self) -> range:
         first = self.study.settings["seed"] + _FRESH
-        return range(first, first + self._options.fresh_seeds)
+        return range(first, first + self.budget.finals.seeds)
 
     def next_entry(self, running: set[Entry]) -> Entry | None:
         trials, first_seed = self.study.trials, self.study.settings["seed"]
@@ -112,7 +113,7 @@ class Scheduler:
                 self._report(trial, f"pruned at step {cut[-1][0]:,}, with {trial.score:.5g}")
         return trial.state == "running"
 
-    def settle(self, entry: Entry, outcome: float | Exception) -> None:
+    def settle(self, entry: Entry, outcome: float | Exception, seconds: float = 0) -> None:
         """Record how a run ended. `outcome` is its last evaluation's return, or why it has none."""
         if not self.is_wanted(entry, not isinstance(outcome, Exception)):
             return
@@ -138,6 +139,7 @@ class Scheduler:
             trial.state, trial.problem = "failed", problem
             return self._report(trial, "FAILED", f"\n    {problem}")
         trial.curves.append(curve)
+        trial.seconds += seconds
         if len(trial.curves) < self._options.seeds:
             return self.save()
         trial.state = "complete"
@@ -146,31 +148,40 @@ class Scheduler:
         )
 
     def results(self) -> list[Finalist]:
-        """Rank the finalists by their fresh seeds, the best first. The defaults win a tie."""
-        found = []
-        for owner in self._finalists():
-            scores = [self.study.fresh[Entry(owner, seed, True).name] for seed in self.fresh_seeds]
+        """Rank the finalists by the fresh seeds that all have run, the best first.
+
+        The defaults win a tie. If the time ran out before any seed, the search's best comes first.
+        """
+        owners, fresh, found = self._finalists(), self.study.fresh, []
+        seeds = [
+            n for n in self.fresh_seeds if all(Entry(x, n, True).name in fresh for x in owners)
+        ]
+        for owner in owners:
+            scores = [fresh[Entry(owner, seed, True).name] for seed in seeds]
             found.append(Finalist(None if owner is None else self.study.trials[owner], scores))
+        if not seeds:
+            return found[1:] + found[:1]
         return sorted(
             found, key=lambda each: (each.mean is None, -self.study.sign * (each.mean or 0))
         )
 
     def save(self) -> None:
+        self.study.seconds = self.budget.spent
         self.study.save(self._folder)
 
     @property
     def _may_draw(self) -> bool:
         trials, minutes = self._options.trials, self._options.minutes
-        is_late = minutes is not None and self.study.seconds >= 60 * minutes
+        # A quick trial that ends late must not reopen the search, once that has been closed.
+        self._is_late |= not self.budget.has_time_for_a_trial
         most = trials or (float("inf") if minutes else _TRIALS)
-        return len(self.study.trials) < most and not (is_late or self._is_exhausted)
+        return len(self.study.trials) < most and not (self._is_late or self._is_exhausted)
 
     def _finalists(self) -> list[int | None]:
         complete = [trial.number for trial in self.study.ranked() if trial.state == "complete"]
-        return [None, *complete[: self._options.finalists]] if complete else []
+        return [None, *complete[: self.budget.finals.finalists]] if complete else []
 
     def _report(self, trial: Trial, result: str, note: str = "") -> None:
-        self.study.seconds = time.monotonic() - self._began
         self.save()
         values = " ".join(f"{key}={value}" for key, value in trial.values.items())
         self._say(f"{trial.name}: {result}  [{values}]{note}")

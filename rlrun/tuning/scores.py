@@ -6,8 +6,8 @@ import statistics
 from pathlib import Path
 
 from rlrun.errors import InputError, RunError, suggest
-from rlrun.store.folder import METRICS
 from rlrun.store.metrics import read_metrics
+from rlrun.store.names import METRICS
 from rlrun.tuning.study import Point
 
 _EVALUATION = "eval/return"

@@ -23,9 +23,10 @@ from rlrun.formats import migrations
 from rlrun.run.setup.plan import Plan, compose_run, make_plan
 from rlrun.store import provenance
 from rlrun.store.folder import RunFolder
+from rlrun.store.names import STUDY
 from rlrun.system import usercode
 from rlrun.trees import Tree, differences, flatten, merge, nest, to_tree
-from rlrun.tuning.study import STUDY, Study, Trial
+from rlrun.tuning.study import Study, Trial
 
 _EVALUATIONS = 5
 _NEVER_SEARCHED = {"seed": "seeds=N runs each trial on several", "env": "a study has one task"}
@@ -38,7 +39,7 @@ _FREE = [
 @dataclass(frozen=True)
 class Options:
     trials: int | None = setting(None, "Trials in all; 50 unless minutes is set", at_least=1)
-    minutes: float | None = setting(None, "Begin no trial after searching so long", above=0)
+    minutes: float | None = setting(None, "The whole budget, with the runs on fresh seeds", above=0)
     seeds: int = setting(1, "Runs of each trial, from seed on", at_least=1, at_most=1000)
     metric: str = setting("", "The key of metrics.jsonl to maximize; eval.metric's", Role.TEXT)
     minimize: bool = setting(False, "Minimize it instead")

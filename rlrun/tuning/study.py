@@ -10,9 +10,9 @@ from typing import Literal
 
 from rlrun.errors import DamagedFileError
 from rlrun.formats import migrations, storage
+from rlrun.store.names import STUDY
 from rlrun.trees import Tree, to_tree
 
-STUDY = "study.json"
 Point = tuple[int, float]  # An evaluation's step, and the metric there.
 
 
@@ -24,6 +24,7 @@ class Trial:
     state: Literal["running", "complete", "pruned", "failed"] = "running"
     curves: list[list[Point]] = field(default_factory=list)  # One for each seed.
     problem: str = ""
+    seconds: float = 0.0  # That its finished runs took.
 
     @property
     def name(self) -> str:
@@ -50,7 +51,7 @@ class Study:
     trials: list[Trial] = field(default_factory=list)
     # The score of each run on a fresh seed, or why it has none, by the name of its folder.
     fresh: dict[str, float | str] = field(default_factory=dict)
-    seconds: float = 0.0  # Of searching.
+    seconds: float = 0.0  # That all commands have spent on it.
     made_with: Tree = field(default_factory=dict)  # The code and packages of its first scores.
     format_version: int = migrations.FORMAT_VERSION  # That it began in.
 

@@ -50,6 +50,11 @@ class Feed(ABC):
                 task.config.cost, schedule.envs
             )
 
+    @property
+    @abstractmethod
+    def reward_scale(self) -> float:
+        """The factor by which the rewards of its batches are now multiplied."""
+
     @abstractmethod
     def rehearsal(self, twin: Algorithm) -> Rehearsal:
         """Try the update of this second algorithm, on made-up batches of the right shapes."""

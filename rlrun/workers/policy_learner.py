@@ -31,6 +31,7 @@ from rlrun.state.module_state import state_of
 from rlrun.store.actor_state import EnvCall
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree
+from rlrun.workers.examination import Examiner
 from rlrun.workers.exchange import Exchange
 from rlrun.workers.feeds import Blocks, Feed
 from rlrun.workers.replay_feed import ReplayFeed
@@ -121,7 +122,12 @@ class PolicyLearner:
                     self._feed.bonus.observe(round_, new)
             self._feed.stacks = self._updater.stacks
             blocks = self._feed.blocks(round_, new, carry, rng)
+            examined: Arrays = {}
             while (block := _next(blocks, priorities)) is not None:
+                if not reported and self._examiner.is_due(round_):
+                    state = learner_state(self._state.read(), self._features)
+                    scale = self._feed.reward_scale
+                    examined = self._examiner.examine(state, scale, new, block, progress)
                 before = time.perf_counter()
                 if not reported and self._stages and not self._alteration:
                     self._alteration = self._state.alteration()  # As by its `prepare`.
@@ -132,7 +138,7 @@ class PolicyLearner:
                     priorities = self._read_priorities(round_, results)
                 updating += time.perf_counter() - before
             before = time.perf_counter()
-            metrics = self._read_metrics(round_, reported)
+            metrics = examined | self._read_metrics(round_, reported)
             updating += time.perf_counter() - before
             if self._network.actor is not self._algorithm.actor:
                 self._network.actor = self._algorithm.actor
@@ -182,6 +188,7 @@ class PolicyLearner:
             settings = None if algo.has_users_code else repr(about)
             rehearsal, stacks = self._feed.rehearsal(twin), self._feed.trace_stacks
             self._updater = Updater(self._feed.update, rehearsal, gpu, settings, stacks)
+            self._examiner = Examiner(task, self._schedule, exchange.rings, rehearsal)
             self._state.load(under_prefix("algorithm", state))
             load_statistics(features, state)
             self._feed.restore(under_prefix("feed", state))

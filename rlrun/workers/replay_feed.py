@@ -78,6 +78,10 @@ class ReplayFeed(Feed):
         draw_bytes = sum(each.nbytes for each in _leaves(self._made_up(1, default_rng(0))))
         self._block_size = max(1, BLOCK_BYTES // (draw_bytes * config.batch_draws))
 
+    @property
+    def reward_scale(self) -> float:
+        return 1 / float(self._scales["reward"].unit) if self._scales else 1.0
+
     def call_env(self, env_calls: list[EnvCall]) -> None:
         """Pass callbacks' calls to hindsight's environment, which must reward as the actors' do."""
         if self._goal_env and env_calls:

@@ -76,6 +76,10 @@ class RolloutFeed(Feed):
                 self._mirroring_env.reset({0: seed})  # Its mirror may use what `reset` sets up.
             self._mirror = Mirror(self._mirroring_env.simulator, task.spec)
 
+    @property
+    def reward_scale(self) -> float:
+        return float(self._scaler.returns.scale)
+
     def close(self) -> None:
         if self._mirroring_env:
             self._mirroring_env.close()

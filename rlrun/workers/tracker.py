@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rlrun.formats import storage
 from rlrun.reporting.sinks import SINKS, Ending, EpisodeMeans, Points
-from rlrun.store.folder import METRICS, RunFolder
+from rlrun.store.folder import RunFolder
+from rlrun.store.names import METRICS
 from rlrun.system.heartbeat import Heartbeat
 from rlrun.trees import Tree
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from unittest import mock
 
 import hooks
-import numpy as np
 import pytest
 from helpers import (
     train,
@@ -16,13 +15,9 @@ import rlrun
 from rlrun.cli import plot
 from rlrun.cli import plot as plot_command
 from rlrun.reporting import labels
-from rlrun.reporting.curves import estimate, group_runs
-from rlrun.reporting.labels import label, rounded, title
-
-
-def test_the_interquartile_mean_ignores_outliers():
-    centre, low, high = estimate(np.array([-1000, 0, 1, 2, 3, 4, 5, 1000]))
-    assert centre == 2.5 and low < centre < high
+from rlrun.reporting.curves import Record, group_runs
+from rlrun.reporting.labels import label, title
+from rlrun.reporting.text import rounded
 
 
 def plotted(*arguments):
@@ -67,7 +62,7 @@ def test_plot_shows_what_makes_two_algorithms_tasks_unequal():
 def test_a_run_whose_rate_was_changed_is_no_seed_of_one_that_had_it_all_along():
     changed = rlrun.resume(train(steps=80, runtime="inline"), steps=100, algo={"lr": 0.01})
     steady = train(steps=80, runtime="inline", algo__lr=0.01, seed=1)
-    groups, _ = group_runs([changed.path, steady.path], "step", "eval/return")
+    groups = group_runs([Record.read(run.path, "step", "eval/return") for run in (changed, steady)])
     labels = ["sac algo.lr=0.0003, then 0.01 from 80", "sac algo.lr=0.01"]
     assert [group.label for group in groups] == labels
 
@@ -86,7 +81,7 @@ def test_top_and_title_and_a_legend_that_covers_no_curve(monkeypatch):
     from matplotlib.figure import Figure
 
     figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, _: figures.append(figure))
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
     for pay in (1, 3, 2):
         train(env=hooks.Levels, env_args={"pay": pay}, steps=20, runtime="inline")
     plot_command.run(["outputs", "top=2", "title=Pay, in $"])

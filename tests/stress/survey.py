@@ -1,4 +1,7 @@
-"""Train briefly on, and evaluate, every environment of gymnasium's families and of dm_control."""
+"""Train briefly on, and evaluate, every environment of gymnasium's families and of dm_control.
+
+With --wiring, list what `rlrun check` finds in each instead.
+"""
 
 import contextlib
 import io
@@ -8,7 +11,10 @@ import tempfile
 import gymnasium as gym
 
 import rlrun
+from rlrun.config.request import Request
+from rlrun.envs.checks import wiring
 from rlrun.envs.rendering import gl
+from rlrun.run.setup.plan import compose_run, make_plan
 
 FAMILIES = tuple(
     f"gymnasium.envs.{name}" for name in ("classic_control", "toy_text", "box2d", "mujoco")
@@ -47,6 +53,16 @@ def attempt(env: str, algo: str) -> str:
     return "FAILED: no evaluation" if run.score is None else "trained"
 
 
+def list_findings(envs: list[str]) -> None:
+    accused = []
+    for env in envs:
+        task = make_plan(compose_run(Request.from_python({"env": env, "algo": "ppo"})).config).task
+        for text, is_mistake in (found := wiring.findings(task)):
+            print(f"{env:40}{'MISTAKE' if is_mistake else 'remark'}: {text}", flush=True)
+        accused += [env] if any(each.is_mistake for each in found) else []
+    print(f"{len(accused)} of {len(envs)} would fail with strict=true: {', '.join(accused)}")
+
+
 def main() -> None:
     """Off-policy first, and by PPO whatever the off-policy algorithm refuses."""
     outcomes = []
@@ -63,4 +79,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    list_findings(sys.argv[2:] or names()) if sys.argv[1:2] == ["--wiring"] else main()

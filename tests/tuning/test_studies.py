@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,9 @@ from rlrun.config.command_line import CommandLine
 from rlrun.envs.task import for_evaluation
 from rlrun.run.setup.plan import ALGORITHMS
 from rlrun.trees import differences
+from rlrun.tuning.budget import Budget
 from rlrun.tuning.setup import Options, Setup
+from rlrun.tuning.study import Study, Trial
 
 QUICK = {"env": f"{ENVS}:Dial", "steps": 100, "runtime": "inline", "trackers": []}
 BASE = [text for text in overrides(tiny("dqn", **QUICK)) if not text.startswith("eval.every")]
@@ -108,6 +111,36 @@ def test_interruptions_and_more_trials_change_nothing(study):
     assert findings("s") == findings(study[0])
     best, expected = (yaml.safe_load(Path(f, "best.yaml").read_text()) for f in ("s", study[0]))
     assert differences(expected, best).keys() == {"actors.timeout"}
+
+
+@pytest.mark.parametrize(
+    ("run_seconds", "spent", "finals", "goes_on"),
+    [
+        (10, 480, (3, 5), True),  # The finals take 100 seconds, and the trial 10.
+        (10, 490, (3, 5), False),
+        (45, 0, (3, 3), True),
+        (90, 0, (1, 3), True),
+        (200, 100, (1, 1), True),
+        (400, 0, (1, 1), False),
+    ],
+)
+def test_the_finals_are_planned_within_the_minutes(run_seconds, spent, finals, goes_on):
+    trial = Trial(0, {}, 0, "complete", [[(1, 1.0)]], seconds=run_seconds)
+    study = Study({}, {"minimize": False}, [], [trial], seconds=spent)
+    budget = Budget(study, Options(minutes=10), 2, time.monotonic())
+    assert (budget.finals, budget.has_time_for_a_trial) == (finals, goes_on)
+
+
+def test_a_study_ends_when_its_time_is_up_and_carries_on_with_more():
+    arguments = [*DIAL, "trials=1", "finalists=1", "fresh_seeds=1", "jobs=1", "run_dir=s"]
+    assert "No trial was complete" in cli("tune", *arguments, "minutes=1e-4", status=1).stderr
+    assert "1 fresh seed" in cli("tune", *arguments, "minutes=10").stdout
+    saved = json.loads(Path("s/study.json").read_text())
+    write("s/study.json", json.dumps(saved | {"fresh": {}, "seconds": 600}))
+    Path("s/best.yaml").unlink()
+    said = cli("tune", *arguments, "minutes=10").stdout
+    assert "ran out before the runs on fresh seeds. trial-0 was the best" in said
+    assert "trial-0" in Path("s/best.yaml").read_text()
 
 
 FLAKY = """

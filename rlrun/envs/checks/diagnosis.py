@@ -162,22 +162,15 @@ def rendering(task: Task) -> str:
 
 
 def misfits(task: Task) -> list[str]:
-    """Say why a first observation lies outside its space, which gymnasium's checker does not."""
+    """Name the parts of a first observation that have a wider type than their space."""
     with trying(task.config) as simulator:
         observation = reset(simulator, 0, task.config.reset_options)[0]
-        space = simulators.spaces_of(simulator)[0]
-    found = []
-    for leaf in task.spec.of_kind("continuous"):
-        value, part = leaf.find(observation), leaf.find(space)
-        if isinstance(value, np.ndarray):
-            if not np.can_cast(value.dtype, leaf.dtype):
-                found.append(
-                    f"{leaf.name} is {value.dtype}; rlrun casts it to its space's {leaf.dtype}."
-                )
-            fits = value.shape[value.ndim - len(part.shape) :] == part.shape
-            if fits and ((value < part.low) | (value > part.high)).any():
-                found.append(f"{leaf.name} has values beyond its space's bounds.")
-    return found
+    values = ((leaf, leaf.find(observation)) for leaf in task.spec.of_kind("continuous"))
+    return [
+        f"{leaf.name} is {value.dtype}; rlrun casts it to its space's {leaf.dtype}."
+        for leaf, value in values
+        if isinstance(value, np.ndarray) and not np.can_cast(value.dtype, leaf.dtype)
+    ]
 
 
 @preserved()

@@ -21,8 +21,8 @@ from rlrun.run.metrics_log import MetricsLog
 from rlrun.run.state import RunState
 from rlrun.run.workers import Wait, Workers
 from rlrun.store.checkpoints import PendingEvaluation
-from rlrun.store.folder import BEST
 from rlrun.store.metrics import Row
+from rlrun.store.names import BEST
 from rlrun.workers.evaluator import Evaluator, Scores
 
 # This many evaluators keep their processes. Any others play one by one, once they are waited for.

@@ -25,7 +25,8 @@ from rlrun.state.module_state import first_state, state_of
 from rlrun.store import demonstrations, provenance
 from rlrun.store.actor_state import ActorState
 from rlrun.store.checkpoints import Checkpoint, Progress
-from rlrun.store.folder import DEMONSTRATIONS, RunFolder, short_name
+from rlrun.store.folder import RunFolder, short_name
+from rlrun.store.names import DEMONSTRATIONS
 from rlrun.store.pool import Opponent, Pool
 from rlrun.system.process_state import torch_defaults
 from rlrun.trees import Tree, differences
