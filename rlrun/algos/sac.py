@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from rlrun.algos.base import ActorAndCritics, CriticsConfig
 from rlrun.algos.costs import lagrangian
-from rlrun.config.fields import setting
+from rlrun.algos.prediction import balanced, values_and_hidden
+from rlrun.config.fields import Role, setting
 from rlrun.data.batches import Batch, Observation
 from rlrun.data.spec import MULTIPLIER, Spec
 from rlrun.nets.distributions import Gaussian
@@ -25,6 +26,12 @@ class SACConfig(CriticsConfig):
     temperature: float = setting(0.2, "Weight of the entropy at first; 0 for none", at_least=0)
     learn_temperature: bool = setting(True, "Adjust it to meet the entropy target")
     target_entropy: float = setting(-1.0, "Entropy target for each action dimension")
+    value_lr_share: float = setting(
+        1.0, "The learning rate of the critics' last layers, as a share of lr", above=0
+    )
+    predict_change: bool = setting(
+        False, "Have the built-in critics predict the next observation too", Role.SHAPING
+    )
 
 
 class ActorNetwork(nn.Module):
@@ -60,7 +67,7 @@ class SAC(ActorAndCritics):
         self.config = config
         self.target_entropy = config.target_entropy * spec.action.size
         self.actor = ActorNetwork(config, spec)
-        self.add_critics(config, spec)
+        self.add_critics(config, spec, config.predict_change, config.value_lr_share)
         self.temperature = Temperature(config.temperature)
         self.temperature_optimizer = Adam(self.temperature, lr=config.lr)
 
@@ -70,11 +77,17 @@ class SAC(ActorAndCritics):
         batch = with_memory(batch, self)
         actor_features, features = self.features_of_groups(batch.observation)
 
-        values = self.critics(features, batch.action)
+        values, hidden = values_and_hidden(self.critics, self.predictor, features, batch.action)
         target = self.target(batch, temperature, noise)
-        critic_loss = self.critic_loss(batch, values, target)
-        cost_losses = self.limit_losses(batch, features)
-        self.critic_optimizer.step(sum(cost_losses.values(), critic_loss), lr_scale)
+        loss = critic_loss = self.critic_loss(batch, values, target)
+        optional = self.limit_losses(batch, features)
+        cost_loss = sum(optional.values())
+        if self.predictor and hidden:
+            with torch.no_grad():
+                change = self.features_of_groups(batch.next_observation)[1] - features
+            optional["prediction_loss"] = self.predictor.loss(hidden, change)
+            loss = balanced(critic_loss, optional["prediction_loss"])
+        self.critic_optimizer.step(loss + cost_loss, lr_scale)
 
         features = features.detach()
         action, log_prob = self.actor.distribution(actor_features).squashed_sample(noise)
@@ -93,7 +106,7 @@ class SAC(ActorAndCritics):
         polyak_update(self.target_critics, self.critics, self.config.tau)
         if self.limit_critic:
             self.limit_critic.follow(self.config.tau)
-        return cost_losses | {
+        return optional | {
             "critic_loss": critic_loss,
             "actor_loss": actor_loss,
             "value": values.mean(),

@@ -214,9 +214,16 @@ def _layers(
     own += [f"{name}-memory" for name in built_in if has_memory]
     own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
-    if _text(composed, "preset") == "auto":
+    if (preset := _text(composed, "preset")) != "none":
         files += _presets(env, algo, [kind, "memory" if has_memory else None])
     files += [f"algo/defaults/{name}-sequences" for name in built_in if has_memory]
+    if preset == "thorough":
+        files.append(f"presets/thorough/{algo}")
+        if not exists(files[-1]):
+            raise InputError(
+                "preset=thorough is for algo=sac, which takes continuous actions. With another "
+                "algorithm, raise algo.updates_per_step or algo.epochs yourself."
+            )
     files += ["algo/defaults/exclusive"] * _is_on(composed, "env_exclusive")
     files += ["algo/defaults/offline"] * _is_on(composed, "offline")
     for name, key in (("indexed", "env_index_arg"), ("encoder", "algo.encoder")):

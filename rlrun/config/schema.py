@@ -99,7 +99,7 @@ class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
     n_step: int | Literal["auto"] = setting(
         1,
-        "Rewards summed before bootstrapping; auto: 2 for few actions and episodes that terminate",
+        "Rewards summed before bootstrapping; auto: 3 for few actions and episodes that terminate",
         Role.OFF_POLICY,
         at_least=1,
         at_most=10_000,
@@ -347,8 +347,10 @@ class Config:
         None, "Weights of a vector reward's parts", _TASK
     )
     reward_clip: float | None = setting(None, "Limit of rewards learned from", Role.TASK, above=0)
-    preset: Literal["auto", "none"] = setting(
-        "auto", "auto: use tuned settings if any; or none", Role.INCIDENTAL
+    preset: Literal["auto", "thorough", "none"] = setting(
+        "auto",
+        "auto: use tuned settings if any; thorough: more updates for each step; or none",
+        Role.INCIDENTAL,
     )
     steps: int = setting(
         100_000, "Agent steps in all, rounded up to a whole round", Role.RESUMABLE, at_least=1

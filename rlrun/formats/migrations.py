@@ -121,6 +121,8 @@ def _settings_of_7(settings: Tree) -> Tree:
     if {"residual", "weight_decay"} <= algo.keys() and _SCHEDULE_KEYS & algo.keys():
         memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}
         algo = memory | algo
+    if {"target_entropy", "learn_temperature", "critic_hidden", "residual"} <= algo.keys():
+        algo = {"predict_change": False, "value_lr_share": 1.0} | algo  # SAC, or a subclass.
     if algo.get("name") == "ppo":  # A subclass gains these from its Config.
         algo = {"desired_kl": None, "symmetry": False} | algo
     if any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS) and _SCHEDULE_KEYS & algo.keys():
@@ -144,8 +146,9 @@ def upgrade_value(key: str, value: Any, settings: Tree) -> tuple[str, Any]:
 
 
 def _defaults_of_7(settings: Tree) -> list[str]:
-    """List those of every run, and all that the presets of DQN and PQN for any task may set."""
-    tuned = ("algo.", "actors.", "replay.") if "epsilon_fraction" in settings["algo"] else ()
+    """List those of every run, and all that the recipes of SAC, DQN and PQN may set."""
+    has_recipe = {"epsilon_fraction", "target_entropy"} & settings["algo"].keys()
+    tuned = ("algo.", "actors.", "replay.") if has_recipe else ()
     own = [key for key in flatten(settings) if key.startswith(tuned) and key != "algo.name"]
     explored = ["explore.noise", "algo.warmup_steps", "replay.n_step"]
     return ["obs.normalize_flags", "obs.actor", "env_seed_arg", *explored, *own]

@@ -3,10 +3,12 @@
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from rlrun.nets.optimizer import Slowed
 
 Module = TypeVar("Module", bound=nn.Module)
 Activation = Callable[[], nn.Module]
@@ -71,6 +73,23 @@ class Critics(nn.Module):
     def forward(self, features: Tensor, action: Tensor) -> Tensor:
         inputs = torch.cat([features, action], dim=-1)
         return torch.stack([member(inputs).squeeze(-1) for member in self.members])
+
+    def with_hidden(self, features: Tensor, action: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Return the values, and what each critic's last layer computed them from."""
+        inputs, members = torch.cat([features, action], dim=-1), list[Any](self.members)
+        hidden = [member[:-1](inputs) for member in members]
+        pairs = zip(members, hidden, strict=True)
+        return torch.stack([member[-1](own).squeeze(-1) for member, own in pairs]), hidden
+
+
+class SlowedLinear(nn.Linear, Slowed):
+    """A copy of a new layer, whose weights start at, and learn at, this share of the usual."""
+
+    def __init__(self, layer: nn.Linear, share: float) -> None:
+        nn.Module.__init__(self)
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.weight, self.bias = (nn.Parameter(share * x.detach()) for x in layer.parameters())
+        self.lr_share = share
 
 
 def initialize_orthogonally(layers: nn.Sequential, output_gain: float) -> nn.Sequential:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from rlrun.data.actions import ActionSpec
 from rlrun.replay.rings import Rings, Window
 
-_STEPS_TOWARD_AN_END, _MOST_ACTIONS = 2, 6
+_STEPS_TOWARD_AN_END, _MOST_ACTIONS = 3, 6
 
 
 class ReturnLength(nn.Module):

@@ -97,7 +97,7 @@ def causes_said(capsys, **settings):
         ("Pendulum-v1", "sac", {"algo.warmup_steps": 5950}, "warm-up took 99%"),
         ("Pendulum-v1", "sac", {"algo.tau": 1e-6}, "target network caught up only"),
         ("CartPole-v1", "ppo", {"algo.lr": 3.0}, "learning rate is too high"),
-        ("Pendulum-v1", "td3", {"replay.capacity": 50}, "replay holds only 50 steps"),
+        ("Pendulum-v1", "td3", {"replay.capacity": 60}, "replay holds only 60 steps"),
         ("MountainCar-v0", "ppo", {"actors.envs": 2}, "All 28 episodes returned -200"),
         (f"{ROOT}/tests/miswired_envs.py:deaf", "ppo", {"actors.envs": 1}, "rlrun check"),
     ],

@@ -1,13 +1,9 @@
-# SimBa's recipe at a CPU's size. Longer returns (replay.n_step) slow the walker down badly.
+# The recipe, for tasks that never terminate. Where there is no fall to foresee, one wide critic and
+# a shorter horizon learn sooner.
+defaults:
+  - /presets/any/sac@_global_
+  - _self_
 algo:
-  residual: true
-  hidden: [128]
-  critic_hidden: [512]
   critics: 1
-  batch_size: 128
-  lr: 2e-3
-  lr_schedule: linear
-  weight_decay: 0.01
-  tau: 0.02
-  temperature: 0.01
-  target_entropy: -0.5
+  critic_hidden: [512]
+  gamma: 0.98
