@@ -147,8 +147,9 @@ class Comparison:
     def verdict(self, pair: Improvement) -> str:
         if self.seeds(pair.first, pair.second) < SEEDS_FOR_A_CLAIM:
             return "Too few seeds for a claim"
-        if pair.chance.low > 0.5 or pair.chance.high < 0.5:
-            return f"{pair.first if pair.chance.low > 0.5 else pair.second} is better"
+        _, low, high = np.round(pair.chance, 9)  # An end at one half must not round past it.
+        if low > 0.5 or high < 0.5:
+            return f"{pair.first if low > 0.5 else pair.second} is better"
         return "No clear difference"
 
 

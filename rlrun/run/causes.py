@@ -158,7 +158,8 @@ def _symptoms(run: Evidence) -> Iterator[str]:
     config = run.config
     lower = f"Try algo.lr={min(config.algo.lr / 10, 1e-3):.2g}."
     predicted, observed = (run.last.get(f"{x}_return", 0) for x in ("predicted", "observed"))
-    if predicted > max(*run.returns, observed) + max(map(abs, run.returns)):
+    largest = max(map(abs, run.returns))
+    if largest and predicted > max(*run.returns, observed) + largest:
         remedy = "Try algo.gamma=0.99." if config.algo.gamma > 0.999 else lower
         yield (
             f"The values have run away: they predict {predicted:.3g}, and no episode returned more "

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean, pstdev
 
 from rlrun.run.causes import Evidence, likely_causes
 from rlrun.run.state import RunState
-from rlrun.store.metrics import Row, newest_metrics, read_metrics
+from rlrun.store.metrics import newest_metrics, read_metrics
 
 _RETURN = "episode/return"
 _FEWEST_EPISODES, _MOST_EPISODES = 5, 2000  # At each end of the run.
@@ -22,23 +22,22 @@ def explain_no_learning(state: RunState) -> str | None:
     may_stay_level = config.init_from or config.self_play.enabled is True or state.spec.has_cost
     if may_stay_level or state.checkpoint.callbacks.env_calls or state.progress.solved:
         return None
-    if not (first := _first_returns(read_metrics(folder, [_RETURN]), steps)):
-        return None
     rows = itertools.islice(newest_metrics(folder, _RETURN), _MOST_EPISODES)
-    late = [row for row in rows if row["step"] > steps / 2]
-    count = max(_FEWEST_EPISODES, sum(row["step"] > 0.9 * steps for row in late))
-    last = [row[_RETURN] for row in late[:count]]
-    start = fmean(first)
-    if min(len(first), len(last)) < _FEWEST_EPISODES:
+    if len(late := [row for row in rows if row["step"] > steps / 2]) < _FEWEST_EPISODES:
         return None
-    error = math.hypot(*(pstdev(each) / math.sqrt(len(each)) for each in (first, last)))
-    margin = max(min(_STANDARD_ERRORS * error, 3 * pstdev(first)), _SPREADS * pstdev(first))
-    if fmean(last) > start + margin:
+    late = late[: max(_FEWEST_EPISODES, sum(row["step"] > 0.9 * steps for row in late))]
+    last = [row[_RETURN] for row in late]
+    # A short start shows a gain that came at once, and a longer one a gain in rare rewards.
+    starts = [_first_returns(folder, steps, share) for share in (0.02, 0.1)]
+    if len(starts[0]) < _FEWEST_EPISODES:
         return None
-    evidence = Evidence.of(state, late[:count])
+    start, bar = fmean(starts[0]), min(_clearly_above(first, last) for first in starts)
+    if fmean(last) > bar:
+        return None
+    evidence = Evidence.of(state, late)
     # Exploration can hide what was learned. But an untrained policy may evaluate well by luck.
     score = None if config.eval.has_own_task else state.progress.score
-    if score is not None and score > start + margin and not evidence.has_hardly_moved:
+    if score is not None and score > bar and not evidence.has_hardly_moved:
         return None
     lines = [
         f"This run did not learn: its first episodes returned {start:.4g} on average, and its last "
@@ -48,12 +47,19 @@ def explain_no_learning(state: RunState) -> str | None:
     return "\n".join(lines)
 
 
-def _first_returns(rows: Iterator[Row], steps: int) -> list[float]:
-    """Return those from before any update, and from the first fiftieth of the run, or else ten."""
+def _first_returns(folder: Path, steps: int, share: float) -> list[float]:
+    """Return those from before any update, and from this share of the run, or else ten."""
     returns = list[float]()
-    for row in itertools.islice(rows, _MOST_EPISODES):
-        is_early = not row["updates"] or row["step"] <= steps / 50
+    for row in itertools.islice(read_metrics(folder, [_RETURN]), _MOST_EPISODES):
+        is_early = not row["updates"] or row["step"] <= share * steps
         if row["step"] > steps / 2 or not (is_early or len(returns) < 2 * _FEWEST_EPISODES):
             break
         returns.append(row[_RETURN])
     return returns
+
+
+def _clearly_above(first: list[float], last: list[float]) -> float:
+    """Return the mean that `last` must exceed to be a gain, and not chance or a trifle."""
+    spread = pstdev(first)
+    error = math.hypot(*(pstdev(each) / math.sqrt(len(each)) for each in (first, last)))
+    return fmean(first) + max(_STANDARD_ERRORS * min(error, spread), _SPREADS * spread)

@@ -64,6 +64,11 @@ def test_a_sound_environment_has_no_finding(env):
     assert found_in(env) == []
 
 
+def test_bounds_that_only_a_few_wild_episodes_pass_are_a_remark():
+    ((text, is_mistake),) = found_in("LunarLander-v3")
+    assert "observation[4] was" in text and not is_mistake
+
+
 def test_only_strict_fails_and_only_on_a_mistake():
     assert "Mistake       Other values" in cli("check", f"env={MISWIRED}:DeadDimension").stdout
     failed = cli("check", f"env={MISWIRED}:DeadDimension", "strict=true", status=1)

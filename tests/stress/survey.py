@@ -29,8 +29,8 @@ BRIEFLY |= {"eval": {"episodes": 1, "max_steps": 100}}
 
 
 def names() -> list[str]:
-    gl.choose_backend()
-    from dm_control import suite
+    with gl.ready_for_mujoco():
+        from dm_control import suite
 
     specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
     newest = {spec.name: spec.id for spec in specs if str(spec.entry_point).startswith(FAMILIES)}

@@ -121,25 +121,28 @@ class _Wiring:
     def of_bounds(self) -> Iterator[Finding]:
         space = simulators.spaces_of(self._simulator)[0]
         spaces = {"agents": space} if self._spec.agents else space
+        episode = np.cumsum(self._rows["t"] == 0)
         for leaf in self._observed:
             if leaf.kind == "categorical" or not self._is_from_environment(leaf):
                 continue
             own, values = leaf.find(spaces), self._rows[leaf.name].reshape(-1, leaf.size)
-            if self._spec.agents:  # One that is absent observes zeros.
-                values = values[values.any(axis=1)]
             low, high = (
                 np.broadcast_to(getattr(own, name, flag), leaf.shape).ravel().astype(float)
                 for name, flag in (("low", 0), ("high", 1))
             )
             rounding = 1e-6 * np.maximum(np.abs(values), 1)
             excess = np.maximum(low - values, values - high) - rounding
-            if excess.max(initial=0) > 0:
+            if self._spec.agents:  # One that is absent observes zeros.
+                excess[~values.any(axis=1)] = 0
+            if len(leaving := np.unique(episode[(excess > 0).any(axis=1)])):
                 row, place = divmod(int(excess.argmax()), leaf.size)
                 yield Finding(
                     f"{_element(leaf, place)} was {values[row, place]:.6g}, outside its space's "
-                    f"bounds of {low[place]:g} and {high[place]:g}. Check its units and its place "
-                    "in the array, or widen the space.",
-                    True,
+                    f"bounds of {low[place]:g} and {high[place]:g}. The space was left in "
+                    f"{len(leaving)} of {episode[-1]} episodes. Check the value's units and its "
+                    "place in the array, or widen the space.",
+                    # Bounds that hold in all but a few wild episodes are only estimates.
+                    len(leaving) > episode[-1] / 10,
                 )
 
     def of_scales(self) -> Iterator[Finding]:
