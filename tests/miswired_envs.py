@@ -101,6 +101,22 @@ class TerminatesAtItsLimit(Point):
         return self.t >= self.limit, False
 
 
+class SparseAndTerminates(Point):
+    def reward(self, action):
+        return float(self.x[0] > 1)
+
+    def endings(self):
+        return bool(self.x[0] > 1 or self.t >= self.limit), False
+
+
+class KeepsCounting(Point):
+    ever = 0
+
+    def endings(self):
+        self.ever += 1
+        return False, self.ever >= self.limit
+
+
 class MergesTheFlags(gym.Wrapper):
     """Random actions never keep this pole up until its time limit."""
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlrun.config import yaml_files
-from rlrun.errors import InputError, suggest
+from rlrun.errors import InputError
 from rlrun.reporting import statistics
 from rlrun.reporting.curves import Group, Record, group_runs
 from rlrun.reporting.labels import title
@@ -59,8 +59,7 @@ def read_references(path: Path, tasks: set[str]) -> References:
     references = {}
     for task in sorted(tasks):
         if (name := next((x for x in (task, task.split()[0]) if x in given), None)) is None:
-            hint = suggest(task, given) if given else ""
-            raise InputError(f"{path} has no scores for {task}. Add `{task}: [LOW, HIGH]`. {hint}")
+            raise InputError(f"{path} has no scores for {task}. Add `{task}: [LOW, HIGH]`.")
         pair: Any = given[name]
         if isinstance(pair, Mapping) and pair.keys() == {"low", "high"}:
             pair = [pair["low"], pair["high"]]

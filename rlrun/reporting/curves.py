@@ -98,7 +98,9 @@ def highest(groups: list[Group], count: int | None) -> list[Group]:
 def never_logged(runs: list[Path], y: str) -> InputError:
     files = (run for run in runs[:20] if (run / METRICS).exists())
     logged = {key for run in files for row in read_metrics(run) for key in row}
-    return InputError(f"No run has logged {y} yet. {suggest(y, logged) if logged else ''}".strip())
+    return InputError(
+        f"No run has logged {y} yet. {suggest(y, sorted(logged)) if logged else ''}".strip()
+    )
 
 
 @functools.cache

@@ -113,6 +113,8 @@ class Report:
         for group in self.groups:
             scored = finished.get((group.env, group.label))
             final = _numbers(scored.final()) if scored else [None] * 3
+            if scored and len(scored.records) == 1:  # One run has no interval.
+                final[1:] = None, None
             runs = f"{len(scored.records) if scored else 0} of {len(group.records)}"
             rows.append([group.env, group.label, runs, *final])
         return Table(["task", "method", "runs", "IQM", "low", "high"], rows)

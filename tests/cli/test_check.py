@@ -21,18 +21,21 @@ MISTAKES = {
     "LeavesItsSpace": "outside its space's bounds of -1 and 1",
     "Micrometres": "observation[1] has a scale of",
     "TerminatesAtItsLimit": "terminated at exactly step 50",
+    "SparseAndTerminates": "terminated at exactly step 50",
+    "KeepsCounting": "each of the next 299 only one",
     "MergesTheFlags": "TimeLimit had only truncated it",
 }
 REMARKS = {
     "unrewarded": "The reward was always 0",
     "Sparse": "explore.bonus=1",
     "Bandit": "right for a bandit",
+    "BidOnlyPays": "action[1] changed the reward and never an observation",
     "FixedContext": "right for a fixed context",
     "AnswerAtTheEnd": "right for a bandit",
     "PaidAtTheEnd": "terminated at exactly step 50",
     "Unrepeatable": "was not tested",
 }
-SOUND = ["Point", "ConstantFeature", "BidOnlyPays", "Delayed", "WithAClock"]
+SOUND = ["Point", "ConstantFeature", "Delayed", "WithAClock"]
 
 
 def found_in(env):
@@ -42,7 +45,7 @@ def found_in(env):
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_planted_mistake_is_named_and_no_other(name):
     (mistake,) = [each for each in found_in(f"{MISWIRED}:{name}") if each.is_mistake]
-    assert MISTAKES[name] in mistake.text
+    assert MISTAKES[name] in mistake.text and mistake.is_mistake is True
 
 
 @pytest.mark.parametrize("name", REMARKS)

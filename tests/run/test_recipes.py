@@ -3,10 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
-from helpers import ROOT, TASKS, config_of, policy_bytes, train, write
+from helpers import ROOT, TASKS, config_of, metrics, policy_bytes, train, write
 
 import rlrun
+from rlrun.algos.prediction import balanced
 
 
 class Ledge(gym.Env):
@@ -39,33 +41,33 @@ def on_ledge(n_step, falls_in, actions=1, **more):
     return train(**own, replay__n_step=n_step, runtime="inline", **more)
 
 
-def test_returns_sum_two_steps_from_the_first_termination_on():
+def test_returns_sum_three_steps_from_the_first_termination_on():
     def bits(falls_in):
-        return [policy_bytes(on_ledge(n_step, falls_in)) for n_step in ("auto", 1, 2)]
+        return [policy_bytes(on_ledge(n_step, falls_in)) for n_step in ("auto", 1, 3)]
 
-    auto, one, two = bits(falls_in=0)
-    assert auto == one != two
-    auto, one, two = bits(falls_in=1)
-    assert auto == two != one
+    auto, one, three = bits(falls_in=0)
+    assert auto == one != three
+    auto, one, three = bits(falls_in=1)
+    assert auto == three != one
     assert len(set(bits(falls_in=10))) == 3
 
 
-@pytest.mark.parametrize(("actions", "n_step"), [(6, 2), (7, 1)])
+@pytest.mark.parametrize(("actions", "n_step"), [(6, 3), (7, 1)])
 def test_many_actions_keep_returns_of_one_step(actions, n_step):
     auto, fixed = (policy_bytes(on_ledge(each, 1, actions)) for each in ("auto", n_step))
     assert auto == fixed
 
 
 def test_a_resume_remembers_a_termination_that_the_replay_has_forgotten():
-    runs = [on_ledge(n_step, 1, replay__capacity=45) for n_step in ("auto", 2)]
-    auto, two = (policy_bytes(rlrun.resume(run.path, steps=300)) for run in runs)
-    assert auto == two
+    runs = [on_ledge(n_step, 1, replay__capacity=45) for n_step in ("auto", 3)]
+    auto, three = (policy_bytes(rlrun.resume(run.path, steps=300)) for run in runs)
+    assert auto == three
 
 
 def test_a_termination_among_demonstrations_counts():
     loading = {"replay__load": on_ledge(1, 1).path, "replay__other_env": True}
     for share in (0, 0.5):
-        runs = [on_ledge(n, 0, **loading, replay__demo_fraction=share) for n in ("auto", 2)]
+        runs = [on_ledge(n, 0, **loading, replay__demo_fraction=share) for n in ("auto", 3)]
         assert policy_bytes(runs[0]) == policy_bytes(runs[1])
 
 
@@ -103,3 +105,46 @@ def limited(): return gym.wrappers.TimeLimit(PendulumEnv(), 600)
     config = config_of(*settings.split())
     assert config.algo.warmup_steps == warmup_steps
     assert (config.explore.noise == "pink") == (warmup_steps == 5000)
+
+
+def test_thorough_adds_updates_and_keeps_the_task():
+    usual, thorough = (config_of("env=dmc/walker-run", f"preset={x}") for x in ("auto", "thorough"))
+    assert (usual.algo.updates_per_step, thorough.algo.updates_per_step) == (1, 4)
+    assert (thorough.action_repeat, thorough.algo.critics, thorough.algo.residual) == (2, 1, True)
+    with_memory = config_of("env=Pendulum-v1", "preset=thorough", "algo.recurrent=gru")
+    assert with_memory.algo.updates_per_step == 4
+    with pytest.raises(rlrun.InputError, match="preset=thorough is for algo=sac"):
+        config_of("env=CartPole-v1", "preset=thorough")
+
+
+PREDICTING = {"algo__predict_change": True, "algo__value_lr_share": 0.1, "runtime": "inline"}
+
+
+def test_the_critics_learn_to_predict_and_resume_exactly():
+    own = PREDICTING | {"env": Ledge, "algo__updates_per_step": 2, "algo__lr": 0.01}
+    whole = train(**own, checkpoint__every=60, checkpoint__keep=9)
+    losses = [row["train/prediction_loss"] for row in metrics(whole, "train/prediction_loss")]
+    assert losses[-1] < losses[0] / 5
+    expected = policy_bytes(whole)
+    assert policy_bytes(rlrun.resume(whole.path / "checkpoints/60")) == expected
+
+
+def test_the_two_losses_are_balanced_whatever_their_scales():
+    losses = torch.tensor([1e-4, 4.0], requires_grad=True)
+    balanced(*losses).backward()
+    assert losses.grad.tolist() == pytest.approx([1 / (2 * 1e-2), 0.3 / (2 * 2)])
+
+
+def test_the_critics_last_layer_moves_at_its_share_of_the_rate():
+    own = PREDICTING | {"algo__warmup_steps": 159, "algo__lr": 0.01}
+    before, after = (
+        rlrun.load_agent(train(**own, algo__updates_per_step=n)).critics.members[0]
+        for n in (0.5, 1)
+    )
+    moves = [float((after[n].bias - before[n].bias).abs().max().detach()) for n in (0, -1)]
+    assert moves == pytest.approx([0.01, 0.001], rel=1e-3)  # Adam's first step is its rate.
+
+
+def test_a_subclass_with_critics_of_its_own_trains_without_the_prediction():
+    run = train(f"{ROOT}/benchmarks/candidates.py:Categorical", **PREDICTING)
+    assert metrics(run, "train/critic_loss") and not metrics(run, "train/prediction_loss")

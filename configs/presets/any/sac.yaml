@@ -1,10 +1,9 @@
 # For any environment with no preset of its own: SimBa's and SimbaV2's recipes, at a CPU's size.
 algo:
   residual: true
-  hidden: [128]
+  hidden: [256]
   critic_hidden: [384]
   predict_change: true
-  value_lr_share: 0.1  # At the full rate, values jitter by more than actions differ.
   batch_size: 128
   lr: 2e-3
   lr_schedule: linear

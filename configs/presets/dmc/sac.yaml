@@ -4,6 +4,8 @@ defaults:
   - /presets/any/sac@_global_
   - _self_
 algo:
+  hidden: [128]
   critics: 1
   critic_hidden: [512]
   gamma: 0.98
+  value_lr_share: 0.1  # Its short steps differ little in value, and the full rate would blur that.

@@ -83,14 +83,14 @@ class Experiments:
                     if name != "action" and not np.array_equal(row[name], first[name][place]):
                         yield place - 1, name
 
-    def without_effect(self, dimensions: list[int]) -> list[int]:
-        """Return those of the action's dimensions that change nothing.
+    def without_effect(self, dimensions: list[int], ignored: str | None = None) -> list[int]:
+        """Return those of the action's dimensions that change nothing but the `ignored` column.
 
         A difference shows within a few steps, but to find none takes all the episodes. Dimensions
         are therefore tried together, and only a group that has an effect is split.
         """
-        if not any(self.differences(lambda _: dimensions)):
+        if all(name == ignored for _, name in self.differences(lambda _: dimensions)):
             return dimensions
         half = len(dimensions) // 2
         groups = (dimensions[:half], dimensions[half:]) if half else ()
-        return [dimension for group in groups for dimension in self.without_effect(group)]
+        return [dimension for group in groups for dimension in self.without_effect(group, ignored)]

@@ -35,6 +35,7 @@ def findings(task: Task) -> list[Finding]:
         wiring = _Wiring(task, simulator)
         return [
             *wiring.of_actions(),
+            *wiring.of_reset(),
             *wiring.of_observations(),
             *wiring.of_reward(),
             *wiring.of_bounds(),
@@ -65,25 +66,42 @@ class _Wiring:
                 return
             self._repeats = True
             dead = experiments.without_effect(free) if free else []
-            changed = (name for _, name in experiments.differences(lambda _: free))
-            is_seen = dead == free or any(name != "reward" for name in changed)
+            live = [dimension for dimension in free if dimension not in dead]
+            unseen = experiments.without_effect(live, ignored="reward") if live else []
         except OutOfTime:
             yield Finding("There was no time to test every dimension of the action.", False)
             return
-        if dead:
+
+        def named(dimensions: list[int]) -> str:
             names = _dimension_names(action)
-            which = "the whole action" if dead == free else _listed([names[n] for n in dead])
+            return (
+                "the whole action"
+                if dimensions == free
+                else _listed([names[n] for n in dimensions])
+            )
+
+        if dead:
             yield Finding(
-                f"Other values of {which} changed nothing: with the same seeds, {self._tried} had "
-                "the same observations, rewards and endings. See that step and each wrapper pass "
-                "the action on to the simulator, or take what is unused out of the action space.",
+                f"Other values of {named(dead)} changed nothing: with the same seeds, "
+                f"{self._tried} had the same observations, rewards and endings. See that step and "
+                "each wrapper pass the action on, or take what is unused out of its space.",
                 self._is_sure,
             )
-        if not is_seen:
+        if unseen:
             yield Finding(
-                f"In {self._tried}, the action changed the reward and never an observation. That "
-                "is right for a bandit. Otherwise, see that the action reaches the simulator.",
+                f"In {self._tried}, {named(unseen)} changed the reward and never an observation. "
+                "That is right for a bandit or a bid. If only a cost of acting changes, see that "
+                "the action reaches the simulator.",
                 False,
+            )
+
+    def of_reset(self) -> Iterator[Finding]:
+        first, *later = (len(each["t"]) - 1 for each in self._episodes)
+        if first >= _SHORTEST_TIME_LIMIT and len(later) >= 100 and max(later) == 1:
+            yield Finding(
+                f"The first episode took {first} steps, and each of the next {len(later)} only "
+                "one. See that reset clears the count of steps, and whatever else ends an episode.",
+                True,
             )
 
     def of_observations(self) -> Iterator[Finding]:
@@ -91,7 +109,8 @@ class _Wiring:
         longer = [each for each in self._episodes if len(each["t"]) > 2]
         advice = "See that step builds the observation from the simulator's present state."
         if len(constant) == len(self._observed):
-            yield Finding(f"The observation was the same in all {self._tried}. {advice}", True)
+            seen = f"The observation was the same in all {self._tried}, so a policy is blind."
+            yield Finding(f"{seen} {advice}", True)
         elif longer and all(_is_constant(x[leaf.name]) for x in longer for leaf in self._observed):
             seen = "The observation never changed within an episode"
             if self._has_hidden_state():
@@ -142,7 +161,7 @@ class _Wiring:
                     f"{len(leaving)} of {episode[-1]} episodes. Check the value's units and its "
                     "place in the array, or widen the space.",
                     # Bounds that hold in all but a few wild episodes are only estimates.
-                    len(leaving) > episode[-1] / 10,
+                    len(leaving) > int(episode[-1]) / 10,
                 )
 
     def of_scales(self) -> Iterator[Finding]:
@@ -157,7 +176,7 @@ class _Wiring:
             return
         (typical, _), (largest, name) = spreads[(len(spreads) - 1) // 2], spreads[-1]
         if largest / typical >= _SCALES_OF_A_REMARK:
-            evened = "obs.normalize evens that out, but check its units."
+            evened = "Check its units. obs.normalize evens out the scales, but not the outliers."
             yield Finding(
                 f"{name} has a scale of {largest:.3g}, and the median value one of {typical:.3g}. "
                 + (evened if self._config.obs.normalize else "Set obs.normalize=true."),
@@ -178,7 +197,7 @@ class _Wiring:
                 f"observation told the time. {_TRUNCATE} If the task really ends there, add the "
                 "time left to the observation.",
                 # A payoff that comes only at the end shows that the end belongs to the task.
-                any(each["reward"][:-1].any() for each in full)
+                any(each["reward"][:longest].any() for each in self._episodes)
                 or not any(each["reward"][-1].any() for each in full),
             )
 

@@ -47,12 +47,14 @@ algo:
   memory_lr_share: 0.3
   prev_actions: 0
   scale_rewards: true
-  critic_hidden: null
+  critic_hidden: [384]
   critics: 2
   tau: 0.02
   temperature: 0.01
   learn_temperature: true
   target_entropy: -0.5
+  value_lr_share: 0.1
+  predict_change: true
 actors:
   count: 1
   envs: 1

@@ -53,6 +53,8 @@ algo:
   temperature: 0.2
   learn_temperature: true
   target_entropy: -1.0
+  value_lr_share: 1.0
+  predict_change: false
 actors:
   count: 1
   envs: 1
