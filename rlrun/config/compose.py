@@ -32,6 +32,7 @@ from rlrun.trees import Tree, flatten, merge, nest, to_tree
 
 # A run keeps its own log and files, and stays in the folder that it was started in.
 _REFUSED = ("job.chdir", "output_subdir", "callbacks", "job_logging.handlers", "verbose")
+_RECIPES_HIDDEN = (256,)  # As in presets/any/sac.yaml.
 
 
 class Algorithms(NamedTuple):
@@ -78,8 +79,7 @@ class Composer:
                 self._store([schema], files)
                 composed = self._compose(OmegaConf.get_cache(draft), job.override_dirname)
                 config = parse(Config, self._resolve(composed), algo=schema)
-                has_memory = config.algo.has_memory
-                if files == (files := _layers(composed, family, schema, kind, has_memory)):
+                if files == (files := _layers(composed, family, schema, kind, config.algo)):
                     break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
         notice = f"Using the preset {' and '.join(used)}; preset=none turns it off."
@@ -205,9 +205,18 @@ def _is_on(composed: DictConfig, key: str) -> bool:
 
 
 def _layers(
-    composed: DictConfig, algo: str | None, schema: type, kind: str | None, has_memory: bool = False
+    composed: DictConfig,
+    algo: str | None,
+    schema: type,
+    kind: str | None,
+    found: AlgoConfig | None = None,
 ) -> list[str]:
-    """List the algorithm's default files, and then the presets for the environment."""
+    """List the algorithm's default files, and then the presets for the environment.
+
+    `found` has the algorithm's settings, once they have been composed.
+    """
+    has_memory = bool(found and found.has_memory)
+    resized = "resized" if found and found.hidden != _RECIPES_HIDDEN else None
     built_in = [algo] if algo else []
     own = ["on-policy"] * issubclass(schema, OnPolicyConfig) + built_in
     own += [kind, *(f"{name}-{kind}" for name in built_in)] if kind else []
@@ -215,7 +224,7 @@ def _layers(
     own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if (preset := _text(composed, "preset")) != "none":
-        files += _presets(env, algo, [kind, "memory" if has_memory else None])
+        files += _presets(env, algo, [kind, resized, "memory" if has_memory else None])
     files += [f"algo/defaults/{name}-sequences" for name in built_in if has_memory]
     if preset == "thorough":
         files.append(f"presets/thorough/{algo}")

@@ -4,7 +4,7 @@ The real update is left alone, so they cost it no time and can change none of it
 """
 
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ class Examiner:
             assert isinstance(algo, OnPolicyConfig)
             updates = self._config.steps * algo.epochs / algo.batch_size
         # One takes as long as a hundred of the quickest compiled updates.
-        count = min(math.ceil(math.sqrt(updates) / 20), _MOST_EXAMINATIONS)
+        count = min(math.ceil(math.sqrt(updates) / 30), _MOST_EXAMINATIONS)
         return (round_ + 1) * count // rounds > round_ * count // rounds
 
     def examine(
@@ -64,7 +64,9 @@ class Examiner:
         """Measure a learner in this `state`, which has yet to learn from the rows and the block."""
         found: dict[str, float] = {}
         # A user's algorithm need not have values, and no fault in here may cost the run.
-        with self._rehearsal.trying(), suppress(Exception):
+        # Only such an algorithm can touch anything that the copy shares with the real one.
+        isolated = self._rehearsal.trying() if self._config.algo.has_users_code else nullcontext()
+        with isolated, suppress(Exception):
             state_of(self._algorithm).load(under_prefix("algorithm", state))
             load_statistics(self._features, state)
             ring, index = self._recent_steps(new)

@@ -47,13 +47,13 @@ algo:
   memory_lr_share: 0.3
   prev_actions: 0
   scale_rewards: true
-  critic_hidden: [384]
+  critic_hidden: null
   critics: 2
   tau: 0.02
   temperature: 0.01
   learn_temperature: true
   target_entropy: -0.5
-  value_lr_share: 0.1
+  value_lr_share: 1.0
   predict_change: true
 actors:
   count: 1
