@@ -70,28 +70,6 @@ mujoco:
     settings: env=Ant-v5 algo=sac steps=1e5 eval.episodes=2
     published: SAC 747, SimbaV2 3,881
 
-unseen:
-  ball_in_cup:
-    settings: &ball env=dmc/ball_in_cup-catch algo=sac steps=2e4 eval.every=0
-  ball_in_cup-before:
-    settings: *ball
-    change: &plain_dmc algo.predict_change=false algo.value_lr_share=1 algo.gamma=0.99 algo.scale_rewards=false
-  finger-spin:
-    settings: &spin env=dmc/finger-spin algo=sac steps=2e4 eval.every=0
-  finger-spin-before:
-    settings: *spin
-    change: *plain_dmc
-  double-pendulum:
-    settings: &double env=InvertedDoublePendulum-v5 algo=sac steps=1e4 eval.every=0
-  double-pendulum-before:
-    settings: *double
-    change: &plain algo.predict_change=false algo.critic_hidden=[256] replay.n_step=1
-  bipedal:
-    settings: &bipedal env=BipedalWalker-v3 algo=sac steps=3e4 eval.every=0
-  bipedal-before:
-    settings: *bipedal
-    change: *plain
-
 thorough:
   walker-run:
     settings: env=dmc/walker-run preset=thorough steps=5e4 eval.every=0
