@@ -70,29 +70,6 @@ mujoco:
     settings: env=Ant-v5 algo=sac steps=1e5 eval.episodes=2
     published: SAC 747, SimbaV2 3,881
 
-thorough:
-  walker-run:
-    settings: env=dmc/walker-run preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 693
-  cheetah-run:
-    settings: env=dmc/cheetah-run preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 602
-  quadruped-run:
-    settings: env=dmc/quadruped-run preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 813
-  finger-turn_hard:
-    settings: env=dmc/finger-turn_hard preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 533
-  reacher-hard:
-    settings: env=dmc/reacher-hard preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 890
-  pendulum-swingup:
-    settings: env=dmc/pendulum-swingup preset=thorough steps=5e4 eval.every=0
-    published: SimbaV2 826
-  humanoid:
-    settings: env=Humanoid-v5 preset=thorough steps=1e5 eval.every=0
-    published: SimbaV2 1,329, XQC 3,265, FlashSAC 6,138
-
 sparse:
   car-sac:
     settings: &car env=MountainCarContinuous-v0 algo=sac steps=5e4 eval.every=0

@@ -14,7 +14,7 @@ from rlrun.config.schema import AlgoConfig, OffPolicyConfig, OnPolicyConfig
 from rlrun.data.batches import Batch, Observation, Rollout
 from rlrun.data.spec import Spec
 from rlrun.data.views import Rollouts, Sequences, Transitions, View
-from rlrun.nets.layers import Critics, SlowedLinear, frozen_copy
+from rlrun.nets.layers import Critics, frozen_copy
 from rlrun.nets.noise import Noise
 from rlrun.nets.optimizer import Adam
 from rlrun.nets.recurrent_encoder import encoder_for
@@ -149,21 +149,13 @@ class ActorAndCritics(Algorithm):
     def data_view(cls, config: CriticsConfig) -> View:
         return config.replay_view(critic=True, cost=True)
 
-    def add_critics(
-        self, config: CriticsConfig, spec: Spec, predicts: bool = False, value_lr_share: float = 1
-    ) -> None:
-        """Build the critics with their targets, and the optimizers of the critics and the actor.
-
-        The last two arguments are SAC's `predict_change` and `value_lr_share`.
-        """
+    def add_critics(self, config: CriticsConfig, spec: Spec, predicts: bool = False) -> None:
+        """Build the critics with their targets, and the optimizers of the critics and the actor."""
         # Critics that see the actor's keys share its encoder too.
         self.group_encoder = encoder_for(spec.critic, config) if spec.has_own_critic else None
         encoder: Any = self.group_encoder or self.actor.encoder
         inputs, hidden = encoder.size + spec.action.size, config.critic_hidden or config.hidden
         self.critics = Critics(config.critics, inputs, hidden, config)
-        if value_lr_share != 1:
-            for member in list[Any](self.critics.members):
-                member[-1] = SlowedLinear(member[-1], value_lr_share)
         self.target_critics = frozen_copy(self.critics)
         of_critics, of_actor = [self.critics, encoder], [self.actor.head]
         # Only the critics train an encoder that is shared: the actor would blur its features.

@@ -26,9 +26,6 @@ class SACConfig(CriticsConfig):
     temperature: float = setting(0.2, "Weight of the entropy at first; 0 for none", at_least=0)
     learn_temperature: bool = setting(True, "Adjust it to meet the entropy target")
     target_entropy: float = setting(-1.0, "Entropy target for each action dimension")
-    value_lr_share: float = setting(
-        1.0, "The learning rate of the critics' last layers, as a share of lr", above=0
-    )
     predict_change: bool = setting(
         False, "Have the built-in critics predict the next observation too", Role.SHAPING
     )
@@ -67,7 +64,7 @@ class SAC(ActorAndCritics):
         self.config = config
         self.target_entropy = config.target_entropy * spec.action.size
         self.actor = ActorNetwork(config, spec)
-        self.add_critics(config, spec, config.predict_change, config.value_lr_share)
+        self.add_critics(config, spec, config.predict_change)
         self.temperature = Temperature(config.temperature)
         self.temperature_optimizer = Adam(self.temperature, lr=config.lr)
 

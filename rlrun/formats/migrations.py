@@ -122,7 +122,7 @@ def _settings_of_7(settings: Tree) -> Tree:
         memory = {"recurrent": False, "memory_size": 64, "memory_lr_share": 0.3, "prev_actions": 0}
         algo = memory | algo
     if {"target_entropy", "learn_temperature", "critic_hidden", "residual"} <= algo.keys():
-        algo = {"predict_change": False, "value_lr_share": 1.0} | algo  # SAC, or a subclass.
+        algo = {"predict_change": False} | algo  # SAC, or a subclass.
     if algo.get("name") == "ppo":  # A subclass gains these from its Config.
         algo = {"desired_kl": None, "symmetry": False} | algo
     if any(keys <= algo.keys() for keys in _KEYS_OF_BUILT_INS) and _SCHEDULE_KEYS & algo.keys():

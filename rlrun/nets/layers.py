@@ -8,8 +8,6 @@ from typing import Any, Protocol, TypeVar
 import torch
 from torch import Tensor, nn
 
-from rlrun.nets.optimizer import Slowed
-
 Module = TypeVar("Module", bound=nn.Module)
 Activation = Callable[[], nn.Module]
 ACTIVATIONS: dict[str, Activation] = {
@@ -80,16 +78,6 @@ class Critics(nn.Module):
         hidden = [member[:-1](inputs) for member in members]
         pairs = zip(members, hidden, strict=True)
         return torch.stack([member[-1](own).squeeze(-1) for member, own in pairs]), hidden
-
-
-class SlowedLinear(nn.Linear, Slowed):
-    """A copy of a new layer, whose weights start at, and learn at, this share of the usual."""
-
-    def __init__(self, layer: nn.Linear, share: float) -> None:
-        nn.Module.__init__(self)
-        self.in_features, self.out_features = layer.in_features, layer.out_features
-        self.weight, self.bias = (nn.Parameter(share * x.detach()) for x in layer.parameters())
-        self.lr_share = share
 
 
 def initialize_orthogonally(layers: nn.Sequential, output_gain: float) -> nn.Sequential:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rlrun.tuning.setup import Options
 from rlrun.tuning.study import Study
 
-_SECONDS_TO_WIND_UP = 5  # For saving the last runs, and drawing the figure.
+_SECONDS_TO_WIND_UP = 15  # For starting Python, saving the last runs, and drawing the figure.
 _SHARE_OF_FINALS = 0.5
 _SEEDS_WORTH_KEEPING = 3
 
@@ -24,7 +24,7 @@ class Budget:
     def __init__(self, study: Study, options: Options, jobs: int, began: float) -> None:
         self._study, self._options, self._jobs = study, options, jobs
         self._origin, whole = began - study.seconds, 60 * (options.minutes or math.inf)
-        self._seconds = whole - min(_SECONDS_TO_WIND_UP, whole / 10)
+        self._seconds = whole - min(_SECONDS_TO_WIND_UP, whole / 5)
 
     @property
     def spent(self) -> float:

@@ -155,8 +155,6 @@ def test_no_rate_coefficient_or_schedule_needs_a_new_library(name, empty_cache):
     for key in (key.removeprefix("algo.") for key in retunable(algo)):
         if key == "lr_schedule":
             changed[key] = "linear" if algo.lr_schedule == "constant" else "constant"
-        elif key == "value_lr_share":  # At 1, the layer needs no rate of its own.
-            continue
         elif (value := getattr(algo, key)) is not None:
             changed[key] = {bool: not value, int: value + 1, float: value * 0.7 + 0.01}[type(value)]
     assert {"lr", "gamma"} < changed.keys() and builds(settings)

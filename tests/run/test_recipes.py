@@ -117,7 +117,7 @@ def test_thorough_adds_updates_and_keeps_the_task():
         config_of("env=CartPole-v1", "preset=thorough")
 
 
-PREDICTING = {"algo__predict_change": True, "algo__value_lr_share": 0.1, "runtime": "inline"}
+PREDICTING = {"algo__predict_change": True, "runtime": "inline"}
 
 
 def test_the_critics_learn_to_predict_and_resume_exactly():
@@ -133,16 +133,6 @@ def test_the_two_losses_are_balanced_whatever_their_scales():
     losses = torch.tensor([1e-4, 4.0], requires_grad=True)
     balanced(*losses).backward()
     assert losses.grad.tolist() == pytest.approx([1 / (2 * 1e-2), 0.3 / (2 * 2)])
-
-
-def test_the_critics_last_layer_moves_at_its_share_of_the_rate():
-    own = PREDICTING | {"algo__warmup_steps": 159, "algo__lr": 0.01}
-    before, after = (
-        rlrun.load_agent(train(**own, algo__updates_per_step=n)).critics.members[0]
-        for n in (0.5, 1)
-    )
-    moves = [float((after[n].bias - before[n].bias).abs().max().detach()) for n in (0, -1)]
-    assert moves == pytest.approx([0.01, 0.001], rel=1e-3)  # Adam's first step is its rate.
 
 
 def test_a_subclass_with_critics_of_its_own_trains_without_the_prediction():

@@ -116,8 +116,8 @@ def test_interruptions_and_more_trials_change_nothing(study):
 @pytest.mark.parametrize(
     ("run_seconds", "spent", "finals", "goes_on"),
     [
-        (10, 480, (3, 5), True),  # The finals take 100 seconds, and the trial 10.
-        (10, 490, (3, 5), False),
+        (10, 470, (3, 5), True),  # The finals take 100 seconds, and the trial 10.
+        (10, 480, (3, 5), False),
         (45, 0, (3, 3), True),
         (90, 0, (1, 3), True),
         (200, 100, (1, 1), True),

@@ -1,11 +1,13 @@
-# The recipe, for tasks that never terminate. Where there is no fall to foresee, one wide critic and
-# a shorter horizon learn sooner.
-defaults:
-  - /presets/any/sac@_global_
-  - _self_
+# SimBa's recipe at a CPU's size. Longer returns (replay.n_step) slow the walker down badly.
 algo:
+  residual: true
   hidden: [128]
-  critics: 1
   critic_hidden: [512]
-  gamma: 0.98
-  value_lr_share: 0.1  # Its short steps differ little in value, and the full rate would blur that.
+  critics: 1
+  batch_size: 128
+  lr: 2e-3
+  lr_schedule: linear
+  weight_decay: 0.01
+  tau: 0.02
+  temperature: 0.01
+  target_entropy: -0.5

@@ -53,7 +53,6 @@ algo:
   temperature: 0.2
   learn_temperature: true
   target_entropy: -1.0
-  value_lr_share: 1.0
   predict_change: false
 actors:
   count: 1

@@ -53,7 +53,6 @@ algo:
   temperature: 0.01
   learn_temperature: true
   target_entropy: -0.5
-  value_lr_share: 1.0
   predict_change: true
 actors:
   count: 1
