@@ -129,7 +129,7 @@ def _ending(folder: Path) -> tuple[State | None, str]:
             return "stopped", f"It was {entry.removeprefix(STOPPED).partition('.')[0]}."
         if entry.startswith(FAILED):
             return "failed", gist(RuntimeError(entry.removeprefix(FAILED)))
-        if entry.startswith(BEGAN) and not entry.startswith(f"{BEGAN}episodes return"):
+        if entry.startswith(BEGAN):
             break
     return None, f"Its last words: {gist(RuntimeError(entries[-1]))}" if entries else ""
 
