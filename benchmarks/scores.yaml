@@ -70,6 +70,43 @@ mujoco:
     settings: env=Ant-v5 algo=sac steps=1e5 eval.episodes=2
     published: SAC 747, SimbaV2 3,881
 
+kept_out:
+  ball_in_cup-catch:
+    settings: env=dmc/ball_in_cup-catch algo=sac steps=5e4 eval.every=0
+    published: SAC 958
+  finger-spin:
+    settings: env=dmc/finger-spin algo=sac steps=5e4 eval.every=0
+    published: SAC 762
+  double-pendulum:
+    settings: env=InvertedDoublePendulum-v5 algo=sac steps=2e4 eval.every=0
+    published: –
+  bipedal-walker:
+    settings: env=BipedalWalker-v3 algo=sac steps=5e4 eval.every=0
+    published: RL Zoo's tuned SAC 298 at 500k steps
+
+thorough:
+  walker-run:
+    settings: env=dmc/walker-run preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 693
+  cheetah-run:
+    settings: env=dmc/cheetah-run preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 602
+  quadruped-run:
+    settings: env=dmc/quadruped-run preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 813
+  finger-turn_hard:
+    settings: env=dmc/finger-turn_hard preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 533
+  reacher-hard:
+    settings: env=dmc/reacher-hard preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 890
+  pendulum-swingup:
+    settings: env=dmc/pendulum-swingup preset=thorough steps=5e4 eval.every=0
+    published: SimbaV2 826
+  humanoid:
+    settings: env=Humanoid-v5 preset=thorough steps=1e5 eval.every=0
+    published: SimbaV2 1,329, XQC 3,265, FlashSAC 6,138
+
 sparse:
   car-sac:
     settings: &car env=MountainCarContinuous-v0 algo=sac steps=5e4 eval.every=0
@@ -137,6 +174,9 @@ ablation:
   raw-rewards:
     settings: *recipe
     change: algo.scale_rewards=false
+  no-prediction:
+    settings: *recipe
+    change: algo.predict_change=false
   paper:
     settings: *recipe
     change: preset=none

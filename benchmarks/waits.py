@@ -29,7 +29,7 @@ RATES = {
     "algo.epochs=4 actors.count=2 actors.envs=4 obs.normalize_images=false "
     "algo.small_kernels=false algo.activation=tanh",
     "drq": "env=dmc/cartpole-balance algo=drq algo.warmup_steps=50 algo.updates_per_step=4 "
-    "actors.steps=10 steps=180",
+    "actors.steps=10 steps=180 preset=none action_repeat=2 obs.pixels=true obs.size=48",
     "recurrent": "env=CartPole-v1 algo=ppo algo.recurrent=true preset=none steps=200000",
 }
 

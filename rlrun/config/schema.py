@@ -143,8 +143,8 @@ class ReplayConfig:
 
 @dataclass(frozen=True)
 class ExploreConfig:
-    noise: Literal["white", "pink"] = setting(
-        "white", "Exploration noise: white is new at each step, and pink is correlated in time"
+    noise: Literal["white", "pink", "auto"] = setting(
+        "white", "Pink noise is correlated in time; auto: pink unless the rewards are dense"
     )
     bonus: float = setting(0.0, "Weight of a bonus for novelty; 1 suits most tasks", at_least=0)
     bonus_fraction: float = setting(

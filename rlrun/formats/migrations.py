@@ -145,10 +145,15 @@ def upgrade_value(key: str, value: Any, settings: Tree) -> tuple[str, Any]:
     return "algo.lr_schedule", ",".join(_lr_schedule_of(settings["algo"], x) for x in flags)
 
 
+def _state_of_7(arrays: Arrays, settings: Tree) -> Arrays:
+    actors = (name.partition("/")[0] for name in arrays if re.fullmatch(r"actor\d+/heads", name))
+    return arrays | {f"{actor}/is_noise_white": np.array(True) for actor in actors}
+
+
 def _defaults_of_7(settings: Tree) -> list[str]:
-    """List those of every run, and all that the recipes of SAC, DQN and PQN may set."""
-    has_recipe = {"epsilon_fraction", "target_entropy"} & settings["algo"].keys()
-    tuned = ("algo.", "actors.", "replay.") if has_recipe else ()
+    """List those of every run, and all that the presets of SAC, DrQ, DQN and PQN may set."""
+    is_changed = {"epsilon_fraction", "target_entropy", "final_noise_std"} & settings["algo"].keys()
+    tuned = ("algo.", "actors.", "replay.", "obs.normalize_images") if is_changed else ()
     own = [key for key in flatten(settings) if key.startswith(tuned) and key != "algo.name"]
     explored = ["explore.noise", "algo.warmup_steps", "replay.n_step"]
     return ["obs.normalize_flags", "obs.actor", "env_seed_arg", *explored, *own]
@@ -198,9 +203,7 @@ _MIGRATIONS = [
     Migration(_settings_of_4, lambda arrays, _: arrays, _defaults_of_4),
     Migration(_settings_of_5, lambda arrays, _: arrays, _defaults_of_5),
     Migration(_settings_of_6, lambda arrays, _: arrays, lambda _: ()),
-    Migration(
-        _settings_of_7, lambda arrays, _: arrays, _defaults_of_7, _weights_of_7, _header_of_7
-    ),
+    Migration(_settings_of_7, _state_of_7, _defaults_of_7, _weights_of_7, _header_of_7),
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 VERSION_KEY = "format_version"

@@ -53,6 +53,7 @@ class ActorState:
     snapshots: list[EnvSnapshot]
     surplus: int = 0  # Steps that the actor has taken beyond its share, for the next round's.
     network: Arrays = dataclasses.field(default_factory=dict)  # What acting has changed in it.
+    is_noise_white: bool = False  # `explore.noise=auto` may have turned it white for good.
 
     @classmethod
     def initial(cls, heads: np.ndarray, envs: int, carry_size: int) -> "ActorState":
@@ -78,6 +79,7 @@ class ActorState:
                 "actions": actions,
                 "witnesses": snapshots,
                 "surplus": np.array(self.surplus),
+                "is_noise_white": np.array(self.is_noise_white),
             }
         )
 
@@ -89,4 +91,4 @@ class ActorState:
         snapshots = [EnvSnapshot(*each) for each in json.loads(arrays["witnesses"].tobytes())]
         surplus = int(arrays["surplus"])
         own = (actions, calls, snapshots, surplus, under_prefix("network", arrays))
-        return cls(heads, episodes, lengths, digests, carry, *own)
+        return cls(heads, episodes, lengths, digests, carry, *own, bool(arrays["is_noise_white"]))

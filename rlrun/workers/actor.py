@@ -29,6 +29,7 @@ from rlrun.system.heartbeat import Heartbeat
 from rlrun.trees import Tree
 from rlrun.workers.episodes import Episodes
 from rlrun.workers.exchange import Link
+from rlrun.workers.exploration import Exploration
 
 POOL_SCORE = "pool_score"
 _LARGEST_FLOAT = float(np.finfo("float32").max)
@@ -75,11 +76,7 @@ class Actor:
         self._heads, self._surplus, self._unwritten = state.heads, state.surplus, list[Rows]()
         self._is_compiled, self._network_state = False, state.network
         self._needs_rollout = isinstance(config.algo, OnPolicyConfig)
-        self._pink = {  # By whether it is for the warm-up.
-            for_warmup: PinkNoise(config.seed, index, for_warmup)
-            for for_warmup in (False, True)
-            if config.explore.noise == "pink"
-        }
+        self._exploration = Exploration(config, index, state.is_noise_white)
         try:
             lost = self._restore(state)
             self._player.carry[...] = state.carry
@@ -171,7 +168,7 @@ class Actor:
         envs, player, inference = self._envs, self._player, 0.0
         # A policy that starts from another run's weights explores better than chance does.
         is_random = self._schedule.is_warmup(round_) and not self._config.init_from
-        pink = self._pink.get(is_random)
+        pink = self._exploration.pink(is_random)
         draw: Callable[[], np.ndarray] = player.sample(rng, pink).__next__
         if is_random:
             mask = player.seen[MASK][:, 0] if MASK in player.seen else None
@@ -252,6 +249,7 @@ class Actor:
         if isinstance(self._player, Team):
             rings, columns = self._player.take_rows()
             counts = np.bincount(rings, minlength=len(self._heads))
+        self._exploration.observe(columns["reward"])
         if limit := self._config.reward_clip:
             columns["reward"] = columns["reward"].clip(-limit, limit)
         if np.abs(columns["reward"]).max(initial=0) > _LARGEST_FLOAT:
@@ -267,7 +265,12 @@ class Actor:
             )
         else:
             state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
-        return dataclasses.replace(state, surplus=self._surplus, network=self._network_state)
+        return dataclasses.replace(
+            state,
+            surplus=self._surplus,
+            network=self._network_state,
+            is_noise_white=self._exploration.is_white,
+        )
 
 
 def _pool_seats(config: Config) -> np.ndarray:

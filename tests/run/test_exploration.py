@@ -92,10 +92,43 @@ class Counted(Plain):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "pqn"])
-def test_the_discrete_recipes_have_pink_noise(algo):
-    for preset, noise in {"auto": "pink", "none": "white"}.items():
+def test_the_discrete_recipes_choose_their_noise(algo):
+    for preset, noise in {"auto": "auto", "none": "white"}.items():
         config = config_of("env=MountainCar-v0", f"algo={algo}", f"preset={preset}")
         assert config.explore.noise == noise
+
+
+class Fading(Corridor):
+    """Its first 80 steps each have a reward of their own, and later ones have none."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)[0], (self.steps <= 80) / self.steps, False, False, {}
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+RANDOM = {"steps": 400, "algo__warmup_steps": 400, "actors__steps": 20} | CORRIDOR
+
+
+@pytest.mark.parametrize("env", [Corridor, "MountainCar-v0", "CliffWalking-v1"])
+def test_auto_noise_is_pink_where_rewards_take_few_values(env):
+    runs = [train("dqn", **RANDOM | {"env": env}, explore__noise=x) for x in ("auto", "pink")]
+    assert np.array_equal(*map(actions_of, runs))
+
+
+def test_auto_noise_turns_white_for_good_after_a_round_of_dense_rewards():
+    own = RANDOM | {"env": Fading, "checkpoint__every": 200, "checkpoint__keep": 9}
+    runs = [train("dqn", **own, explore__noise=noise) for noise in ("auto", "pink", "white")]
+    auto, pink, white = map(actions_of, runs)
+    assert np.array_equal(auto, np.concatenate([pink[:20], white[20:]]))
+    assert np.array_equal(auto, actions_of(rlrun.resume(runs[0].path / "checkpoints/200")))
 
 
 @pytest.mark.parametrize("sizes", [[40], [1] * 40, [7, 0, 20, 13]])

@@ -11,4 +11,4 @@ algo:
 replay:
   n_step: 3
 explore:
-  noise: pink
+  noise: auto

@@ -1,9 +1,13 @@
 # For any environment with no preset of its own. With no replay to mix its batches, PQN needs many
-# environments once each of them explores in long stretches.
+# environments once each of them explores in long stretches. With no replay to keep a rare reward, it
+# must also explore for longer, and learn more from each round.
 algo:
-  lr: 1e-3
+  lr: 2e-3
+  epochs: 8
+  q_lambda: 0.8
+  epsilon: 0.02
+  epsilon_fraction: 0.25
 actors:
   envs: 32
-  steps: 8
 explore:
-  noise: pink
+  noise: auto

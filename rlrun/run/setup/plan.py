@@ -200,9 +200,9 @@ def _about_users_actor(config: Config, spec: Spec, algorithm: Algorithm) -> list
     acting = Player(PolicyNetwork(config, spec), 2).prepare(True)
     if problem := acting.problem:
         notices.append(f"The actor runs as plain torch, several times slower, because {problem}.")
-    if acting.draws_on_torch and config.explore.noise == "pink":
+    if acting.draws_on_torch and config.explore.noise != "white":
         notices.append(
-            "What the actor draws from torch is white noise, in spite of explore.noise=pink. For "
+            "What the actor draws from torch is white noise, whatever explore.noise says. For "
             "pink noise, draw from the `noise` that it is given."
         )
     drops = (part.p for part in algorithm.actor.modules() if isinstance(part, _DropoutNd))

@@ -79,7 +79,7 @@ replay:
   other_env: false
   demo_fraction: 0.0
 explore:
-  noise: pink
+  noise: auto
   bonus: 0.0
   bonus_fraction: 0.75
 obs:
