@@ -159,39 +159,46 @@ pixels:
 ablation:
   recipe:
     settings: &recipe env=HalfCheetah-v5 algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
-  exploring:
-    settings: *recipe
-    change: explore.noise=pink algo.warmup_steps=5000
-  plain-layers:
-    settings: *recipe
-    change: algo.residual=false algo.hidden=[128,128] algo.weight_decay=0
-  slow-rates:
-    settings: *recipe
-    change: algo.lr=3e-4 algo.lr_schedule=constant algo.tau=0.005
-  less-entropy:
-    settings: *recipe
-    change: algo.target_entropy=-1
-  raw-rewards:
-    settings: *recipe
-    change: algo.scale_rewards=false
   no-prediction:
     settings: *recipe
     change: algo.predict_change=false
+  lean:
+    settings: &lean env=HalfCheetah-v5 algo=sac steps=3e4 eval.every=5e3 eval.episodes=1 algo.predict_change=false algo.critic_hidden=null
+  exploring:
+    settings: *lean
+    change: explore.noise=pink algo.warmup_steps=5000
+  plain-layers:
+    settings: *lean
+    change: algo.residual=false algo.hidden=[128,128] algo.weight_decay=0
+  slow-rates:
+    settings: *lean
+    change: algo.lr=3e-4 algo.lr_schedule=constant algo.tau=0.005
+  less-entropy:
+    settings: *lean
+    change: algo.target_entropy=-1
+  raw-rewards:
+    settings: *lean
+    change: algo.scale_rewards=false
   paper:
-    settings: *recipe
+    settings: *lean
     change: preset=none
   categorical:
-    settings: *recipe
+    settings: *lean
     change: algo=benchmarks/candidates.py:Categorical
   unit-norm:
-    settings: *recipe
+    settings: *lean
     change: algo=benchmarks/candidates.py:UnitNorm
   delayed-actor:
-    settings: *recipe
+    settings: *lean
     change: algo=benchmarks/candidates.py:Delayed
   more-updates:
-    settings: *recipe
+    settings: *lean
     change: algo.updates_per_step=2
+  hopper:
+    settings: &hopper env=Hopper-v5 algo=sac steps=3e4 eval.every=0
+  one-step:
+    settings: *hopper
+    change: replay.n_step=1
   quadruped:
     settings: &quadruped env=dmc/quadruped-run algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
   narrow-critic:

@@ -224,7 +224,8 @@ def _layers(
     own += ["adaptive"] if algo == "ppo" and OmegaConf.select(composed, "algo.desired_kl") else []
     files, env = [f"algo/defaults/{name}" for name in own], _text(composed, "env")
     if (preset := _text(composed, "preset")) != "none":
-        files += _presets(env, algo, [kind, resized, "memory" if has_memory else None])
+        kinds = [kind, resized, preset, "memory" if has_memory else None]
+        files += _presets(env, algo, [each for each in kinds if each])
     files += [f"algo/defaults/{name}-sequences" for name in built_in if has_memory]
     if preset == "thorough":
         files.append(f"presets/thorough/{algo}")
@@ -241,13 +242,17 @@ def _layers(
     return list(filter(exists, files))
 
 
-def _presets(env: str, algo: str | None, kinds: list[str | None]) -> list[str]:
-    """List the presets from the family down to the environment, or else the general one."""
+def _presets(env: str, algo: str | None, kinds: list[str]) -> list[str]:
+    """List the presets from the family down to the environment, or else the general one.
+
+    Each may be followed by its amendments for these kinds of run.
+    """
     path = re.sub(r"^(?=\w+NoFrameskip-v)", "ALE/", usercode.env_name(env))
     parts = [] if ".py:" in env else path.split("/")
     folders = ["/".join(["presets", *parts[: depth + 1]]) for depth in range(len(parts))]
     if path.startswith("dmc/") and "-" in path:  # A domain's tasks share one body.
         folders.insert(1, f"presets/{path.partition('-')[0]}")
     own = [f"{folder}/{algo}" for folder in folders if exists(f"{folder}/{algo}")]
-    general = [f"presets/any/{algo}", *(f"presets/any/{algo}-{kind}" for kind in kinds if kind)]
-    return [*(f"{folder}/task" for folder in folders), *(own or general)]
+    endings = ["", *(f"-{kind}" for kind in kinds)]
+    tuned = (name + ending for name in own or [f"presets/any/{algo}"] for ending in endings)
+    return [*(f"{folder}/task" for folder in folders), *tuned]

@@ -36,7 +36,8 @@ class Evidence:
 
     @property
     def has_hardly_moved(self) -> bool:
-        return self.highest.get("lr", self.config.algo.lr) * self.updates < _LEAST_MOVEMENT
+        # A short run may have logged its rate only once it had fallen.
+        return max(self.highest.get("lr", 0), self.config.algo.lr) * self.updates < _LEAST_MOVEMENT
 
     def setting(self, name: str, otherwise: Any) -> Any:
         """Return a setting of the algorithm's, or `otherwise` if it has none by that name."""

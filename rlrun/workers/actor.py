@@ -124,9 +124,9 @@ class Actor:
             calls = min(len(taken), self._config.actors.steps)
             run_step = round_ * self._schedule.round_steps + calls * self._schedule.envs
             raise RunError(f"{error} That was step {run_step} of the run.") from None
-        state = self._write(np.array(taken, self._spec.action.compact_dtype))
+        state, about_noise = self._write(np.array(taken, self._spec.action.compact_dtype))
         episodes, envs.finished = [self._scored(*finished) for finished in envs.finished], []
-        notices += filter(None, [self._episodes.doubt])
+        notices += filter(None, [self._episodes.doubt, *about_noise])
         seconds = {"inference": inference, "environment": time.perf_counter() - started - inference}
         return Report(state, episodes, seconds, self._episodes.inexactness, notices)
 
@@ -238,8 +238,8 @@ class Actor:
         self._player.see(rows)
         self._unwritten.append(rows)
 
-    def _write(self, actions: np.ndarray) -> ActorState:
-        """Write the round's rows, and return the state that they leave."""
+    def _write(self, actions: np.ndarray) -> tuple[ActorState, list[str]]:
+        """Write the round's rows. Return the state that they leave, and any notices."""
         (env_ids, columns), self._unwritten = join(self._unwritten), []
         counts = np.bincount(env_ids)
         if self._envs.is_vector:  # A full reset truncates the episodes that were open.
@@ -249,7 +249,7 @@ class Actor:
         if isinstance(self._player, Team):
             rings, columns = self._player.take_rows()
             counts = np.bincount(rings, minlength=len(self._heads))
-        self._exploration.observe(columns["reward"])
+        notices = self._exploration.observe(columns)
         if limit := self._config.reward_clip:
             columns["reward"] = columns["reward"].clip(-limit, limit)
         if np.abs(columns["reward"]).max(initial=0) > _LARGEST_FLOAT:
@@ -265,12 +265,8 @@ class Actor:
             )
         else:
             state = self._episodes.state(self._heads, newest, self._player.carry.copy(), actions)
-        return dataclasses.replace(
-            state,
-            surplus=self._surplus,
-            network=self._network_state,
-            is_noise_white=self._exploration.is_white,
-        )
+        state = dataclasses.replace(state, surplus=self._surplus, network=self._network_state)
+        return dataclasses.replace(state, is_noise_white=self._exploration.is_white), notices
 
 
 def _pool_seats(config: Config) -> np.ndarray:

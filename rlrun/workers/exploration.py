@@ -3,7 +3,13 @@
 import numpy as np
 
 from rlrun.config.schema import Config
+from rlrun.data.spec import Arrays
 from rlrun.nets.pink_noise import PinkNoise
+
+_TURNED_WHITE = (
+    "The reward changes at most steps, so explore.noise=auto now explores with white noise. If the "
+    "reward that matters is sparse, set explore.noise=pink."
+)
 
 
 class Exploration:
@@ -21,7 +27,11 @@ class Exploration:
     def pink(self, for_warmup: bool) -> PinkNoise | None:
         return None if self.is_white else self._pink[for_warmup]
 
-    def observe(self, rewards: np.ndarray) -> None:
-        """Take a round's rewards [rows, heads]. They are dense if most of them are distinct."""
-        if self._follows_rewards and not self.is_white:
-            self.is_white = len(np.unique(rewards.sum(-1))) > 1 + len(rewards) / 2
+    def observe(self, rows: Arrays) -> list[str]:
+        """Take a round's rows, in each environment's order. Give notice if the noise changes."""
+        if self.is_white or not self._follows_rewards:
+            return []
+        rewards = rows["reward"][rows["t"] > 0].sum(-1)
+        # The one is for rounds so short that a single rare reward would make most steps differ.
+        self.is_white = bool(np.count_nonzero(np.diff(rewards)) > 1 + len(rewards) / 2)
+        return [_TURNED_WHITE] * self.is_white

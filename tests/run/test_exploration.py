@@ -123,6 +123,22 @@ def test_auto_noise_is_pink_where_rewards_take_few_values(env):
     assert np.array_equal(*map(actions_of, runs))
 
 
+class Sloped(Corridor):
+    """Every step changes its reward, which yet takes only a few values."""
+
+    def step(self, action):
+        self.place = (self.place + (1 if action == 2 else -1)) % 5
+        return np.float32([self.place]), -float(self.place), False, False, {}
+
+
+@pytest.mark.parametrize(("algo", "envs"), [("dqn", 1), ("dqn", 8), ("pqn", 32)])
+def test_auto_noise_finds_dense_rewards_in_any_number_of_environments_and_says_so(algo, envs):
+    for env in (Sloped, Corridor):
+        own = CORRIDOR | {"env": env, "actors__envs": envs, "actors__steps": 16}
+        log = (train(algo, **own, explore__noise="auto").path / "train.log").read_text()
+        assert log.count("now explores with white noise") == (env is Sloped)
+
+
 def test_auto_noise_turns_white_for_good_after_a_round_of_dense_rewards():
     own = RANDOM | {"env": Fading, "checkpoint__every": 200, "checkpoint__keep": 9}
     runs = [train("dqn", **own, explore__noise=noise) for noise in ("auto", "pink", "white")]

@@ -110,9 +110,12 @@ def limited(): return gym.wrappers.TimeLimit(PendulumEnv(), 600)
 def test_thorough_adds_updates_and_keeps_the_task():
     usual, thorough = (config_of("env=dmc/walker-run", f"preset={x}") for x in ("auto", "thorough"))
     assert (usual.algo.updates_per_step, thorough.algo.updates_per_step) == (1, 4)
-    assert (thorough.action_repeat, thorough.algo.critics, thorough.algo.residual) == (2, 1, True)
-    with_memory = config_of("env=Pendulum-v1", "preset=thorough", "algo.recurrent=gru")
-    assert with_memory.algo.updates_per_step == 4
+    assert (thorough.action_repeat, thorough.algo.residual) == (2, True)
+    assert [(x.algo.critics, x.algo.predict_change) for x in (usual, thorough)] == [(1, 0), (2, 1)]
+    assert config_of("env=dmc/dog-run", "preset=thorough").algo.critic_hidden == (1024,)
+    for env in ("Pendulum-v1", "dmc/walker-run"):
+        with_memory = config_of(f"env={env}", "preset=thorough", "algo.recurrent=gru").algo
+        assert (with_memory.updates_per_step, with_memory.predict_change) == (4, False)
     with pytest.raises(rlrun.InputError, match="preset=thorough is for algo=sac"):
         config_of("env=CartPole-v1", "preset=thorough")
 
