@@ -44,6 +44,10 @@ def explain_no_learning(state: RunState) -> str | None:
         f"{fmean(last):.4g}. The likeliest causes:"
     ]
     lines += [f"  - {x}" for x in itertools.islice(likely_causes(evidence), _MOST_CAUSES)]
+    is_comparable = config.eval.metric == "eval/return" and not config.eval.minimize
+    best = state.progress.best_score if is_comparable else None
+    if score is not None and best is not None and score <= bar < best:
+        lines.append(f"An earlier evaluation returned {best:.4g}, and policy=best has that policy.")
     return "\n".join(lines)
 
 

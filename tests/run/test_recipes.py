@@ -111,7 +111,8 @@ def test_thorough_adds_updates_and_keeps_the_task():
     usual, thorough = (config_of("env=dmc/walker-run", f"preset={x}") for x in ("auto", "thorough"))
     assert (usual.algo.updates_per_step, thorough.algo.updates_per_step) == (1, 4)
     assert (thorough.action_repeat, thorough.algo.residual) == (2, True)
-    assert [(x.algo.critics, x.algo.predict_change) for x in (usual, thorough)] == [(1, 0), (2, 1)]
+    assert (usual.algo.gamma, usual.algo.predict_change) == (0.99, False)
+    assert (thorough.algo.gamma, thorough.algo.predict_change) == (0.98, True)
     assert config_of("env=dmc/dog-run", "preset=thorough").algo.critic_hidden == (1024,)
     for env in ("Pendulum-v1", "dmc/walker-run"):
         with_memory = config_of(f"env={env}", "preset=thorough", "algo.recurrent=gru").algo

@@ -10,6 +10,7 @@ from torch import nn
 import rlrun
 from rlrun import parts
 from rlrun.nets.instruments import measuring
+from rlrun.run.no_learning import explain_no_learning
 from rlrun.workers.examination import Examiner
 
 OF_VALUES = {"predicted_return", "observed_return", "explained_variance"}
@@ -109,3 +110,28 @@ def test_a_run_that_did_not_learn_names_the_cause_first(env, algo, planted, caus
 @pytest.mark.parametrize(("env", "algo"), [("Pendulum-v1", "sac"), ("CartPole-v1", "ppo")])
 def test_a_run_that_learned_says_nothing_of_the_kind(env, algo, capsys):
     assert causes_said(capsys, env=env, algo=algo, steps=6000) is None
+
+
+class Flat(Countdown):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, 0.0, *rest
+
+
+def log_of_flat_run(**settings):
+    run = train("dqn", env=Flat, steps=700, runtime="inline", **settings)
+    return (run.path / "train.log").read_text()
+
+
+def test_a_rate_that_has_fallen_by_schedule_is_not_called_too_low():
+    log = log_of_flat_run(algo__lr=1e-3, algo__lr_schedule="linear", algo__updates_per_step=1)
+    assert "did not learn" in log and "too low" not in log and "policy=best" not in log
+
+
+def test_a_run_that_did_not_learn_points_to_a_better_evaluation(monkeypatch):
+    def explain_after_a_good_evaluation(state):
+        state.progress.best_score = 7.0
+        return explain_no_learning(state)
+
+    monkeypatch.setattr("rlrun.run.launch.explain_no_learning", explain_after_a_good_evaluation)
+    assert "An earlier evaluation returned 7, and policy=best" in log_of_flat_run()
