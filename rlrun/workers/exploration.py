@@ -19,9 +19,9 @@ class Exploration:
     every step, and a random action that is held then only spoils the episode.
     """
 
-    def __init__(self, config: Config, actor: int, is_white: bool) -> None:
-        self.is_white = is_white or config.explore.noise == "white"
+    def __init__(self, config: Config, actor: int, was_white: bool) -> None:
         self._follows_rewards = config.explore.noise == "auto"
+        self.is_white = was_white if self._follows_rewards else config.explore.noise == "white"
         self._pink = {each: PinkNoise(config.seed, actor, each) for each in (False, True)}
 
     def pink(self, for_warmup: bool) -> PinkNoise | None:
@@ -32,6 +32,6 @@ class Exploration:
         if self.is_white or not self._follows_rewards:
             return []
         rewards = rows["reward"][rows["t"] > 0].sum(-1)
-        # The one is for rounds so short that a single rare reward would make most steps differ.
+        # One rare reward makes two changes, which the margin keeps from deciding a short round.
         self.is_white = bool(np.count_nonzero(np.diff(rewards)) > 1 + len(rewards) / 2)
         return [_TURNED_WHITE] * self.is_white

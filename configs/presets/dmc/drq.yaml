@@ -1,6 +1,5 @@
 # Scaled down for a CPU: DrQ-v2 has 84×84 frames, batches of 256 and layers of 1024. The networks
-# and rates are those of SAC's recipe, and normalized pixels make a small body stand out from the
-# scenery.
+# are residual, as in SAC's recipe. Normalized pixels make a small body stand out from the scenery.
 obs:
   pixels: true
   size: 48
