@@ -42,7 +42,7 @@ class Algorithms(NamedTuple):
     # The built-in algorithm that it is or derives from, and the defaults that it sets otherwise.
     family_of: Callable[[str], tuple[str | None, Tree]]
     choose: Callable[[Config], str]  # What `algo=auto` stands for.
-    kind_of_task: Callable[[Config], str | None]  # "team", "game", or "steered".
+    kind_of_task: Callable[[Config], str | None]  # "team", "game", "steered" or "jointed".
 
 
 def compose(request: Request, algorithms: Algorithms, kept: Tree | None = None) -> Composition:

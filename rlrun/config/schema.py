@@ -99,7 +99,7 @@ class ReplayConfig:
     capacity: int = setting(1_000_000, "Steps kept; an episode's start counts as one", at_least=2)
     n_step: int | Literal["auto"] = setting(
         1,
-        "Rewards summed before bootstrapping; auto: 3 for few actions and episodes that terminate",
+        "Rewards summed before bootstrapping; auto: 1 or 3, by the actions and the endings",
         Role.OFF_POLICY,
         at_least=1,
         at_most=10_000,
@@ -146,7 +146,11 @@ class ExploreConfig:
     noise: Literal["white", "pink", "auto"] = setting(
         "white", "Pink noise is correlated in time; auto: pink unless the rewards are dense"
     )
-    bonus: float = setting(0.0, "Weight of a bonus for novelty; 1 suits most tasks", at_least=0)
+    bonus: float | Literal["auto"] = setting(
+        0.0,
+        "Weight of a bonus for novelty, such as 1; auto: 1 unless rewards are dense",
+        at_least=0,
+    )
     bonus_fraction: float = setting(
         0.75, "Fraction of the learning in which it falls to 0", above=0, at_most=1
     )

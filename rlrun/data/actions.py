@@ -16,6 +16,7 @@ from rlrun.trees import tupled
 
 # A range this wide stands for "no limit", as dm_control's ±1e10 does.
 _BOUNDLESS_WIDTH = 1e9
+_MOST_JOINTS_OF_A_SMALL_BODY = 8
 _MINUS_ONE, _ONE = np.array(-1, "float32"), np.array(1, "float32")
 
 
@@ -54,6 +55,10 @@ class ActionSpec:
     @property
     def size(self) -> int:
         return len(self.low)
+
+    @property
+    def has_many_joints(self) -> bool:
+        return self.floats > _MOST_JOINTS_OF_A_SMALL_BODY
 
     @cached_property
     def counts(self) -> tuple[int, ...]:

@@ -155,7 +155,7 @@ def _defaults_of_7(settings: Tree) -> list[str]:
     is_changed = {"epsilon_fraction", "target_entropy", "final_noise_std"} & settings["algo"].keys()
     tuned = ("algo.", "actors.", "replay.", "obs.normalize_images") if is_changed else ()
     own = [key for key in flatten(settings) if key.startswith(tuned) and key != "algo.name"]
-    explored = ["explore.noise", "algo.warmup_steps", "replay.n_step"]
+    explored = ["explore.noise", "explore.bonus", "algo.warmup_steps", "replay.n_step"]
     return ["obs.normalize_flags", "obs.actor", "env_seed_arg", *explored, *own]
 
 

@@ -148,7 +148,7 @@ class PolicyLearner:
             self._check_complete(metrics)
         if multiplier and reported:
             metrics[MULTIPLIER] = np.array([multiplier.value])
-        if self._feed.bonus and reported:
+        if self._feed.bonus and self._feed.bonus.mean_novelty is not None and reported:
             metrics["novelty"] = np.array([self._feed.bonus.mean_novelty])
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}

@@ -230,6 +230,29 @@ def test_the_bonus_takes_its_size_from_loaded_rewards_too():
         assert trained(2.0**-3, share) == trained(2.0**10, share)
 
 
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+@pytest.mark.parametrize(("env", "bonus"), [(Corridor, 1), (Sloped, 0)])
+def test_the_auto_bonus_is_one_unless_the_rewards_are_dense(algo, env, bonus):
+    own = CORRIDOR | {"env": env, "steps": 300, "actors__steps": 60}
+    auto, fixed = (train(algo, **own, explore__bonus=each) for each in ("auto", bonus))
+    assert all(np.array_equal(values, weights(fixed)[k]) for k, values in weights(auto).items())
+    assert bool(metrics(auto, "train/novelty")) == bool(bonus)
+
+
+def test_the_auto_bonus_stays_off_in_short_rounds_and_after_a_resume():
+    own = CORRIDOR | {"env": Fading, "steps": 600, "actors__steps": 1, "algo__warmup_steps": 80}
+    own |= {"checkpoint__every": 200, "checkpoint__keep": 9}
+    auto, plain = (train("dqn", **own, explore__bonus=each) for each in ("auto", 0))
+    assert policy_bytes(auto) == policy_bytes(plain)
+    assert policy_bytes(rlrun.resume(auto.path / "checkpoints/200")) == policy_bytes(plain)
+
+
+def test_an_offline_run_does_not_take_the_bonus_of_a_preset():
+    online = ("env=dmc/reacher-easy", "algo=sac")
+    assert config_of(*online).explore.bonus == "auto"
+    assert config_of(*online, "offline=true", "replay.load=run").explore.bonus == 0
+
+
 def test_the_bonus_fades_only_once_learning_has_begun():
     runs = [train("dqn", algo__warmup_steps=130, explore__bonus=bonus) for bonus in (0, 1)]
     assert policy_bytes(runs[0]) != policy_bytes(runs[1])

@@ -52,9 +52,10 @@ def test_returns_sum_three_steps_from_the_first_termination_on():
     assert len(set(bits(falls_in=10))) == 3
 
 
-@pytest.mark.parametrize(("actions", "n_step"), [(6, 3), (7, 1)])
-def test_many_actions_keep_returns_of_one_step(actions, n_step):
-    auto, fixed = (policy_bytes(on_ledge(each, 1, actions)) for each in ("auto", n_step))
+@pytest.mark.parametrize(("actions", "n_step"), [(6, 3), (7, 1), (8, 1), (9, 3)])
+def test_the_length_of_returns_follows_the_number_of_actions(actions, n_step):
+    falls_in = int(actions < 9)  # The largest bodies need no fall.
+    auto, fixed = (policy_bytes(on_ledge(each, falls_in, actions)) for each in ("auto", n_step))
     assert auto == fixed
 
 
@@ -107,13 +108,27 @@ def limited(): return gym.wrappers.TimeLimit(PendulumEnv(), 600)
     assert (config.explore.noise == "pink") == (warmup_steps == 5000)
 
 
+@pytest.mark.parametrize(
+    ("settings", "gamma"),
+    [
+        ("env=Humanoid-v5", 0.995),
+        ("env=Humanoid-v5 max_episode_steps=500", 0.99),
+        ("env=Humanoid-v5 preset=none", 0.99),
+        ("env=Ant-v5", 0.99),
+        ("env=dmc/quadruped-run", 0.98),
+    ],
+)
+def test_long_episodes_with_many_actions_get_a_longer_horizon(settings, gamma):
+    assert config_of(*settings.split()).algo.gamma == gamma
+
+
 def test_thorough_adds_updates_and_keeps_the_task():
     usual, thorough = (config_of("env=dmc/walker-run", f"preset={x}") for x in ("auto", "thorough"))
     assert (usual.algo.updates_per_step, thorough.algo.updates_per_step) == (1, 4)
     assert (thorough.action_repeat, thorough.algo.residual) == (2, True)
-    assert (usual.algo.gamma, usual.algo.predict_change) == (0.99, False)
-    assert (thorough.algo.gamma, thorough.algo.predict_change) == (0.98, True)
-    assert config_of("env=dmc/dog-run", "preset=thorough").algo.critic_hidden == (1024,)
+    assert (usual.algo.lr, thorough.algo.lr) == (2e-3, 1e-3)
+    dog = config_of("env=dmc/dog-run", "preset=thorough").algo
+    assert (dog.critic_hidden, dog.lr) == ((1024,), 5e-4)
     for env in ("Pendulum-v1", "dmc/walker-run"):
         with_memory = config_of(f"env={env}", "preset=thorough", "algo.recurrent=gru").algo
         assert (with_memory.updates_per_step, with_memory.predict_change) == (4, False)

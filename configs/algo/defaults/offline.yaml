@@ -2,3 +2,4 @@
 env: none
 explore:
   noise: white
+  bonus: 0

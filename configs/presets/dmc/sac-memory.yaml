@@ -1,3 +1,3 @@
-# Over sac-thorough.yaml when algo.recurrent is on, as in the general recipe.
+# Over sac.yaml when algo.recurrent is on, as in the general recipe.
 algo:
   predict_change: false

@@ -1,4 +1,3 @@
 # Over every other preset, for simulators whose steps are dear.
 algo:
   updates_per_step: 4
-  lr: 1e-3

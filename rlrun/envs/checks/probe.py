@@ -98,10 +98,11 @@ def usual_algorithm(config: Config, must_serve: bool = False) -> str:
         return "sac" if suits_sac and not simulators.is_robots(simulator) else "ppo"
 
 
-def kind_of_task(config: Config) -> Literal["team", "game", "steered"] | None:
+def kind_of_task(config: Config) -> Literal["team", "game", "steered", "jointed"] | None:
     """Say which further defaults apply, if any.
 
-    A game is learned by self-play. A steered task has long episodes and few continuous actions.
+    A game is learned by self-play. Of the tasks with long episodes, a steered one has few
+    continuous actions, and a jointed one has many.
     """
     with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
         source: Any = simulators.locate(config)
@@ -115,8 +116,11 @@ def kind_of_task(config: Config) -> Literal["team", "game", "steered"] | None:
             return "game" if is_game else "team"
         limits = (x._max_episode_steps for x in layers(simulator) if isinstance(x, TimeLimit))
         action = spaces.action_spec(simulators.spaces_of(simulator)[1], config.action_bounds)
-        has_few = action.continuous and action.size <= _MOST_STEERING_ACTIONS
-        return "steered" if has_few and _is_long(config, min(limits, default=None)) else None
+        if not (action.continuous and _is_long(config, min(limits, default=None))):
+            return None
+        if action.size <= _MOST_STEERING_ACTIONS:
+            return "steered"
+        return "jointed" if action.has_many_joints else None
 
 
 def _is_long(config: Config, own_limit: object) -> bool:
