@@ -200,10 +200,15 @@ ablation:
     settings: *hopper
     change: replay.n_step=1
   quadruped:
-    settings: &quadruped env=dmc/quadruped-run algo=sac steps=3e4 eval.every=5e3 eval.episodes=1
-  narrow-critic:
+    settings: &quadruped env=dmc/quadruped-run algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+  quadruped-one-step:
     settings: *quadruped
-    change: algo.critic_hidden=[256]
+    change: replay.n_step=1
+  finger:
+    settings: &finger env=dmc/finger-turn_hard algo=sac steps=5e4 eval.every=5e3 eval.episodes=2
+  no-bonus:
+    settings: *finger
+    change: explore.bonus=0
   breakout:
     settings: &breakout env=MinAtar/Breakout-v1 algo=pqn steps=1e6 eval.every=2e5
   no-convolution:

@@ -107,7 +107,8 @@ def time_rlrun(race: Race, seed: int, cache: str) -> float:
     settings += f" eval.every={race.every} eval.stop_at={race.score}"
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rlrun", "train", *settings.split(), f"run_dir={folder}"]
-        caches = {"RLRUN_CACHE": cache}
+        # Users' Python keeps its bytecode. Without it, every start would compile all of rlrun.
+        caches = {"RLRUN_CACHE": cache, "PYTHONDONTWRITEBYTECODE": ""}
         started = time.perf_counter()
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | caches)
         seconds = time.perf_counter() - started
