@@ -128,8 +128,10 @@ class _Sweep:
     def _settle(self, index: int, outcome: Outcome) -> None:
         self.outcomes[index] = outcome
         if self.has_begun:
-            failed = isinstance(outcome, Exception)
-            if failed and not (log := self._log(index)).stat().st_size:  # It had no process.
-                log.write_text(f"{REFUSED}{outcome}\n", "utf-8", "backslashreplace")
-            said = f"FAILED, {outcome}" if failed else f"finished, with return {outcome:.5g}"
+            if isinstance(outcome, Exception):
+                if not (log := self._log(index)).stat().st_size:  # It had no process.
+                    log.write_text(f"{REFUSED}{outcome}\n", "utf-8", "backslashreplace")
+                said = f"FAILED, {outcome}"
+            else:
+                said = "finished" if math.isnan(outcome) else f"finished, with return {outcome:.5g}"
             print(f"{self._requests[index].job}: {said}", flush=True)

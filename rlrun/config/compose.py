@@ -82,7 +82,7 @@ class Composer:
                 if files == (files := _layers(composed, family, schema, kind, config.algo)):
                     break
         used = [file.removeprefix("presets/") for file in files if file.startswith("presets/")]
-        notice = f"Using the preset {' and '.join(used)}; preset=none turns it off."
+        notice = f"Using these presets, which preset=none turns off: {', '.join(used)}."
         notices = [notice] if used else []
         if variables:
             notices.append(f"hydra.job.env_set sets {', '.join(variables)} for this command only.")

@@ -16,6 +16,10 @@ from rlrun.workers.return_scale import ReplayScale
 BONUS = "explore/bonus"
 # The margin keeps one early flicker of a sparse reward from deciding the whole run.
 _DENSE_SHARE, _DENSE_MARGIN = 1 / 4, 25
+_TURNED_OFF = (
+    "The reward changes often, so explore.bonus=auto now gives no bonus for novelty. If the reward "
+    "that matters is sparse, set explore.bonus=1."
+)
 
 
 class Density(nn.Module):
@@ -41,7 +45,7 @@ class Density(nn.Module):
         ring, index = ring[follows], index[follows]
         now, before = (rings.take("reward", rings.slots(ring, index - x)) for x in (0, 1))
         self.steps += len(index)
-        self.changes += np.count_nonzero((now != before).any(-1))
+        self.changes += int((now != before).any(-1).sum())
 
 
 class Bonus(nn.Module):
@@ -64,13 +68,14 @@ class Bonus(nn.Module):
         self.tasks_scale = ReplayScale(rings, gamma, reward_weights)
         self.density = Density() if self._settings.bonus == "auto" else None
 
-    def observe(self, round_: int, new: Window) -> None:
+    def observe(self, round_: int, new: Window) -> list[str]:
+        """Take a round's rows. Give notice if `auto` has turned the bonus off."""
         self._heads = new.heads.copy()
         if self.density:
             self.density.observe(self.rings, new)
             if self.density.is_dense:
                 self.weight, self.mean_novelty = 0.0, None
-                return
+                return [_TURNED_OFF]
         if self._dataset and not round_:
             self.tasks_scale.observe_all(self._dataset)
         # Loaded rows may hold the only rewards that have been seen.
@@ -90,6 +95,7 @@ class Bonus(nn.Module):
         left = max(0, 1 - learned / self._settings.bonus_fraction)
         scale = float(self.tasks_scale.unit / self.own_scale.unit)
         self.weight = (1 if self._settings.bonus == "auto" else self._settings.bonus) * left * scale
+        return []
 
     def kept(self, rows: int) -> Arrays:
         """Return the column for each ring's newest rows, in a form that fits rings of any size."""

@@ -52,7 +52,8 @@ class Learner:
             counts |= {f"{spec.name}/{name}": value for name, value in result.counts.items()}
             seconds.update(result.seconds)
         updates = sum(result.updates for result in results)
-        return StepResult(updates, totals, counts, {**seconds}, _problem(x[-1] for x in results))
+        notices = [notice for result in results for notice in result.notices]
+        return StepResult(updates, totals, counts, {**seconds}, notices)
 
     def state(self, round_: int) -> Arrays:
         """Return all that has been learned before this round."""

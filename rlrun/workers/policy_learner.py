@@ -47,7 +47,7 @@ class StepResult(NamedTuple):
     totals: dict[str, float]  # Each metric, summed over the updates that reported it,
     counts: dict[str, int]  # and how many those were.
     seconds: dict[str, float]
-    alteration: str | None  # What has changed in the algorithm, so that it runs uncompiled.
+    notices: list[str]  # The run says each of them once.
 
 
 class PolicyLearner:
@@ -112,6 +112,7 @@ class PolicyLearner:
         rng = generator(self._config.seed, Stream.LEARNER, self._task.spec.number, round_)
         progress = self._schedule.progress(round_)
         reported, priorities, multiplier = list[Results](), None, self._feed.multiplier
+        notices: list[str] = []
         with self._computing(), self._seeded(int(rng.integers(1 << 62))), self._state.in_use():
             if not self._config.offline:
                 rings, her = self._exchange.rings, self._config.replay.her
@@ -119,7 +120,7 @@ class PolicyLearner:
                 if multiplier:
                     multiplier.observe(rings, new, 1 / self._schedule.rounds)
                 if self._feed.bonus:
-                    self._feed.bonus.observe(round_, new)
+                    notices += self._feed.bonus.observe(round_, new)
             self._feed.stacks = self._updater.stacks
             blocks = self._feed.blocks(round_, new, carry, rng)
             examined: Arrays = {}
@@ -150,12 +151,14 @@ class PolicyLearner:
             metrics[MULTIPLIER] = np.array([multiplier.value])
         if self._feed.bonus and self._feed.bonus.mean_novelty is not None and reported:
             metrics["novelty"] = np.array([self._feed.bonus.mean_novelty])
+        if self._alteration:
+            notices.append(f"The update runs uncompiled, since {self._alteration} has changed.")
         self._exchange.publish(round_ + 1, weights)
         seconds = {"update": updating, "sampling": time.perf_counter() - started - updating}
         totals = {name: math.fsum(values.tolist()) for name, values in metrics.items()}
         counts = {name: len(values) for name, values in metrics.items()}
         updates = sum(len(results.metrics) for results in reported)
-        return StepResult(updates, totals, counts, seconds, self._alteration)
+        return StepResult(updates, totals, counts, seconds, notices)
 
     def state(self, round_: int) -> Arrays:
         with self._state.in_use():

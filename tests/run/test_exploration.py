@@ -237,6 +237,7 @@ def test_the_auto_bonus_is_one_unless_the_rewards_are_dense(algo, env, bonus):
     auto, fixed = (train(algo, **own, explore__bonus=each) for each in ("auto", bonus))
     assert all(np.array_equal(values, weights(fixed)[k]) for k, values in weights(auto).items())
     assert bool(metrics(auto, "train/novelty")) == bool(bonus)
+    assert (auto.path / "train.log").read_text().count("now gives no bonus") == 1 - bonus
 
 
 def test_the_auto_bonus_stays_off_in_short_rounds_and_after_a_resume():
@@ -278,9 +279,9 @@ class Jitter(torch.nn.Module):
 def test_settings_that_would_have_no_effect_are_refused():
     source = train("dqn", env="MountainCar-v0", runtime="inline")
     offline = {"env": "MountainCar-v0", "offline": True, "replay__load": source.path}
-    for settings in (offline | {"explore__bonus": 1}, offline | {"explore__noise": "pink"}):
-        with pytest.raises(rlrun.InputError, match="offline run does not explore"):
-            train("dqn", **settings)
+    for key, value, default in (("bonus", 1, 0), ("noise", "pink", "white")):
+        with pytest.raises(rlrun.InputError, match=f"not explore. Set explore.{key}={default}"):
+            train("dqn", **offline, explore={key: value})
     assert train("dqn", **offline, preset="auto").path
     with pytest.raises(rlrun.InputError, match="distill does not learn from rewards"):
         rlrun.train(algo={"name": "distill", "teacher": source.path}, explore={"bonus": 1})

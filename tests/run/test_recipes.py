@@ -84,6 +84,8 @@ def test_dqn_with_memory_keeps_its_longer_returns():
         ("env=made.py:car", 5000),
         ("env=Hopper-v5", 1000),
         ("env=made.py:limited", 5000),
+        ("env=made.py:short max_episode_steps=1000", 1000),
+        ("env=Reacher-v5 max_episode_steps=1000", 5000),
         (f"env={TASKS}:Reach max_episode_steps=501", 5000),
         (f"env={TASKS}:Reach", 1000),
         (f"env={ROOT}/examples/partial.py:blind_pendulum", 1000),
@@ -101,6 +103,7 @@ import gymnasium as gym
 from gymnasium.envs.classic_control import PendulumEnv
 def car(): return gym.make("MountainCarContinuous-v0")
 def limited(): return gym.wrappers.TimeLimit(PendulumEnv(), 600)
+def short(): return gym.wrappers.TimeLimit(PendulumEnv(), 100)
 """,
     )
     config = config_of(*settings.split())

@@ -107,7 +107,8 @@ def kind_of_task(config: Config) -> Literal["team", "game", "steered", "jointed"
     with preserved(lasting=[gl.VARIABLE]), simulators.creating(config):
         source: Any = simulators.locate(config)
     may_be_any = callable(source) and (not isinstance(source, type) or kind_of(source))
-    if not (may_be_any or _is_long(config, getattr(source, "max_episode_steps", None))):
+    registered = None if config.max_episode_steps else getattr(source, "max_episode_steps", None)
+    if not (may_be_any or _is_long(config, registered)):
         return None
     with trying(config) as simulator:
         if isinstance(simulator, Agents):
@@ -125,7 +126,7 @@ def kind_of_task(config: Config) -> Literal["team", "game", "steered", "jointed"
 
 def _is_long(config: Config, own_limit: object) -> bool:
     own = own_limit / config.action_repeat if isinstance(own_limit, int) else 0
-    return (config.max_episode_steps or own) > _LONGEST_SHORT_EPISODE
+    return min(filter(None, (config.max_episode_steps, own)), default=0) > _LONGEST_SHORT_EPISODE
 
 
 def probe(

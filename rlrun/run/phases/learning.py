@@ -51,8 +51,8 @@ class Learning:
         progress.seconds = self._log.seconds
         self._log.add_losses(result.totals, result.counts)
         self._log.add_time(result.seconds)
-        if changed := result.alteration:
-            state.console.say_once(f"The update runs uncompiled, since {changed} has changed.")
+        for notice in result.notices:
+            state.console.say_once(notice)
 
     def fetch_state(self) -> None:
         """Bring the learner's part of the next checkpoint up to date."""
