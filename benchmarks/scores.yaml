@@ -55,9 +55,6 @@ bodies:
   dog-stand:
     settings: env=dmc/dog-stand algo=sac steps=5e4 eval.every=1e4 eval.episodes=1
     published: –
-  dog-walk:
-    settings: env=dmc/dog-walk algo=sac steps=5e4 eval.every=1e4 eval.episodes=1
-    published: SimBa 218 on one of its seeds, from 12 untrained
 
 mujoco:
   halfcheetah:
