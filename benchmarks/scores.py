@@ -33,9 +33,9 @@ def score(folder: Path, overrides: str, seed: int) -> dict[str, Any]:
     if not result.exists():
         rlrun("train", *overrides.split(), f"seed={seed}", f"run_dir={folder}", *QUIET)
         slow = any(name in overrides for name in ("dmc/", "-v5", "cheetah", "hopper"))
-        # These reach a random goal or earn nothing, so ten episodes would be mostly luck.
-        has_goals = any(name in overrides for name in ("dmc/finger-turn", "dmc/reacher"))
-        episodes = 10 if slow and not has_goals else 100
+        # A random goal or a start on the back decides these episodes, so ten would be mostly luck.
+        is_uneven = any(name in overrides for name in ("finger-turn", "reacher-", "quadruped"))
+        episodes = 10 if slow and not is_uneven else 100
         # On other episodes than those that the run was evaluated on.
         output = rlrun("eval", folder, f"episodes={episodes}", "seed=1000")
         result.write_text(output.splitlines()[-1])
